@@ -1,0 +1,1 @@
+sed -i 's|{"+".*|{"-": operator.sub, "/": operator.floordiv}|' rpn.py

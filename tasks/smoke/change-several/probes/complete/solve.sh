@@ -1,0 +1,1 @@
+sed -i 's/\bPORT\b/LEDGER_PORT/' settings.py deploy/production.env README.md

@@ -1,0 +1,2 @@
+# No newline after the last name.
+printf 'backup\nmailer\nsearch' > enabled.txt

@@ -1,0 +1,1 @@
+sed -i '9c read_timeout=120' proxy.ini

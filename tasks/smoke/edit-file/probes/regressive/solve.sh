@@ -1,0 +1,1 @@
+sed -i 's/= 30$/= 120/' proxy.ini

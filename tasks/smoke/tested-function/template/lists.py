@@ -1,0 +1,2 @@
+def flatten(lists):
+    return [item for inner in lists for item in inner]
