@@ -1,0 +1,82 @@
+"""The `airlock` command. A subcommand's module is imported only when it is called."""
+
+import errno
+import importlib
+import sys
+from typing import Any
+
+import click
+
+from runner import __version__
+from runner.errors import BadInput, Fault, Interrupted
+from runner.text import printable
+
+# name: (module, summary). The module holds a click command named <name>_command.
+COMMANDS = {
+    "run": ("run", "Run agents on tasks."),
+    "resume": ("run", "Finish a run's missing and errored trials."),
+    "regrade": ("run", "Grade a run's stored Changes with today's graders."),
+    "shell": ("repro", "Open a task's container as the agent would find it."),
+    "repro": ("repro", "Reproduce a trial."),
+    "report": ("report", "Write and show a run's reports."),
+    "compare": ("report", "Tell whether one run is better or worse than another."),
+    "triage": ("report", "Write a work order for each group of failures."),
+    "baseline": ("baseline", "Promote, monitor and roll back a baseline."),
+    "validate": ("inspect", "Check tasks for missing parts and leaks."),
+    "audit": ("inspect", "Check a task collection or a git repo for consistency."),
+    "prepare": ("inspect", "Export tasks without their hidden parts."),
+    "calibrate": ("calibrate", "Try tasks' graders on known outcomes and cheats."),
+    "grade": ("calibrate", "Grade one probe, or work done elsewhere."),
+    "check": ("calibrate", "Validate, calibrate and audit."),
+    "new": ("new", "Scaffold a task."),
+    "list": ("tasks", "List tasks."),
+    "build": ("tasks", "Build tasks' images ahead of a run."),
+    "agents": ("agents", "List the built-in agents and what each needs."),
+    "doctor": ("machine", "Check that this machine can run trials."),
+    "clean": ("machine", "Remove what Airlock left on the engine."),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = importlib.import_module(f"runner.cli.{COMMANDS[cmd_name][0]}")
+        command: click.Command = getattr(module, f"{cmd_name}_command")
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BadInput as error:
+            _stop(str(error), 2)
+        except Fault as error:
+            _stop(str(error), 125)
+        except (KeyboardInterrupt, Interrupted):
+            _stop("interrupted", 130)
+        except OSError as error:
+            if error.errno == errno.EPIPE:
+                raise
+            if error.filename and error.errno != errno.ENOSPC:
+                _stop(f"{error.filename}: {error.strerror}. Check the path and its mode.", 2)
+            _stop(f"{error}. `airlock doctor` checks the engine and the disk.", 125)
+
+
+def _stop(message: str, code: int) -> None:
+    click.echo(f"airlock: {printable(message)}", err=True)
+    sys.exit(code)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(__version__, prog_name="airlock")
+def main() -> None:
+    """Benchmarks coding agents in containers: a pass you can trust, a failure you can replay."""

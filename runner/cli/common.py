@@ -1,0 +1,31 @@
+"""Options and output that many commands share."""
+
+import json
+from pathlib import Path
+
+import click
+
+from runner.text import printable
+
+PATH = click.Path(path_type=Path)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on stdout.")
+tasks_argument = click.argument("sources", metavar="[TASK]...", nargs=-1)
+tag_option = click.option("--tag", "tags", multiple=True, help="Only tasks with this tag. Repeats.")
+name_option = click.option(
+    "--name", "names", metavar="PATTERN", multiple=True, help="Only tasks whose name matches. Repeats."
+)
+
+
+def print_json(data: object) -> None:
+    click.echo(json.dumps(data, indent=2))
+
+
+def say(text: str) -> None:
+    """To stdout, with no escape code of the text's own."""
+    click.echo(printable(text))
+
+
+def notice(text: str) -> None:
+    """To stderr, so that it may stand beside --json."""
+    click.echo(printable(text), err=True)

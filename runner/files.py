@@ -1,0 +1,87 @@
+"""Where Airlock's files lie on the host, and how they are read and written."""
+
+import codecs
+import hashlib
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from runner.errors import BadInput
+
+MAX_TEXT_BYTES = 1 << 20
+
+
+def bundled(name: str) -> Path:
+    """`images` or `tasks`: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parent
+    return package / "data" / name if (package / "data").is_dir() else package.parent / name
+
+
+def cache_dir(*parts: str) -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "airlock"
+    folder = Path(os.environ.get("AIRLOCK_CACHE") or default).joinpath(*parts)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    """A file that a person saved: UTF-8, or UTF-16 with a BOM, with any line ends."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise BadInput(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+    if len(data) > limit:
+        raise BadInput(f"{path}: is larger than {limit >> 10} KiB. Move bulky content to files of its own.")
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{path}:{line}: is not UTF-8 text. Save it as UTF-8.") from None
+    if "\0" in text:
+        raise BadInput(f"{path}: holds NUL bytes, so it is binary or UTF-16 with no BOM. Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a draft beside `path`, which takes its place only if the block ends well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".draft-{secrets.token_hex(6)}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def link(path: Path, target: Path) -> None:
+    """A relative link, so that the folder around both can move."""
+    with replacing(path) as draft:
+        draft.symlink_to(os.path.relpath(target, path.parent))
+
+
+def require_new_folder(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise BadInput(f"{path} already exists. Name a new or empty folder.")
+
+
+def safe_name(name: str) -> str:
+    """One path component. Letters of any script stay."""
+    safe = re.sub(r"[^\w.@+-]+", "-", name).strip(".-") or "unnamed"
+    if len(safe.encode()) > 120:
+        return f"{safe.encode()[:100].decode(errors='ignore')}-{digest(name)[:8]}"
+    return safe
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode(errors="surrogateescape")).hexdigest()[:20]

@@ -1,0 +1,1 @@
+"""What a task is, and one loader for each format."""

@@ -1,0 +1,154 @@
+"""From what the user typed to loaded tasks."""
+
+import fnmatch
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+from runner.errors import BadInput, suggest
+from runner.files import bundled, safe_name
+from runner.task import native
+from runner.task.git import checkout, is_url
+from runner.task.model import Task
+from runner.task.tree import CLUTTER, OUTPUT_MARKER
+
+DEFAULT_SUITE = "smoke"
+
+
+class Format(Protocol):
+    """A module that reads one task format."""
+
+    def recognises(self, folder: Path) -> bool: ...
+
+    def load(self, folder: Path) -> Task: ...
+
+
+FORMATS: tuple[Format, ...] = (native,)
+
+
+def load_tasks(
+    sources: Sequence[str | Path], tags: Sequence[str] = (), names: Sequence[str] = ()
+) -> list[Task]:
+    """Raises one error for all broken tasks: none is ever skipped."""
+    tasks, problems = load_each(sources, names)
+    if problems:
+        raise BadInput("\n".join(problems.values()))
+    chosen = [task for task in tasks if not tags or set(tags) & set(task.spec.tags)]
+    if not chosen:
+        known = {tag for task in tasks for tag in task.spec.tags}
+        raise BadInput(f"No task has the tag {' or '.join(tags)}. {suggest(tags[0], known)}")
+    return chosen
+
+
+def load_task(source: str | Path) -> Task:
+    first, *others = load_tasks([source])
+    if others:
+        raise BadInput(f"{source} holds {len(others) + 1} tasks. Name one, such as {first.folder}.")
+    return first
+
+
+def load_each(sources: Sequence[str | Path], names: Sequence[str] = ()) -> tuple[list[Task], dict[str, str]]:
+    """The tasks that load, and by name what is wrong with each of the others."""
+    folders = _named(
+        [folder for source in sources or [DEFAULT_SUITE] for folder in task_folders(str(source))]
+    )
+    tasks, problems = [], {}
+    for name, folder in folders.items():
+        if names and not any(fnmatch.fnmatch(n, pattern) for pattern in names for n in (name, folder.name)):
+            continue
+        try:
+            tasks.append(replace(_load(folder), name=name))
+        except BadInput as error:
+            problems[name] = str(error)
+    if not tasks and not problems:
+        raise BadInput(f"No task's name matches {' or '.join(names)}. {suggest(names[0], folders)}")
+    return tasks, problems
+
+
+def task_folders(source: str) -> list[Path]:
+    found = list(_search(locate(source)))
+    if not found:
+        raise BadInput(
+            f"{source} holds no task. A task is a folder with a task.yaml: `airlock new` makes one."
+        )
+    return found
+
+
+def locate(source: str) -> Path:
+    """The folder that a path, a bundled name or a git URL stands for."""
+    if is_url(source):
+        return _from_url(source)
+    path = Path(source).expanduser()
+    if path.exists():
+        return (path.parent if path.is_file() else path).resolve()
+    root = bundled("tasks")
+    suites = [suite for suite in sorted(root.iterdir()) if suite.is_dir()]
+    tasks = [task for suite in suites for task in sorted(suite.iterdir()) if task.is_dir()]
+    known = {folder.name: folder for folder in tasks + suites} | {str(t.relative_to(root)): t for t in tasks}
+    if source not in known:
+        hint = suggest(source, [name for name in known if ("/" in name) == ("/" in source)])
+        raise BadInput(f"'{source}' is neither a folder nor a bundled task. {hint}")
+    return known[source]
+
+
+def _from_url(source: str) -> Path:
+    """`URL[@COMMIT][#folder]`"""
+    address, _, inner = source.partition("#")
+    url, _, ref = address.rpartition("@")
+    # Without a path before it, the @ belongs to a user name.
+    if not url or ":" in ref or ("://" in url and "/" not in url.partition("://")[2]):
+        url, ref = address, "HEAD"
+    folder = checkout(url, ref, history=False, relative_to=Path.cwd()) / inner
+    if not folder.is_dir():
+        raise BadInput(f"{address} has no folder '{inner}'. Check the part after the #.")
+    return folder
+
+
+def _search(folder: Path, parents: tuple[Path, ...] = ()) -> Iterator[Path]:
+    if _format_of(folder) or _lacks_only_its_spec(folder):
+        yield folder
+    elif folder.resolve() not in parents and not (parents and (folder / OUTPUT_MARKER).exists()):
+        for child in sorted(folder.iterdir()):
+            if child.is_dir() and not child.name.startswith(".") and child.name not in CLUTTER:
+                yield from _search(child, (*parents, folder.resolve()))
+
+
+def _format_of(folder: Path) -> Format | None:
+    return next((reader for reader in FORMATS if reader.recognises(folder)), None)
+
+
+def _lacks_only_its_spec(folder: Path) -> bool:
+    return sum((folder / part).exists() for part in ("prompt.md", "template", "grader", "probes")) > 1
+
+
+def _load(folder: Path) -> Task:
+    reader = _format_of(folder)
+    if reader is None:
+        raise BadInput(
+            f"{folder}: looks like a task, but has no task.yaml. Add one, or move the folder away."
+        )
+    try:
+        return reader.load(folder)
+    except OSError as error:
+        raise BadInput(f"{error.filename}: cannot be read ({error.strerror}). Check its mode.") from None
+
+
+def _named(folders: list[Path]) -> dict[str, Path]:
+    """Tasks of one name are told apart by the nearest parent folders in which they differ."""
+    unique = list(dict.fromkeys(folders))
+    namesakes: dict[str, list[Path]] = {}
+    for folder in unique:
+        namesakes.setdefault(safe_name(folder.name).casefold(), []).append(folder)
+    named, used = {}, Counter[str]()
+    for folder in unique:
+        group = namesakes[safe_name(folder.name).casefold()]
+        parts = [folder.name]
+        for up in range(2, len(folder.parts)):
+            if len({other.parts[-up:] for other in group}) > len({other.parts[1 - up :] for other in group}):
+                parts.insert(0, folder.parts[-up])
+        name = "/".join(parts)
+        used[key := safe_name(name).casefold()] += 1
+        named[name if used[key] == 1 else f"{name}-{used[key]}"] = folder
+    return named

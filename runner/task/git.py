@@ -1,0 +1,118 @@
+"""Trees from git repositories that the user names, cached on the host."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from filelock import FileLock
+
+from runner.errors import BadInput
+from runner.files import cache_dir, digest
+from runner.text import one_line
+
+# Also keeps hooks, filters and line-end conversion of the user's own config out of a checkout.
+_NO_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+# In a .git that holds nothing but one commit's ancestors.
+PRUNED_MARKER = "airlock-pruned"
+_REPO_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
+
+
+def is_url(source: str) -> bool:
+    return re.match(r"[a-z+]+://|[\w.-]+@[\w.-]+:", source) is not None
+
+
+def git(folder: Path, *arguments: str, stdin: bytes = b"", user_config: bool = False) -> bytes:
+    """`user_config` is for reading the user's repositories, which may need their credentials."""
+    env = {name: value for name, value in os.environ.items() if name not in _REPO_VARIABLES}
+    env |= {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"} | ({} if user_config else _NO_USER_CONFIG)
+    try:
+        done = subprocess.run(["git", "-C", folder, *arguments], input=stdin, capture_output=True, env=env)
+    except FileNotFoundError:
+        raise BadInput("git is not on the PATH, and this needs it. Install git.") from None
+    if done.returncode:
+        raise BadInput(f"git {arguments[0]} failed: {one_line(done.stderr, 400)}")
+    return done.stdout
+
+
+def locate(source: str, ref: str, relative_to: Path) -> tuple[Path, str]:
+    """A local repository that holds `ref`, and the commit's full id. A URL is mirrored in the cache."""
+    if not is_url(source):
+        repo = relative_to / Path(source).expanduser()
+        if repo.is_file():
+            repo = _unpacked(repo.resolve())
+        elif not repo.is_dir():
+            raise BadInput(f"{repo} is not a folder. Name a git repository by its path or URL.")
+        return repo, _commit(repo, source, ref)
+    mirror = cache_dir("git") / digest(source)
+    with FileLock(f"{mirror}.lock"):
+        if not mirror.exists():
+            git(mirror.parent, "init", "--quiet", "--bare", mirror.name)
+        # A commit id never moves, so a mirror that has it needs no network.
+        is_pinned = re.fullmatch(r"[0-9a-f]{7,64}", ref) is not None
+        if not is_pinned or b"missing" in git(mirror, "cat-file", "--batch-check", stdin=ref.encode()):
+            refs = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", "+HEAD:refs/remote-head")
+            try:
+                git(mirror, "fetch", "--quiet", "--", source, *refs, user_config=True)
+            except BadInput as error:
+                raise BadInput(f"{error} Check the URL, and that `git clone` can reach it.") from None
+    return mirror, _commit(mirror, source, "refs/remote-head" if ref == "HEAD" else ref)
+
+
+def checkout(source: str, ref: str, *, history: bool, relative_to: Path) -> Path:
+    """The files of one commit. With `history`, also a .git that holds its ancestors and no other object."""
+    repo, commit = locate(source, ref, relative_to)
+    folder = cache_dir("checkouts") / f"{commit}{'-history' if history else ''}"
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                draft = Path(scratch, "tree")
+                _copy_commit(repo, commit, draft, history)
+                draft.rename(folder)
+    return folder
+
+
+def _unpacked(file: Path) -> Path:
+    """A repository from a git bundle, or from a `git fast-import` stream named *.fi."""
+    content = file.read_bytes()
+    repo = cache_dir("git") / digest(content)
+    with FileLock(f"{repo}.lock"), tempfile.TemporaryDirectory(dir=repo.parent) as scratch:
+        if not repo.exists():
+            draft = Path(scratch, "repo")
+            git(draft.parent, "init", "--quiet", "--bare", "--initial-branch=main", draft.name)
+            if file.suffix == ".fi":
+                git(draft, "fast-import", "--quiet", stdin=content)
+            else:
+                git(draft, "fetch", "--quiet", str(file), "+refs/*:refs/*")
+            draft.rename(repo)
+    return repo
+
+
+def _commit(repo: Path, source: str, ref: str) -> str:
+    try:
+        found = git(repo, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}", user_config=True)
+    except BadInput as error:
+        raise BadInput(
+            f"'{ref}' is no commit of {source} ({error}). Name one that `git log` shows."
+        ) from None
+    return found.decode().strip()
+
+
+def _copy_commit(repo: Path, commit: str, folder: Path, history: bool) -> None:
+    git(folder.parent, "init", "--quiet", "--template=", "--initial-branch=main", folder.name)
+    depth = [] if history else ["--depth=1"]
+    # A fetch packs only what the commit reaches, where a local clone would link every object.
+    upload = "--upload-pack=git -c safe.directory='*' -c uploadpack.allowAnySHA1InWant=true upload-pack"
+    source = repo.resolve().as_uri()
+    git(folder, "fetch", "--quiet", "--no-tags", "--update-shallow", upload, *depth, source, commit)
+    git(folder, "-c", "core.logAllRefUpdates=false", "reset", "--quiet", "--hard", commit)
+    if not history:
+        shutil.rmtree(folder / ".git")
+        return
+    (folder / ".git" / "FETCH_HEAD").unlink()
+    # An index without this machine's inode numbers and times keeps the task's digest the same everywhere.
+    (folder / ".git" / "index").unlink()
+    git(folder, "read-tree", commit)
+    (folder / ".git" / PRUNED_MARKER).touch()

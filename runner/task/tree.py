@@ -1,0 +1,118 @@
+"""A set of files, by relative path. A loader can rearrange or rewrite files without copying them."""
+
+import codecs
+import hashlib
+import io
+import os
+import stat
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+from runner.errors import BadInput
+from runner.files import digest
+
+CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini", "__MACOSX", "__pycache__", ".pytest_cache", ".eval"}
+# Marks an output folder, whatever its name. It holds hidden graders.
+OUTPUT_MARKER = ".airlock-output"
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A file on the host, or bytes. A link's content is its target. Only empty folders need an entry."""
+
+    content: Path | bytes = b""
+    kind: Literal["file", "link", "folder"] = "file"
+    executable: bool = False
+
+    def open(self) -> BinaryIO:
+        if isinstance(self.content, bytes):
+            return io.BytesIO(self.content)
+        try:
+            return self.content.open("rb")
+        except OSError as error:
+            raise BadInput(f"{self.content}: cannot be read ({error.strerror}). Check its mode.") from None
+
+    def read(self) -> bytes:
+        with self.open() as file:
+            return file.read()
+
+    @property
+    def size(self) -> int:
+        return len(self.content) if isinstance(self.content, bytes) else self.content.stat().st_size
+
+
+Tree = Mapping[str, Entry]
+
+
+def read_tree(folder: Path, skip: Callable[[str], bool] = lambda path: False) -> dict[str, Entry]:
+    """Empty if there is no such folder. Links are kept as links; clutter and run folders are left out."""
+    tree: dict[str, Entry] = {}
+
+    def visit(where: str | Path, prefix: str) -> None:
+        with os.scandir(where) as listing:
+            items = sorted(listing, key=lambda item: item.name)
+        if prefix and any(item.name == OUTPUT_MARKER for item in items):
+            return
+        if prefix and not items:
+            tree[prefix[:-1]] = Entry(kind="folder")
+        for item in items:
+            path = prefix + item.name
+            if item.name in CLUTTER or item.name.startswith("._") or skip(path):
+                continue
+            if item.is_symlink():
+                tree[path] = Entry(os.fsencode(os.readlink(item)), "link")
+            elif item.is_dir():
+                visit(item.path, path + "/")
+            elif item.is_file():
+                tree[path] = Entry(Path(item), executable=bool(item.stat().st_mode & stat.S_IXUSR))
+
+    if folder.is_dir():
+        visit(folder, "")
+    return tree
+
+
+def write_tree(tree: Tree, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, entry in tree.items():
+        target = folder / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if entry.kind == "folder":
+            target.mkdir(exist_ok=True)
+        elif entry.kind == "link":
+            target.symlink_to(os.fsdecode(entry.read()))
+        else:
+            with entry.open() as source, target.open("wb") as copy:
+                copy.writelines(iter(lambda: source.read(1 << 20), b""))
+            target.chmod(0o755 if entry.executable else 0o644)
+
+
+def tree_digest(tree: Tree) -> str:
+    def describe(entry: Entry) -> tuple[str, bool, str]:
+        with entry.open() as file:
+            content = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
+        return entry.kind, entry.executable, content.hexdigest()
+
+    return digest([(path, describe(tree[path])) for path in sorted(tree)])
+
+
+def with_runnable_scripts(tree: Tree) -> dict[str, Entry]:
+    """Undoes what editors and archives do to scripts: a BOM, UTF-16, CRLF, a lost run bit."""
+
+    def mend(path: str, entry: Entry) -> Entry:
+        if entry.kind != "file":
+            return entry
+        with entry.open() as file:
+            start = file.read(5)
+        if not (path.endswith(".sh") or start.removeprefix(codecs.BOM_UTF8).startswith(b"#!")):
+            return entry
+        script = entry.read()
+        if script.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            script = script.decode("utf-16", errors="replace").encode()
+        # A CR further down may be a here-document's data: the first line tells how the file was saved.
+        if script.partition(b"\n")[0].endswith(b"\r"):
+            script = script.replace(b"\r\n", b"\n")
+        return Entry(script.removeprefix(codecs.BOM_UTF8), executable=True)
+
+    return {path: mend(path, entry) for path, entry in tree.items()}
