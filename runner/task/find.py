@@ -1,15 +1,15 @@
 """From what the user typed to loaded tasks."""
 
 import fnmatch
+import importlib
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
 
 from runner.errors import BadInput, suggest
-from runner.files import bundled, safe_name
-from runner.task import native
+from runner.files import MAX_TEXT_BYTES, bundled, cache_dir, link, safe_name
 from runner.task.git import checkout, is_url
 from runner.task.model import Task
 from runner.task.tree import CLUTTER, OUTPUT_MARKER
@@ -17,15 +17,21 @@ from runner.task.tree import CLUTTER, OUTPUT_MARKER
 DEFAULT_SUITE = "smoke"
 
 
-class Format(Protocol):
-    """A module that reads one task format."""
-
-    def recognises(self, folder: Path) -> bool: ...
-
-    def load(self, folder: Path) -> Task: ...
-
-
-FORMATS: tuple[Format, ...] = (native,)
+# The file that makes a folder a task, and the module that loads it. A module is imported when first needed.
+FORMATS = {
+    "task.yaml": "native",
+    "task.yml": "native",
+    "task.toml": "harbor",
+    ".meta/config.json": "exercism",
+    "config.json": "cline",
+}
+# What is left of a task that lost that file.
+_OTHER_PARTS = {
+    "task.yaml": ("prompt.md", "template", "grader", "probes"),
+    "task.toml": ("instruction.md", "environment/Dockerfile", "solution/solve.sh", "tests/test.sh"),
+    ".meta/config.json": (".meta", ".docs/instructions.md"),
+    "config.json": ("template", "workspace"),
+}
 
 
 def load_tasks(
@@ -71,7 +77,8 @@ def task_folders(source: str) -> list[Path]:
     found = list(_search(locate(source)))
     if not found:
         raise BadInput(
-            f"{source} holds no task. A task is a folder with a task.yaml: `airlock new` makes one."
+            f"{source} holds no task. A task is a folder with one of {', '.join(FORMATS)}. "
+            "`airlock new` makes one."
         )
     return found
 
@@ -100,39 +107,64 @@ def _from_url(source: str) -> Path:
     # Without a path before it, the @ belongs to a user name.
     if not url or ":" in ref or ("://" in url and "/" not in url.partition("://")[2]):
         url, ref = address, "HEAD"
-    folder = checkout(url, ref, history=False, relative_to=Path.cwd()) / inner
-    if not folder.is_dir():
+    root = checkout(url, ref, history=False, relative_to=Path.cwd())
+    # A task is named after its folder, and a checkout's is named after its commit.
+    named = cache_dir("named", root.name) / safe_name(Path(url).name.removesuffix(".git"))
+    link(named, root)
+    folder = named / inner.strip("/")
+    if not folder.is_dir() or not folder.resolve().is_relative_to(root.resolve()):
         raise BadInput(f"{address} has no folder '{inner}'. Check the part after the #.")
     return folder
 
 
 def _search(folder: Path, parents: tuple[Path, ...] = ()) -> Iterator[Path]:
-    if _format_of(folder) or _lacks_only_its_spec(folder):
+    if _spec_file(folder) or any(
+        _parts_found(folder, spec) > 1 for spec in ("task.yaml", "task.toml", ".meta/config.json")
+    ):
         yield folder
-    elif folder.resolve() not in parents and not (parents and (folder / OUTPUT_MARKER).exists()):
-        for child in sorted(folder.iterdir()):
-            if child.is_dir() and not child.name.startswith(".") and child.name not in CLUTTER:
-                yield from _search(child, (*parents, folder.resolve()))
+        return
+    if folder.resolve() in parents or (parents and (folder / OUTPUT_MARKER).exists()):
+        return
+    children = [
+        c for c in sorted(folder.iterdir()) if c.is_dir() and c.name[0] != "." and c.name not in CLUTTER
+    ]
+    found = {child: list(_search(child, (*parents, folder.resolve()))) for child in children}
+    is_suite = any(tasks == [child] for child, tasks in found.items())
+    for child, tasks in found.items():
+        # Among tasks, one part is enough to tell a broken task from a folder of something else.
+        if is_suite and not tasks and any(_parts_found(child, spec) for spec in _OTHER_PARTS):
+            tasks = [child]
+        yield from tasks
 
 
-def _format_of(folder: Path) -> Format | None:
-    return next((reader for reader in FORMATS if reader.recognises(folder)), None)
+def _spec_file(folder: Path) -> str | None:
+    name = next((name for name in FORMATS if (folder / name).is_file()), None)
+    return None if name == "config.json" and not _is_scenario(folder) else name
 
 
-def _lacks_only_its_spec(folder: Path) -> bool:
-    return sum((folder / part).exists() for part in ("prompt.md", "template", "grader", "probes")) > 1
+def _is_scenario(folder: Path) -> bool:
+    """Much else is named config.json. A scenario's has its keys, or only its folders beside it."""
+    if all(path.name in ("config.json", *_OTHER_PARTS["config.json"], *CLUTTER) for path in folder.iterdir()):
+        return True
+    with (folder / "config.json").open("rb") as file:
+        start = file.read(MAX_TEXT_BYTES).replace(b"\0", b"")
+    return re.search(rb'"(prompt|expectedFiles|expectedContent)"\s*:', start) is not None
+
+
+def _parts_found(folder: Path, spec: str) -> int:
+    return sum((folder / part).exists() for part in _OTHER_PARTS[spec])
 
 
 def _load(folder: Path) -> Task:
-    reader = _format_of(folder)
-    if reader is None:
-        raise BadInput(
-            f"{folder}: looks like a task, but has no task.yaml. Add one, or move the folder away."
-        )
+    if not (spec := _spec_file(folder)):
+        most = max(_parts_found(folder, spec) for spec in _OTHER_PARTS)
+        wanted = " or ".join(spec for spec in _OTHER_PARTS if _parts_found(folder, spec) == most)
+        raise BadInput(f"{folder}: looks like a task, but has no {wanted}. Add one, or move the folder away.")
     try:
-        return reader.load(folder)
+        task: Task = importlib.import_module(f"runner.task.{FORMATS[spec]}").load(folder)
     except OSError as error:
         raise BadInput(f"{error.filename}: cannot be read ({error.strerror}). Check its mode.") from None
+    return task
 
 
 def _named(folders: list[Path]) -> dict[str, Path]:
