@@ -1,0 +1,1 @@
+"""Makes new tasks: a scaffold, or one from a commit."""
