@@ -1,0 +1,33 @@
+"""Statistics, reports and gates. All of it reads stored results, and needs no engine."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from runner.files import write_text
+from runner.report.blocks import Heading, markdown, show
+from runner.report.build import build_report, shown, task_summaries
+from runner.report.figures import read_trials
+from runner.report.junit import write_junit
+from runner.report.model import Report
+from runner.report.summary import summary
+from runner.store import Run
+
+__all__ = ["Report", "print_summary", "write_reports"]
+
+# The second keeps SUMMARY.md within the 65,536 characters of a GitHub comment.
+_MOST_IN_TERMINAL, _MOST_IN_MARKDOWN = 10, 20
+
+
+def write_reports(run: Run, pattern_files: Sequence[Path] = ()) -> Report:
+    trials = read_trials(run)
+    report = build_report(run, trials, pattern_files)
+    report.write(run.folder / "report.json")
+    write_text(run.folder / "SUMMARY.md", markdown(summary(run, report, _MOST_IN_MARKDOWN)))
+    for task in task_summaries(run, report):
+        task.write(run.task_summary(task.task))
+    write_junit(run.folder / "junit.xml", report, trials)
+    return report
+
+
+def print_summary(run: Run, report: Report) -> None:
+    show([*summary(run, report, _MOST_IN_TERMINAL), Heading(f"Report: {shown(run.folder / 'report.html')}")])

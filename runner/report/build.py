@@ -1,0 +1,103 @@
+"""Turns stored trials into a Report."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import get_args
+
+from runner.report import causes, evidence, patterns
+from runner.report.figures import Trial, agent_reports, on_task
+from runner.report.model import Outcome, Report, TaskSummary, TrialReport
+from runner.store import Run
+from runner.text import counted, printable
+
+# The key of Manifest.settings that marks a run as imported, and names its source.
+IMPORTED_FROM = "imported_from"
+# Patterns read the end of each failure's output: this much in all, within bounds for one trial.
+_SCAN_ALL, _SCAN_LEAST, _SCAN_MOST = 2 << 20, 1 << 10, 64 << 10
+
+
+def shown(path: Path) -> str:
+    """As short as it can be for someone in the current folder."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def build_report(run: Run, trials: Sequence[Trial], pattern_files: Sequence[Path] = ()) -> Report:
+    manifest, prefix = run.manifest, shown(run.folder)
+    rows = [_row(run, prefix, trial) for trial in trials]
+    failed = [
+        (row, t.result) for row, t in zip(rows, trials, strict=True) if t.result and row.status != "pass"
+    ]
+    known = patterns.load(pattern_files) if failed or pattern_files else []
+    room = min(_SCAN_MOST, max(_SCAN_LEAST, _SCAN_ALL // max(1, len(failed))))
+    for row, result in failed:
+        output = printable(evidence.read_ends(run.folder / row.path / "output.log", 0, room))
+        row.cause = causes.cause_of(result, patterns.hints(known, output))
+    counts = Counter(row.status for row in rows)
+    return Report(
+        run=manifest.id,
+        started=manifest.started,
+        airlock_version=manifest.airlock_version,
+        grading=sorted({task.grading for task in manifest.tasks}),
+        notices=list(_notices(run, rows)),
+        counts={outcome: counts[outcome] for outcome in get_args(Outcome)},
+        agents=agent_reports(manifest, trials),
+        groups=causes.groups((row, row.cause, result) for row, result in failed if row.cause),
+        trials=rows,
+    )
+
+
+def task_summaries(run: Run, report: Report) -> Iterator[TaskSummary]:
+    agents, trials = defaultdict(list), defaultdict(list)
+    for agent in report.agents:
+        for task in agent.tasks:
+            agents[task.task].append(on_task(agent, task))
+    for trial in report.trials:
+        trials[trial.task].append(trial)
+    for entry in run.manifest.tasks:
+        yield TaskSummary(
+            run=report.run,
+            task=entry.name,
+            digest=entry.digest,
+            grading=entry.grading,
+            agents=agents[entry.name],
+            trials=trials[entry.name],
+        )
+
+
+def _row(run: Run, prefix: str, trial: Trial) -> TrialReport:
+    slot, result = trial.slot, trial.result
+    path = "/".join(slot.folder.parts[len(run.folder.parts) :])
+    place = {"task": slot.task, "label": slot.contender.label, "trial": slot.number, "path": path}
+    if result is None:
+        reason = trial.damage or "it has no result.json"
+        return TrialReport(**place, status="unfinished", reason=reason, damaged=bool(trial.damage))
+    log = None
+    if result.status == "error":
+        log = f"{path}/error.log" if (slot.folder / "error.log").exists() else "run.log"
+    command = f"airlock repro {shlex.quote(f'{prefix}/{path}')}"
+    return TrialReport(
+        **place,
+        status=result.status,
+        reason=result.reason,
+        stop=result.stop,
+        flags=result.flags,
+        attempt=result.attempt,
+        scripted=bool(result.traffic and result.traffic.scripted),
+        log=log,
+        repro=None if IMPORTED_FROM in run.manifest.settings else command,
+        routing=evidence.routing(slot.folder),
+    )
+
+
+def _notices(run: Run, rows: Sequence[TrialReport]) -> Iterator[str]:
+    yield from run.manifest.notices
+    if any(contender.agent == "oracle" for contender in run.manifest.agents):
+        yield "oracle applies each task's reference answer: it checks the tasks and scores no model."
+    if run.manifest.regrade_of:
+        yield f"This is a regrade of {run.manifest.regrade_of}: no agent ran again."
+    if scripted := sum(row.scripted for row in rows):
+        yield f"{counted(scripted, 'trial')} had a scripted model, which says nothing of a real one."
+    if retried := sum(row.attempt > 1 for row in rows):
+        yield f"{counted(retried, 'trial')} had more than one attempt: see attempts/ in the trial's folder."
