@@ -9,6 +9,7 @@ from runner.report.build import build_report, shown, task_summaries
 from runner.report.figures import read_trials
 from runner.report.junit import write_junit
 from runner.report.model import Report
+from runner.report.page import write_page
 from runner.report.summary import summary
 from runner.store import Run
 
@@ -26,6 +27,7 @@ def write_reports(run: Run, pattern_files: Sequence[Path] = ()) -> Report:
     for task in task_summaries(run, report):
         task.write(run.task_summary(task.task))
     write_junit(run.folder / "junit.xml", report, trials)
+    write_page(run.folder / "report.html", report, trials)
     return report
 
 

@@ -1,0 +1,201 @@
+"""The improvement cycle: a small file with the accepted result, those before it, and a history."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Literal
+
+from pydantic import AwareDatetime, Field
+
+from runner.errors import BadInput
+from runner.report.blocks import Block, Heading, Item, Table, percent, show
+from runner.report.compare import Comparison, compare, difference, match
+from runner.report.harbor import open_run
+from runner.report.sides import Side, sides_of
+from runner.report.verdict import describe, write_comparison
+from runner.results import Record
+from runner.store import Run
+
+# How many earlier baselines the file keeps to roll back to.
+_KEPT = 3
+Action = Literal["promoted", "forced", "rolled back"]
+
+
+class Entry(Record):
+    run: str
+    started: AwareDatetime
+    watched_until: AwareDatetime
+    agents: list[Side] = Field(min_length=1)
+
+
+class Happening(Record):
+    """`run` is the baseline from then on."""
+
+    at: AwareDatetime
+    action: Action
+    run: str
+    pass_rates: dict[str, float]
+    reason: str
+
+
+class Baseline(Record):
+    format: Literal[1] = 1
+    current: Entry
+    # Newest first.
+    previous: list[Entry]
+    history: list[Happening]
+
+
+class Decision(Record):
+    """What a command did. `ok` is false for a refusal or a regression."""
+
+    ok: bool
+    message: str
+    baseline: str
+    objections: list[str] = Field(default_factory=list)
+    comparison: Comparison | None = None
+
+    def blocks(self) -> list[Block]:
+        compared = describe(self.comparison) if self.comparison else ()
+        return [*compared, Heading(self.message), *map(Item, self.objections)]
+
+
+def read(path: Path) -> Baseline:
+    if not path.is_file():
+        raise BadInput(
+            f"{path} is not a baseline file. Make one with `airlock baseline promote RUN --file FILE`."
+        )
+    return Baseline.read(path)
+
+
+def open_sides(path: Path) -> tuple[list[Side], Run | None]:
+    """Of a baseline file, a run or a Harbor job."""
+    if path.is_file():
+        return read(path).current.agents, None
+    run = open_run(path)
+    return sides_of(run), run
+
+
+def gate(baseline: Baseline, run: Run, max_drop: float | None) -> int:
+    """0, or 1 for a regression, or 2 if nothing can be compared. The run's folder gets the comparison."""
+    try:
+        comparison = compare(baseline.current.agents, sides_of(run), max_drop)
+    except BadInput as error:
+        show([Heading("The baseline does not fit this run"), *str(error).split("\n")], err=True)
+        return 2
+    write_comparison(comparison, run.folder)
+    show(describe(comparison), err=True)
+    return int(comparison.regression)
+
+
+def promote(path: Path, run: Run, *, window: float, max_drop: float, force: bool) -> Decision:
+    sides = sides_of(run)
+    if not any(_rate(side) is not None for side in sides):
+        raise BadInput(f"{run.folder} has no scored trial. Finish it with `airlock resume` first.")
+    old = read(path) if path.exists() else None
+    objections, comparison = _objections(old.current, sides, max_drop) if old else ([], None)
+    if old and objections and not force:
+        message = f"Refused: the baseline stays {old.current.run}. Use --force to promote all the same."
+        return Decision(
+            ok=False, message=message, baseline=old.current.run, objections=objections, comparison=comparison
+        )
+    until = _now() + timedelta(seconds=window)
+    entry = Entry(run=run.manifest.id, started=run.manifest.started, watched_until=until, agents=sides)
+    # Promoting a run twice must not make it its own fallback.
+    previous = [kept for kept in (old.current, *old.previous) if kept.run != entry.run] if old else []
+    happening = _happening("forced" if objections else "promoted", entry, "; ".join(objections[:3]))
+    Baseline(
+        current=entry, previous=previous[:_KEPT], history=[*(old.history if old else []), happening]
+    ).write(path)
+    message = f"Promoted {entry.run}; it is monitored until {until:%Y-%m-%d %H:%M} UTC. Commit {path}."
+    return Decision(
+        ok=True, message=message, baseline=entry.run, objections=objections, comparison=comparison
+    )
+
+
+def monitor(path: Path, run: Run, max_drop: float | None) -> Decision:
+    baseline = read(path)
+    current = baseline.current
+    if run.manifest.started < current.started:
+        raise BadInput(f"{run.manifest.id} is older than the baseline, {current.run}. Name a later run.")
+    comparison = compare(current.agents, sides_of(run), max_drop)
+    stays = f"The baseline stays {current.run}"
+    if not comparison.regression:
+        message = f"No regression. {stays}."
+    elif run.manifest.started > current.watched_until:
+        message = f"Regression. {stays}: its window closed on {current.watched_until:%Y-%m-%d %H:%M} UTC."
+    elif not baseline.previous:
+        message = f"Regression. {stays}: there is none to roll back to."
+    else:
+        back = rollback(path, f"regression in {run.manifest.id}")
+        return Decision(
+            ok=False, message=f"Regression. {back.message}", baseline=back.baseline, comparison=comparison
+        )
+    return Decision(
+        ok=not comparison.regression, message=message, baseline=current.run, comparison=comparison
+    )
+
+
+def rollback(path: Path, reason: str) -> Decision:
+    baseline = read(path)
+    if not baseline.previous:
+        raise BadInput(f"{path} holds no earlier baseline. Promote another run with --force instead.")
+    entry, *rest = baseline.previous
+    # Its window is closed, so that monitoring one bad run twice cannot unwind further.
+    entry.watched_until = min(entry.watched_until, entry.started)
+    history = [*baseline.history, _happening("rolled back", entry, reason)]
+    Baseline(current=entry, previous=rest, history=history).write(path)
+    message = f"Rolled the baseline back from {baseline.current.run} to {entry.run}. Commit {path}."
+    return Decision(ok=True, message=message, baseline=entry.run)
+
+
+def history(baseline: Baseline) -> Table:
+    rows = [
+        [
+            f"{event.at:%Y-%m-%d %H:%M}",
+            event.action,
+            event.run,
+            ", ".join(f"{label} {percent(rate)}" for label, rate in event.pass_rates.items()),
+            event.reason,
+        ]
+        for event in baseline.history
+    ]
+    return Table(["When (UTC)", "Action", "Baseline", "Pass rate", "Reason"], rows)
+
+
+def _objections(current: Entry, sides: list[Side], max_drop: float) -> tuple[list[str], Comparison | None]:
+    matched = match(current.agents, sides)
+    objections = [
+        f"agent {old.label} is not in this run"
+        for old in current.agents
+        if not any(old is pair[0] for pair in matched)
+    ]
+    for old, new in matched:
+        for name, tally in old.tasks.items():
+            if why := difference(tally, new.tasks.get(name)):
+                objections.append(f"{name}: {why}")
+            elif tally.n and not new.tasks[name].n:
+                objections.append(f"{name}: no scored trial")
+    try:
+        comparison = compare(current.agents, sides, max_drop)
+    except BadInput:
+        return list(dict.fromkeys(objections)) or ["nothing can be compared"], None
+    objections += [
+        f"{pair.new.label} is worse by {-100 * pair.change:.1f} points"
+        for pair in comparison.pairs
+        if pair.verdict == "worse" or pair.over_max_drop
+    ]
+    return list(dict.fromkeys(objections)), comparison
+
+
+def _happening(action: Action, entry: Entry, reason: str) -> Happening:
+    rates = {side.label: rate for side in entry.agents if (rate := _rate(side)) is not None}
+    return Happening(at=_now(), action=action, run=entry.run, pass_rates=rates, reason=reason)
+
+
+def _rate(side: Side) -> float | None:
+    rates = [tally.count.rate for tally in side.tasks.values() if tally.n]
+    return round(sum(rates) / len(rates), 4) if rates else None
+
+
+def _now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
