@@ -1,0 +1,120 @@
+"""A trial's model traffic on disk. Each message and each setting is stored once, however often it is sent.
+
+calls.jsonl     one `Exchange` a line, in the order in which the calls ended
+pieces.jsonl    {"id", "value"}: the messages and settings that those lines name
+<n>.gz          the reply to call n, as the provider sent it
+"""
+
+import gzip
+import hashlib
+import json
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+from runner.errors import BadInput
+from runner.gateway.calls import Call, Protocol
+from runner.gateway.masking import Masker, StreamMasker
+from runner.results import Record, Usage
+from runner.text import one_line
+
+FOLDER = "recording"
+_CALLS = "calls.jsonl"
+_PIECES = "pieces.jsonl"
+
+
+class Exchange(Record):
+    call: int
+    # Unix milliseconds.
+    ts: int
+    protocol: Protocol
+    path: str
+    status: int = 0
+    content_type: str = ""
+    # False if the trial or the provider ended before the reply did.
+    complete: bool = False
+    seconds: float = 0.0
+    usage: Usage = Usage()
+    # The request: its settings, the first `keep` messages of call `base`, and then those in `add`.
+    settings: dict[str, str] = {}
+    base: int = 0
+    keep: int = 0
+    add: list[str] = []
+
+
+class Recorder:
+    def __init__(self, folder: Path, mask: Masker) -> None:
+        self.folder = folder
+        self.mask = mask
+        self.size = 0
+        self.pieces: set[str] = set()
+        # From a run of messages to a call that began with it.
+        self.openings: dict[str, int] = {}
+
+    @contextmanager
+    def reply(self, number: int) -> Iterator[Callable[[bytes], object]]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        mask, path = StreamMasker(self.mask), self.folder / f"{number}.gz"
+        with gzip.open(path, "wb", compresslevel=1) as file:
+            yield lambda chunk: chunk and file.write(mask(chunk))
+            file.write(mask(b""))
+        self.size += path.stat().st_size
+
+    def add(self, exchange: Exchange, call: Call) -> None:
+        fresh: list[bytes] = []
+        settings = {key: value for key, value in call.body.items() if key != call.history_key}
+        exchange.settings = {key: self._piece(value, fresh) for key, value in settings.items()}
+        messages = [self._piece(message, fresh) for message in call.history]
+        openings = list(accumulate(messages, lambda before, piece: _digest((before + piece).encode())))
+        exchange.keep = sum(opening in self.openings for opening in openings)
+        exchange.base = self.openings[openings[exchange.keep - 1]] if exchange.keep else 0
+        exchange.add = messages[exchange.keep :]
+        self.openings |= dict.fromkeys(openings[exchange.keep :], exchange.call)
+        self._append(_PIECES, b"".join(fresh))
+        self._append(_CALLS, self.mask(json.dumps(exchange.as_json()).encode()) + b"\n")
+
+    def _piece(self, value: Any, fresh: list[bytes]) -> str:
+        data = self.mask(json.dumps(value).encode())
+        if (name := _digest(data)) not in self.pieces:
+            self.pieces.add(name)
+            fresh.append(b'{"id": "%s", "value": %s}\n' % (name.encode(), data))
+        return name
+
+    def _append(self, name: str, data: bytes) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with (self.folder / name).open("ab") as file:
+            self.size += file.write(data)
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def read_recording(folder: Path) -> list[tuple[Exchange, Call]]:
+    """In the order in which the calls began."""
+    histories: dict[int, list[Any]] = {0: []}
+    recorded = []
+    try:
+        with (folder / _PIECES).open("rb") as lines:
+            pieces = {piece["id"]: piece["value"] for piece in map(json.loads, lines)}
+        for exchange in map(Exchange.model_validate_json, (folder / _CALLS).read_bytes().splitlines()):
+            body = {key: pieces[name] for key, name in exchange.settings.items()}
+            call = Call(exchange.protocol, exchange.path, body)
+            history = histories[exchange.base][: exchange.keep] + [pieces[name] for name in exchange.add]
+            body[call.history_key] = histories[exchange.call] = history
+            recorded.append((exchange, call))
+            for _ in read_reply(folder, exchange):
+                pass
+    except (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError) as error:
+        cause = one_line(f"{type(error).__name__}: {error}")
+        raise BadInput(f"{folder}: the recording is damaged ({cause}). Restore it from a copy.") from None
+    return sorted(recorded, key=lambda pair: pair[0].call)
+
+
+def read_reply(folder: Path, exchange: Exchange) -> Iterator[bytes]:
+    if exchange.status:
+        with gzip.open(folder / f"{exchange.call}.gz") as file:
+            yield from iter(lambda: file.read(1 << 16), b"")

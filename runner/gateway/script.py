@@ -1,0 +1,84 @@
+"""The file behind `--model scripted:FILE`."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, Json, model_validator
+
+from runner.documents import Strict, read_yaml
+from runner.gateway.providers import ProviderName
+from runner.units import Duration
+
+PREFIX = "scripted:"
+
+
+class Tokens(Strict):
+    """`input` includes the cache's."""
+
+    input: int = Field(default=100, ge=0)
+    output: int = Field(default=10, ge=0)
+    cache_read: int = Field(default=0, ge=0)
+    cache_write: int = Field(default=0, ge=0)
+
+    @model_validator(mode="after")
+    def _adds_up(self) -> Self:
+        if self.cache_read + self.cache_write > self.input:
+            raise ValueError("`input` includes the cache's tokens. Make it at least their sum")
+        return self
+
+
+class Step(Strict):
+    say: str | None = None
+    run: str | None = None
+    tool: str | None = None
+    arguments: Json[dict[str, Any]] | None = None
+    fault: int | None = Field(default=None, ge=400, le=599)
+    times: int = Field(default=1, ge=1)
+    retry_after: float | None = Field(default=None, ge=0)
+    delay: Duration | None = None
+    usage: Tokens | None = None
+
+    @model_validator(mode="after")
+    def _does_one_thing(self) -> Self:
+        actions = [action for action in (self.run, self.tool, self.fault) if action is not None]
+        if len(actions) > 1 or not (actions or self.say is not None):
+            raise ValueError(
+                "a step needs `say`, or one of `run`, `tool` and `fault`. Give each its own step"
+            )
+        for key, owner in {"arguments": "tool", "times": "fault", "retry_after": "fault"}.items():
+            if key in self.model_fields_set and not getattr(self, owner):
+                raise ValueError(f"`{key}` goes with `{owner}`. Add that, or remove it")
+        return self
+
+    @property
+    def calls_tool(self) -> bool:
+        return self.run is not None or self.tool is not None
+
+
+class Conversation(Strict):
+    when: str = ""
+    provider: ProviderName | None = None
+    repeat: bool = False
+    steps: list[Step] = Field(min_length=1)
+
+
+class Script(Strict):
+    # What the agent is told that its model is called, and what the tokens are priced as.
+    model: str = "scripted"
+    usage: Tokens = Tokens()
+    conversations: list[Conversation] = []
+    # Played in every conversation that no other entry takes.
+    steps: list[Step] = []
+
+    @model_validator(mode="after")
+    def _has_steps(self) -> Self:
+        if not self.steps and not self.conversations:
+            raise ValueError("the script is empty. Add `steps:`, such as [{run: ls}, {say: Done.}]")
+        return self
+
+
+def load_script(model: str | None) -> Script | None:
+    """None for a real model."""
+    if not model or not model.startswith(PREFIX):
+        return None
+    return read_yaml(Path(model.removeprefix(PREFIX)).expanduser()).parse(Script)
