@@ -113,11 +113,20 @@ def dump_yaml(data: object) -> str:
 def _refuse_deep_nesting(path: Path, text: str) -> None:
     # The composer recurses in C, where deep nesting would crash the process.
     depth = 0
-    for event in yaml.parse(text, _Loader):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_DEPTH:
-            line = event.start_mark.line + 1 if event.start_mark else 1
-            raise BadInput(f"{path}:{line}: nests over {MAX_DEPTH} levels. Flatten it.")
+    try:
+        for event in yaml.parse(text, _Loader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                mark: Any = event.start_mark
+                break
+        else:
+            return
+    except yaml.MarkedYAMLError as error:
+        # Newer libyaml reads ahead, and meets a limit of its own first.
+        if "nesting depth" not in str(error.problem):
+            raise
+        mark = error.problem_mark
+    raise BadInput(f"{path}:{mark.line + 1}: nests over {MAX_DEPTH} levels. Flatten it.")
 
 
 def _convert(node: yaml.Node, location: Location, document: Document) -> Any:

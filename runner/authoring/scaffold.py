@@ -46,8 +46,8 @@ def _median(result: str) -> str:
 
 _FILES = {
     "task.yaml": _SPEC,
-    "prompt.md": "median() in stats.py is wrong for a list of even length. It should give the mean of the two "
-    "middle values. Fix it.\n",
+    "prompt.md": "median() in stats.py is wrong for a list of even length. It should give the mean of the "
+    "two middle values. Fix it.\n",
     "template/stats.py": _median("ordered[middle]"),
     "grader/test_stats.py": _TESTS,
     "probes/complete/stats.py": _median("(ordered[middle] + ordered[~middle]) / 2"),

@@ -19,7 +19,7 @@ class Content(Foreign):
 
 
 class Scenario(Foreign):
-    prompt: str = Field(pattern=r"\S")
+    prompt: str
     timeout: Duration = 600.0
     files: list[InnerPath] = Field(default=[], alias="expectedFiles")
     contents: list[Content] = Field(default=[], alias="expectedContent")
@@ -34,6 +34,8 @@ class Scenario(Foreign):
 def load(folder: Path) -> Task:
     document = read_json(folder / "config.json")
     scenario = document.parse(Scenario)
+    if not scenario.prompt.strip():
+        raise BadInput(f"{document.place('prompt')}: prompt: is empty. Say what the agent should do.")
     warnings = tuple(unknown_keys(scenario, document))
     checks = [{"file": path, "exists": True} for path in scenario.files]
     for content in scenario.contents:

@@ -34,8 +34,8 @@ _TRACKS = {
     ".go": Track("go", r".*_test\.go|go\.mod", rb"(?m)^//(go:| \+)build .*\n"),
     # Its image defines EXERCISM_RUN_ALL_TESTS.
     ".cpp": Track("cpp", r".*_test\.cpp"),
-    ".rs": Track("rust", r"tests/.*", rb"(?m)^[ \t]*#\[ignore\b.*\]\s*?\n"),
-    ".java": Track("java", r"src/test/.*", rb"(?m)^[ \t]*@(Disabled|Ignore)\b(\(.*\))?\s*?\n"),
+    ".rs": Track("rust", r"tests/.*", rb'#\[ignore(\s*=\s*"[^"]*")?\]\s*'),
+    ".java": Track("java", r"src/test/.*", rb'@(Disabled|Ignore)\b(\("[^"]*"\))?\s*'),
     ".js": Track("javascript", r".*\.spec\.js|data/.*", rb"(?<![\w.])x(?=(test|it|describe)[(.])"),
 }
 

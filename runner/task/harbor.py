@@ -213,6 +213,9 @@ def _context(environment: Path, build: compose.Build) -> Tree:
         raise BadInput(f"{folder}: has no {build.dockerfile}. Add one, or name a docker_image in task.toml.")
     recipe = read_text(folder / build.dockerfile)
     for name, value in build.args.items():
-        default = '"' + re.sub(r'(["\\])', r"\\\\\1", value) + '"'
+        quoted = '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
+        default = quoted.replace("\\", "\\\\")
         recipe = re.sub(rf"(?m)^(\s*(?i:ARG)\s+{re.escape(name)})(=.*)?$", rf"\1={default}", recipe)
-    return read_tree(folder) | {"Dockerfile": Entry(recipe.encode())}
+    # What the Compose file means is in the spec, so how it was saved must not change the task's digest.
+    files = read_tree(folder, lambda path: path in compose.FILES and path not in recipe)
+    return files | {"Dockerfile": Entry(recipe.encode())}

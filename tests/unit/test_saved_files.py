@@ -1,0 +1,150 @@
+"""Files as people really save them, in every format."""
+
+import json
+import random
+import shutil
+
+import pytest
+
+from runner.authoring.scaffold import scaffold
+from runner.errors import BadInput
+from runner.task.find import load_task
+from tests.support import ROOT, write_files
+
+FIXTURES = ROOT / "tests/fixtures"
+# For each format: a clean task, and the files in it that Airlock itself reads or runs.
+FORMATS = {
+    "airlock": (None, ["task.yaml", "prompt.md"]),
+    "harbor": (
+        "harbor/compose",
+        [
+            "task.toml",
+            "instruction.md",
+            "environment/docker-compose.yaml",
+            "environment/Dockerfile",
+            "tests/test.sh",
+            "solution/solve.sh",
+        ],
+    ),
+    "cline": ("cline/rename-port", ["config.json"]),
+    "exercism": ("exercism/python/exercises/practice/vowels", [".meta/config.json", ".docs/instructions.md"]),
+}
+SAVES = {
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16-be": lambda text: f"\ufeff{text}".encode("utf-16-be"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+}
+
+
+def copy_of(name, folder):
+    if source := FORMATS[name][0]:
+        shutil.copytree(FIXTURES / source, folder)
+    else:
+        scaffold(folder)
+    return folder
+
+
+def meaning(folder):
+    task = load_task(folder)
+    return task.digest, task.spec, task.notices
+
+
+@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("save", SAVES)
+def test_encodings_line_ends_run_bits_clutter_and_odd_paths_change_nothing(tmp_path, name, save):
+    clean, saved = copy_of(name, tmp_path / "clean"), copy_of(name, tmp_path / "мои задачи" / "任务 (1)")
+    for path in FORMATS[name][1]:
+        (saved / path).write_bytes(SAVES[save]((saved / path).read_text()))
+        (saved / path).chmod(0o644)
+    for folder in [saved.parent, *(path for path in saved.parent.rglob("*") if path.is_dir())]:
+        write_files(folder, {".DS_Store": b"\0\1", "._task.toml": b"\0\5"})
+    assert meaning(saved.parent) == meaning(clean)
+
+
+@pytest.mark.parametrize(
+    ("name", "path"), [("airlock", "task.yaml"), ("harbor", "environment/docker-compose.yaml")]
+)
+def test_yml_is_yaml(tmp_path, name, path):
+    folder = copy_of(name, tmp_path / "task")
+    before = meaning(folder)
+    (folder / path).rename((folder / path).with_suffix(".yml"))
+    assert meaning(folder) == before
+
+
+def with_text(tmp_path, name, text):
+    folder = copy_of(name, tmp_path / name)
+    return load_task(write_files(folder, {FORMATS[name][1][0]: text})).spec
+
+
+@pytest.mark.parametrize(("size", "time"), [("2g", "5400s"), ("2GB", "1h30m"), ("2048 MiB", "90 min")])
+def test_sizes_and_durations_in_any_spelling(tmp_path, size, time):
+    own = with_text(
+        tmp_path, "airlock", f"checks: [{{file: a}}]\nlimits: {{memory: {size}, timeout: {time}}}"
+    )
+    toml = f'[agent]\n\ttimeout_sec = "{time}"\n[environment]\n\tmemory = "{size}"\n\tstorage_mb = "{size}"'
+    harbor = with_text(tmp_path, "harbor", toml)
+    cline = with_text(
+        tmp_path, "cline", json.dumps({"prompt": "a", "expectedFiles": ["a"], "timeout": time}, indent="\t")
+    )
+    assert {own.limits.memory, harbor.limits.memory, harbor.limits.disk} == {2 << 30}
+    assert {own.limits.timeout, harbor.limits.timeout, cline.limits.timeout} == {5400}
+
+
+def test_unquoted_words_and_numbers_stay_as_typed_where_text_is_meant(tmp_path):
+    own = with_text(tmp_path, "airlock", "tags: [no, 1.10]\nchecks: [{file: a}]")
+    harbor = with_text(tmp_path, "harbor", "[agent]\nuser = 1000\n[verifier.env]\nV = 1.10\nB = true")
+    cline = with_text(
+        tmp_path, "cline", '{"prompt": "Écris 你好", "expectedContent": [{"file": "a b", "contains": 1.10}]}'
+    )
+    assert own.tags == ["no", "1.10"]
+    assert (harbor.user, harbor.grader_env) == ("1000", {"V": "1.10", "B": "true"})
+    assert (cline.prompt, cline.checks[0].contains) == ("Écris 你好", "1.10")
+
+
+ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 20))
+REFUSED = {
+    "tabs in yaml": ("airlock", "checks:\n\t- file: a", "task.yaml:2: .*spaces, not tabs"),
+    "latin-1": ("harbor", b"# \n# caf\xe9", "task.toml:2: is not UTF-8"),
+    "utf-16 with no bom": ("cline", "{}".encode("utf-16-le"), "UTF-16 with no BOM"),
+    "alias bomb": ("airlock", ALIAS_BOMB, "fewer aliases"),
+    "deep yaml": ("airlock", "a: " + "[" * 100_000, "32 levels"),
+    "deep toml": ("harbor", "a = " + "[" * 100_000, "32 levels"),
+    "long toml key": ("harbor", "a" + ".a" * 400_000 + " = 1", "32 levels"),
+    "deep json": ("cline", '{"a":' * 100_000, "32 levels"),
+    "33 levels": ("cline", '{"a":' * 33 + "1" + "}" * 33, "32 levels"),
+    "many values": ("exercism", json.dumps({"a": [0] * 50_000}), "over 50000 values"),
+    "long number": ("cline", '{"timeout": ' + "9" * 9000 + "}", "not valid JSON"),
+    **{f"large {name}": (name, " " * ((1 << 20) + 1), "larger than 1024 KiB") for name in FORMATS},
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_what_is_ambiguous_or_past_a_limit_is_refused_with_its_cause(tmp_path, case):
+    name, text, message = REFUSED[case]
+    with pytest.raises(BadInput, match=message):
+        with_text(tmp_path, name, text)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_randomly_damaged_file_loads_or_is_refused_by_its_name(tmp_path, name):
+    folder, rng = copy_of(name, tmp_path / "task"), random.Random(7)
+    files = {
+        folder / path: (folder / path).read_text()
+        for path in FORMATS[name][1]
+        if path.endswith(("ml", "json"))
+    }
+    refused = 0
+    for _ in range(150):
+        path = rng.choice(list(files))
+        text, at = files[path], rng.randrange(len(files[path]))
+        path.write_text(
+            text[:at] + rng.choice([*"[]{}:=,.\"'$\n0-", "", "null", "1e999"]) + text[at + rng.randrange(6) :]
+        )
+        try:
+            load_task(folder)
+        except BadInput as error:
+            assert str(folder) in str(error)
+            refused += 1
+        path.write_text(text)
+    assert 0 < refused < 150
