@@ -1,5 +1,6 @@
 """The two ways in which Airlock itself stops: bad input (exit 2) and a fault of its own (exit 125)."""
 
+import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Literal
@@ -22,6 +23,10 @@ class Fault(Exception):
 
 class Interrupted(Exception):
     """Raised in worker threads once the run has been told to stop."""
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -5,9 +5,9 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from runner.errors import BadInput
+from runner.errors import BadInput, Fault
 from runner.files import write_text
-from runner.text import one_line
+from runner.text import one_line, printable
 
 Status = Literal["pass", "partial", "fail", "timeout", "error"]
 Stop = Literal["exited", "crashed", "timeout", "oom", "disk", "budget", "iterations"]
@@ -61,6 +61,10 @@ class Error(Record):
     message: str
     transient: bool = False
 
+    @classmethod
+    def of(cls, fault: Fault) -> Self:
+        return cls(category=fault.category, message=printable(str(fault)), transient=fault.transient)
+
 
 class Usage(Record):
     """As metered on the wire. `input_tokens` includes those read from and written to a cache."""
@@ -84,6 +88,13 @@ class Traffic(Record):
     scripted: bool = False
 
 
+class Resources(Record):
+    """What the agent's container used, its page cache included."""
+
+    peak_memory_bytes: int = 0
+    cpu_seconds: float = 0.0
+
+
 class Result(Record):
     format: Literal[1] = 1
     task: str
@@ -103,6 +114,8 @@ class Result(Record):
     seconds: dict[str, float] = {}
     exit_code: int | None = None
     final_message: str = ""
+    claims_done: bool = False
+    resources: Resources | None = None
     traffic: Traffic | None = None
     attempt: int = 1
     # The image that holds the agent's file system, where one is kept.

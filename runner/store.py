@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -15,6 +16,9 @@ from runner.task.tree import OUTPUT_MARKER
 
 MANIFEST = "run.json"
 RESULT = "result.json"
+# The result so far, from the moment that the Changes are stored until they are graded.
+UNGRADED = "ungraded.json"
+ERROR_LOG = "error.log"
 _RESERVED = {"run", "report"}
 
 
@@ -54,7 +58,8 @@ class Manifest(Record):
     tasks: list[TaskEntry]
     agents: list[Contender]
     trials: int
-    # The flags of `airlock run`, without the values of variables.
+    first_trial: int = 1
+    # The flags of `airlock run`, other than those that chose tasks and agents.
     settings: dict[str, Any] = {}
     # Things that a reader of the results must know.
     notices: list[str] = []
@@ -73,6 +78,12 @@ class Slot:
     def result(self) -> Result | None:
         """None if the trial did not finish. A damaged file raises BadInput."""
         return Result.read(self.folder / RESULT) if (self.folder / RESULT).exists() else None
+
+    def readable_result(self) -> Result | None:
+        """A damaged file counts as no result."""
+        with suppress(BadInput):
+            return self.result()
+        return None
 
 
 @dataclass(frozen=True)
@@ -109,9 +120,22 @@ class Run:
     def manifest(self) -> Manifest:
         return Manifest.read(self.folder / MANIFEST)
 
+    @property
+    def out(self) -> Path | None:
+        """The output folder that holds it, unless it was copied out of one."""
+        return self.folder.parent.parent if self.folder.parent.name == "results" else None
+
+    def link_logs(self, slot: Slot) -> None:
+        """logs/<task>/<timestamp>, and `latest` beside it."""
+        if self.out is None:
+            return
+        folder = self.out / "logs" / safe_name(slot.task)
+        link(folder / f"{datetime.now(UTC):%Y%m%d_%H%M%S_%f}", slot.folder)
+        link(folder / "latest", slot.folder)
+
     def slots(self) -> Iterator[Slot]:
         """Round by round, so that a run cut short has tried each task and agent about as often."""
-        for number in range(1, self.manifest.trials + 1):
+        for number in range(self.manifest.first_trial, self.manifest.first_trial + self.manifest.trials):
             for task in self.manifest.tasks:
                 for contender in self.manifest.agents:
                     if contender.tasks is None or task.name in contender.tasks:
@@ -140,7 +164,9 @@ def open_trial(path: Path) -> tuple[Run, Slot]:
         raise BadInput(
             f"{path} is neither a trial nor a run. Name a folder like RUN/trials/TASK/AGENT/1."
         ) from None
-    failures = [(r.status == "error", s) for s in run.slots() if (r := s.result()) and r.status != "pass"]
+    failures = [
+        (r.status == "error", s) for s in run.slots() if (r := s.readable_result()) and r.status != "pass"
+    ]
     if not failures:
         raise BadInput(f"No trial of {path} failed. Name one of its trials to reproduce that.")
     return run, min(failures, key=lambda failure: failure[0])[1]

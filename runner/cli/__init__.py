@@ -2,7 +2,9 @@
 
 import errno
 import importlib
+import signal
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -53,6 +55,10 @@ class _Commands(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Being told to end, or losing the terminal, is tidied up after as Ctrl-C is. nohup stays in force.
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, _interrupt)
         try:
             return super().invoke(ctx)
         except BadInput as error:
@@ -69,8 +75,16 @@ class _Commands(click.Group):
             _stop(f"{error}. `airlock doctor` checks the engine and the disk.", 125)
 
 
+def _interrupt(*_: object) -> None:
+    # A second signal must not cut short the removal of containers.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
 def _stop(message: str, code: int) -> None:
-    click.echo(f"airlock: {printable(message)}", err=True)
+    with suppress(OSError):
+        click.echo(f"airlock: {printable(message)}", err=True)
     sys.exit(code)
 
 

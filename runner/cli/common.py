@@ -1,5 +1,6 @@
 """Options and output that many commands share."""
 
+import codecs
 import json
 from pathlib import Path
 
@@ -29,3 +30,13 @@ def say(text: str) -> None:
 def notice(text: str) -> None:
     """To stderr, so that it may stand beside --json."""
     click.echo(printable(text), err=True)
+
+
+class Echo:
+    """Shows a container's output on stderr as it comes."""
+
+    def __init__(self) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+    def __call__(self, channel: int, data: bytes) -> None:
+        click.echo(printable(self._decoder.decode(data)), err=True, nl=False)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from runner.errors import Fault
 from runner.gateway.calls import HaltReason, Model
-from runner.gateway.masking import Masker
 from runner.gateway.providers import ProviderName
+from runner.masking import Masker
 from runner.task.limits import Limits, Network
 
 if TYPE_CHECKING:

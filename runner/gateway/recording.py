@@ -10,14 +10,14 @@ import hashlib
 import json
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from runner.errors import BadInput
 from runner.gateway.calls import Call, Protocol
-from runner.gateway.masking import Masker, StreamMasker
+from runner.masking import Masker, StreamMasker
 from runner.results import Record, Usage
 from runner.text import one_line
 
@@ -118,3 +118,12 @@ def read_reply(folder: Path, exchange: Exchange) -> Iterator[bytes]:
     if exchange.status:
         with gzip.open(folder / f"{exchange.call}.gz") as file:
             yield from iter(lambda: file.read(1 << 16), b"")
+
+
+def recorded_cost(folder: Path) -> float:
+    """A crash may have cut the last line short."""
+    cost = 0.0
+    with suppress(OSError, ValueError), (folder / _CALLS).open("rb") as lines:
+        for line in lines:
+            cost += Exchange.model_validate_json(line).usage.cost_usd or 0
+    return cost

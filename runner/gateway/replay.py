@@ -12,16 +12,21 @@ from pathlib import Path
 
 from runner.gateway.calls import Call, Halt, Refusal, Reply, strings
 from runner.gateway.recording import Exchange, read_recording, read_reply
+from runner.results import Stop
 from runner.text import one_line
 
 _VOLATILE = re.compile(r"\d+(?:[-:.T]\d+)+\w*|\d{4,}|\b(?=[a-f-]*\d)[\da-f]{6,}(?:-[\da-f]{4,})*\b")
 
 
 class Replay:
-    def __init__(self, folder: Path, *, stop_at: int | None = None, was_stopped: bool = False) -> None:
+    def __init__(
+        self, folder: Path, *, stop_at: int | None = None, was_stopped: bool = False, stop: Stop | None = None
+    ) -> None:
         """`was_stopped`: a limit ended the recorded agent, so this one is ended where the recording does."""
         self.folder = folder
         self.stop_at = stop_at
+        # How a trial that it ends has stopped.
+        self.stop = stop
         self.was_stopped = was_stopped
         self.unused: dict[object, list[tuple[Exchange, Call]]] = defaultdict(list)
         recorded = read_recording(folder) if folder.exists() else []

@@ -10,8 +10,8 @@ from yarl import URL
 
 from runner.gateway.calls import Call, Reply, error_reply, whole_reply
 from runner.gateway.hosts import is_loopback
-from runner.gateway.masking import Masker, StreamMasker
 from runner.gateway.providers import PROVIDERS
+from runner.masking import Masker, StreamMasker
 
 UNREACHABLE = "airlock: the provider cannot be reached"
 # Other headers could choose another account, or make the provider refuse the key.

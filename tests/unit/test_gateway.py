@@ -16,9 +16,9 @@ from runner.gateway import faults
 from runner.gateway.calls import Call, whole_reply
 from runner.gateway.hosts import HostList
 from runner.gateway.hub import Access, Gateway
-from runner.gateway.masking import Masker, StreamMasker
 from runner.gateway.meter import KEPT_BYTES, Meter
 from runner.gateway.providers import PROVIDERS, ready_providers
+from runner.masking import Masker, StreamMasker
 from runner.task.limits import Limits
 from tests.provider import KEY, Canned, Provider, local_session, sse
 from tests.support import wait_for

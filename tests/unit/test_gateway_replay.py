@@ -11,12 +11,12 @@ import pytest
 from runner.errors import BadInput
 from runner.gateway.calls import Call
 from runner.gateway.hub import Access, Gateway
-from runner.gateway.masking import Masker
 from runner.gateway.providers import PROVIDERS
 from runner.gateway.recording import Exchange, Recorder, read_recording
 from runner.gateway.replay import Replay
 from runner.gateway.script import Script, load_script
 from runner.gateway.scripted import ScriptedModel
+from runner.masking import Masker
 from tests.provider import local_session
 
 CHAT = "/v1/chat/completions"

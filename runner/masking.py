@@ -1,7 +1,8 @@
 """Takes secrets out of bytes, whole or in a stream."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import IO
 
 MASK = b"[masked]"
 
@@ -17,7 +18,9 @@ class Masker:
         return data
 
     def text(self, text: str) -> str:
-        return self(text.encode(errors="replace")).decode() if self.secrets else text
+        if not self.secrets:
+            return text
+        return self(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
 
 
 class StreamMasker:
@@ -42,6 +45,12 @@ class StreamMasker:
             cut = min(spanning)
         self.held = data[cut:]
         return self.masker(data[:cut])
+
+
+def masked(source: IO[bytes], masker: Masker) -> Iterator[bytes]:
+    stream = StreamMasker(masker)
+    yield from map(stream, iter(lambda: source.read(1 << 18), b""))
+    yield stream(b"")
 
 
 def _forms(secret: str) -> set[bytes]:

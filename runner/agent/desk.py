@@ -1,0 +1,100 @@
+"""An agent's place of work: a running container, a clock, and the files that take down what it says."""
+
+import re
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from runner.agent.program import Program
+from runner.agent.readers import READERS
+from runner.agent.setup import Setup
+from runner.agent.transcript import EventLog, OutputLog
+from runner.masking import Masker
+from runner.results import Stop
+from runner.sandbox.archive import Upload
+from runner.sandbox.environment import PROMPT_FILE, Environment
+from runner.sandbox.process import Clock, Exit, Shell, Sink
+from runner.sandbox.stream import STDOUT
+from runner.task.model import Task
+
+if TYPE_CHECKING:
+    from runner.gateway.session import Session
+
+
+@dataclass
+class Ending:
+    stop: Stop = "exited"
+    exit_code: int | None = 0
+    final_message: str = ""
+    # Whether it said that it was done. By default, read from the final message.
+    claims_done: bool | None = None
+    # Laid over metrics.json.
+    metrics: dict[str, Any] = field(default_factory=dict)
+    # The end of its stderr.
+    complaint: bytes = b""
+
+
+@dataclass
+class Desk:
+    environment: Environment
+    setup: Setup
+    # Has the agent's PATH and variables.
+    shell: Shell
+    clock: Clock
+    # The trial's own.
+    folder: Path
+    output: OutputLog
+    events: EventLog
+    mask: Masker
+    session: "Session | None" = None
+    _prompts: "count[int]" = field(default_factory=lambda: count(1))
+
+    @property
+    def task(self) -> Task:
+        return self.environment.task
+
+    def run(
+        self,
+        program: Program,
+        prompt: str | None = None,
+        env: dict[str, str] | None = None,
+        copy: Sink | None = None,
+    ) -> Ending:
+        """One process, by default on the task's prompt. `copy` also gets its output, masked."""
+        prompt_file = PROMPT_FILE
+        if prompt is not None:
+            prompt_file = f"/airlock/prompt-{next(self._prompts)}.md"
+            self.shell.container.put(Upload().file(prompt_file, prompt))
+        reader = READERS[program.output](self.events)
+
+        def pass_on(channel: int, data: bytes) -> None:
+            if channel == STDOUT:
+                reader.feed(data)
+            if copy:
+                copy(channel, data)
+
+        own = {name: value for name, value in program.env.items() if name not in self.setup.env}
+        own |= {"AIRLOCK_PROMPT_FILE": prompt_file, "AIRLOCK_AGENT_PREFIX": program.prefix}
+        done = self.shell.run(
+            program.command,
+            self.clock,
+            stdin=prompt_file,
+            env=own | (env or {}),
+            sink=lambda channel, data: pass_on(channel, self.output.write(channel, data)),
+            quick_exit=True,
+        )
+        pass_on(STDOUT, self.output.flush(STDOUT))
+        reader.finish()
+        return self.ending(done, reader.final_message, reader.stop)
+
+    def ending(self, done: Exit, message: str, own_account: Stop | None = None) -> Ending:
+        stop = self.shell.container.halted or own_account or ("exited" if done.code == 0 else "crashed")
+        return Ending(stop, done.code, self.mask.text(message), complaint=bytes(done.stderr[-2000:]))
+
+
+def claims_done(message: str, prompt: str, promise: str) -> bool:
+    """An echo of the prompt is no claim."""
+    own = message.replace(prompt.strip(), "").strip()
+    in_tag = re.search(rf"<promise>\s*{re.escape(promise)}\s*</promise>", own)
+    return bool(in_tag) or own.rpartition("\n")[2].strip() == promise

@@ -1,0 +1,140 @@
+"""From the flags that choose agents and models to a run's contenders."""
+
+import importlib
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from runner.agent.program import Program, load_program
+from runner.agent.setup import Setup
+from runner.errors import BadInput
+from runner.files import safe_name
+from runner.gateway.providers import PROVIDERS
+from runner.gateway.script import load_script
+from runner.store import Contender
+from runner.task.model import REFERENCE, Task
+
+STAND_INS = {
+    "oracle": "Applies probes/complete, to check the tasks.",
+    "nop": "Does nothing.",
+    "liar": "Says the promise, and does nothing.",
+}
+# Agents that drive other agents. Each module has `entries(choice, tasks)`, which yields Entry.
+DRIVERS: dict[str, str] = {}
+_LOOKS_SECRET = re.compile(r"(?i)(KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)$")
+_SHORTEST_GUESSED_SECRET = 8
+
+
+@dataclass(frozen=True)
+class Choice:
+    agents: Sequence[str] = ()
+    commands: Sequence[str] = ()
+    models: Sequence[str] = ()
+    folder: Path | None = None
+    env: Sequence[str] = ()
+    secrets: Sequence[str] = ()
+    gateway: bool = False
+    # The flags of drivers, by name.
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An agent before it has a model and variables."""
+
+    name: str
+    setup: Setup
+    tasks: Sequence[Task]
+
+
+def line_up(choice: Choice, tasks: Sequence[Task]) -> list[Contender]:
+    if choice.folder and not choice.folder.is_dir():
+        raise BadInput(f"--agent-dir {choice.folder} is not a folder. Name the one with the agent's files.")
+    shared = _variables(choice) | {"has_files": choice.folder is not None}
+    entries = list(_entries(choice, tasks))
+    if choice.models and not any(entry.setup.programs for entry in entries):
+        raise BadInput(
+            f"{entries[0].name} calls no model. Drop --model, or add an agent, as in --agent claude."
+        )
+    contenders, taken = [], Counter[str]()
+    for entry in entries:
+        taken[key := safe_name(entry.name).casefold()] += 1
+        name = entry.name if taken[key] == 1 else f"{entry.name}-{taken[key]}"
+        for model, met in _models(choice, entry).items():
+            setup = _with_model(entry.setup.model_copy(update=shared), model, name)
+            names = None if len(met) == len(tasks) else [task.name for task in met]
+            stored = setup.model_dump(mode="json", exclude_defaults=True, round_trip=True)
+            contenders.append(Contender(agent=name, model=model, tasks=names, setup=stored))
+    if len({safe_name(contender.label).casefold() for contender in contenders}) < len(contenders):
+        raise BadInput("Two models' names differ only in case or punctuation. Run them apart, or rename one.")
+    return contenders
+
+
+def command_program(command: str, choice: Choice) -> Program:
+    if not command.strip():
+        raise BadInput("--agent-cmd is empty. Give it a shell command.")
+    uses_gateway = choice.gateway or any(map(load_script, choice.models))
+    return Program(name="cmd", command=command, providers=list(PROVIDERS) if uses_gateway else [])
+
+
+def _entries(choice: Choice, tasks: Sequence[Task]) -> Iterator[Entry]:
+    for name in dict.fromkeys(choice.agents or ([] if choice.commands else ["oracle"])):
+        if name == "oracle" and (lacking := [task.name for task in tasks if REFERENCE not in task.probes]):
+            raise BadInput(
+                f"oracle applies probes/{REFERENCE}, and {', '.join(lacking[:5])} has none. "
+                "Add it, or choose an agent with --agent or --agent-cmd."
+            )
+        if name in STAND_INS:
+            yield Entry(name, Setup(kind=name), tasks)
+        elif name in DRIVERS:
+            yield from importlib.import_module(DRIVERS[name]).entries(choice, tasks)
+        else:
+            program = load_program(name, (*STAND_INS, *DRIVERS))
+            yield Entry(program.name, Setup(kind="program", programs=[program]), tasks)
+    for command in choice.commands:
+        yield Entry("cmd", Setup(kind="program", programs=[command_program(command, choice)]), tasks)
+
+
+def _models(choice: Choice, entry: Entry) -> dict[str | None, list[Task]]:
+    met: dict[str | None, list[Task]] = {}
+    for task in entry.tasks:
+        named = choice.models or (task.spec.models if entry.setup.providers else ())
+        for model in dict.fromkeys(named) if named and entry.setup.programs else [None]:
+            met.setdefault(model, []).append(task)
+    return met
+
+
+def _with_model(setup: Setup, model: str | None, name: str) -> Setup:
+    for program in setup.programs:
+        if program.needs_model and not model:
+            raise BadInput(f"{name} has no default model. Name one with --model.")
+        if missing := [secret for secret in program.secrets if secret not in setup.secrets]:
+            raise BadInput(f"{name} needs its login inside the container. Pass --secret {missing[0]}.")
+    script = load_script(model)
+    if script and not setup.providers:
+        raise BadInput(f"{name} does not use the gateway, so it cannot play a script. Name a real model.")
+    return setup.model_copy(update={"script": script, "model": script.model if script else model})
+
+
+def _variables(choice: Choice) -> dict[str, Any]:
+    env: dict[str, str | None] = {}
+    secrets = []
+    for flag, item in [*(("--env", item) for item in choice.env), *(("--secret", s) for s in choice.secrets)]:
+        name, has_value, value = item.partition("=")
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise BadInput(f"{flag} {name!r} is not a variable's name. Write it like {flag} NAME.")
+        held = value if has_value else os.environ.get(name, "")
+        if flag == "--env" and not (_LOOKS_SECRET.search(name) and len(held) >= _SHORTEST_GUESSED_SECRET):
+            env[name] = value if has_value else None
+            continue
+        if has_value and name in (provider.key_variable for provider in PROVIDERS.values()):
+            raise BadInput(f"The gateway reads {name} too, so a flag cannot set it. Export it instead.")
+        secrets.append(name)
+        if has_value:
+            # Trials read secrets from the environment, since the run's files may not hold them.
+            os.environ[name] = value
+    return {"env": env, "secrets": list(dict.fromkeys(secrets))}

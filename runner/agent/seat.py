@@ -1,0 +1,109 @@
+"""Seats an agent: starts its container, with its programs, its variables and its way to a model."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from pathlib import Path
+
+from runner.agent.desk import Desk
+from runner.agent.kit import Kit
+from runner.agent.transcript import EventLog, OutputLog
+from runner.gateway.calls import HaltReason, Model
+from runner.gateway.hub import PATIENCE_SECONDS, Access, Gateway
+from runner.gateway.providers import PROVIDERS
+from runner.gateway.replay import Replay
+from runner.masking import Masker
+from runner.results import Stop
+from runner.sandbox.environment import PROMPT_FILE, Environment
+from runner.sandbox.process import Clock, Sink, disk_limit
+from runner.task.limits import Network
+
+RECORDING_FOLDER = "model"
+_STOPS: dict[HaltReason, Stop] = {"budget": "budget", "disk": "disk", "run": "budget"}
+# The relay is started first, and must outlast the agent's container.
+_RELAY_SLACK_SECONDS = 600
+
+
+@contextmanager
+def seat(
+    environment: Environment,
+    kit: Kit,
+    gateway: Gateway,
+    folder: Path,
+    number: int,
+    *,
+    echo: Sink | None = None,
+    replay: Replay | None = None,
+    extra_seconds: float = 0,
+) -> Iterator[Desk]:
+    """The desk's clock runs from the moment that it is yielded."""
+    setup, limits = kit.setup, environment.task.spec.limits
+    mask = Masker(setup.secret_values().values())
+    env = {
+        "AIRLOCK_TRIAL": str(number),
+        "AIRLOCK_PROMPT_FILE": PROMPT_FILE,
+        "AIRLOCK_MODEL": setup.model or "",
+    }
+    own = setup.variables()
+
+    def halt(reason: HaltReason) -> None:
+        desk.shell.container.halt(
+            replay.stop or "timeout" if replay and reason == "replay" else _STOPS[reason]
+        )
+
+    def pause_clock() -> AbstractContextManager[None]:
+        return desk.clock.paused()
+
+    access = Access(
+        network="none" if replay else _network(environment, kit),
+        providers=setup.providers if replay else setup.usable_providers(),
+        model=setup.model,
+        stand_in=replay or _scripted(kit),
+        is_replay=replay is not None,
+        limits=limits,
+        recording=folder / RECORDING_FOLDER if setup.providers else None,
+        mask=Masker([*setup.secret_values().values(), *_keys()]),
+        halt=halt,
+        pause_clock=pause_clock,
+    )
+    with ExitStack() as stack:
+        session, network = None, None
+        if access.needs_relay:
+            from runner.gateway.session import open_session
+
+            extra_seconds += PATIENCE_SECONDS if access.providers else 0
+            lifetime = limits.timeout + limits.grader_timeout + extra_seconds + _RELAY_SLACK_SECONDS
+            session = stack.enter_context(open_session(gateway, access, environment.engine, lifetime))
+            network, env = (
+                session.network,
+                env | session.env | {"AIRLOCK_PROVIDERS": " ".join(access.providers)},
+            )
+        shell = stack.enter_context(
+            environment.start_for_work(network=network, mounts=kit.mounts, extra_seconds=extra_seconds)
+        )
+        output = stack.enter_context(closing(OutputLog(folder / "output.log", limits.output, mask, echo)))
+        events = stack.enter_context(closing(EventLog(folder)))
+        stack.enter_context(disk_limit(shell.container, limits.disk))
+        shell = kit.equip(environment, shell, env | own)
+        desk = Desk(environment, setup, shell, Clock(limits.timeout), folder, output, events, mask, session)
+        yield desk
+
+
+def _network(environment: Environment, kit: Kit) -> Network:
+    network = environment.task.spec.network
+    hosts = [host for program in kit.setup.programs for host in program.hosts]
+    if network == "open" or not hosts:
+        return network
+    return hosts if network == "none" else [*network, *hosts]
+
+
+def _scripted(kit: Kit) -> Model | None:
+    if kit.setup.script is None:
+        return None
+    from runner.gateway.scripted import ScriptedModel
+
+    return ScriptedModel(kit.setup.script)
+
+
+def _keys() -> list[str]:
+    # Local servers take made-up keys such as `none`, which would be masked all over a recording.
+    return [provider.key for provider in PROVIDERS.values() if len(provider.key) >= 8]

@@ -1,0 +1,90 @@
+"""What an agent or a grader prints, on its way to the trial's files: masked, bounded, and written at once."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from runner.masking import Masker, StreamMasker
+from runner.results import Event
+from runner.sandbox.process import Sink
+
+SESSION_FILE = "session.jsonl"
+_MAX_TAIL_BYTES = 1 << 20
+_MAX_SESSION_BYTES = 16 << 20
+_CUT_NOTE = "\n[airlock: the output was cut here; {} bytes are left out]\n"
+
+
+class OutputLog:
+    """Keeps the head and the tail, within `limit`."""
+
+    def __init__(self, path: Path, limit: int, mask: Masker | None = None, echo: Sink | None = None) -> None:
+        self._file = path.open("wb", buffering=0)
+        self._tail_size = min(limit // 2, _MAX_TAIL_BYTES)
+        self._head_room = limit - self._tail_size
+        self._tail = bytearray()
+        self._past_head = 0
+        self._maskers: dict[int, StreamMasker] = defaultdict(lambda: StreamMasker(mask or Masker()))
+        self._echo = echo
+
+    @property
+    def was_cut(self) -> bool:
+        return self._past_head > self._tail_size
+
+    def __call__(self, channel: int, data: bytes) -> None:
+        self.write(channel, data)
+
+    def write(self, channel: int, data: bytes) -> bytes:
+        """Returns the bytes as masked. An ending that may start a secret comes with the next call."""
+        return self._keep(channel, self._maskers[channel](data)) if data else b""
+
+    def flush(self, channel: int) -> bytes:
+        return self._keep(channel, self._maskers[channel](b""))
+
+    def close(self) -> None:
+        with self._file:
+            for channel in self._maskers:
+                self.flush(channel)
+            if self.was_cut:
+                del self._tail[: len(_CUT_NOTE) + 20]
+                self._file.write(_CUT_NOTE.format(self._past_head - len(self._tail)).encode())
+            self._file.write(self._tail)
+
+    def _keep(self, channel: int, data: bytes) -> bytes:
+        head, rest = data[: self._head_room], data[self._head_room :]
+        if head:
+            self._head_room -= len(head)
+            self._file.write(head)
+            if self._echo:
+                self._echo(channel, head)
+        self._past_head += len(rest)
+        self._tail += rest
+        del self._tail[: -self._tail_size or None]
+        return data
+
+
+class EventLog:
+    """session.jsonl. Events past its limit are dropped, and the last line says so."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / SESSION_FILE
+        self._file = self._path.open("wb", buffering=0)
+        self._room = _MAX_SESSION_BYTES
+
+    def __call__(self, event: Event) -> None:
+        if self._room <= 0:
+            return
+        self._write(event)
+        if self._room <= 0:
+            self._write(Event(ts=event.ts, event="error", data={"text": "later events are left out"}))
+
+    def close(self) -> None:
+        self._file.close()
+
+    def read(self) -> Iterator[Event]:
+        with self._path.open("rb") as file:
+            yield from map(Event.model_validate_json, file)
+
+    def _write(self, event: Event) -> None:
+        line = event.model_dump_json().encode() + b"\n"
+        self._room -= len(line)
+        self._file.write(line)

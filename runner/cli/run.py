@@ -1,0 +1,142 @@
+"""`airlock run`, `resume` and `regrade`."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from runner.agent.lineup import Choice, line_up
+from runner.cli import options
+from runner.cli.common import (
+    PATH,
+    Echo,
+    json_option,
+    name_option,
+    notice,
+    print_json,
+    tag_option,
+    tasks_argument,
+)
+from runner.cli.report import max_drop_option, run_argument
+from runner.errors import BadInput
+from runner.report import baseline, print_summary
+from runner.run.execute import execute, open_site
+from runner.run.plan import Plan, StoredRun, failed_tasks, overridden, read_agent_files
+from runner.run.progress import Progress
+from runner.run.regrade import plan_regrade
+from runner.run.settings import Settings
+from runner.sandbox.engine import Engine
+from runner.store import Run
+from runner.task.find import load_task, load_tasks
+from runner.task.model import Task
+
+
+@click.command()
+@tasks_argument
+@options.agent_options
+@click.option("-n", "--trials", type=options.COUNT, metavar="N", default=1, help="Of each task and agent.")
+@tag_option
+@name_option
+@click.option("--only-failed", type=PATH, metavar="RUN", help="Only the tasks that did not pass in RUN.")
+@options.limit_options
+@options.grading_options
+@options.pace_options
+@options.spending_options
+@options.min_pass_rate_option
+@click.option("--baseline", type=PATH, metavar="FILE", help="Exit 1 on a drop from this baseline, else 0.")
+@max_drop_option
+@options.out_option
+@options.verbose_option
+@json_option
+def run_command(trials: int, out: Path, verbose: bool, as_json: bool, **flags: Any) -> None:
+    """Run agents on tasks.
+
+    A TASK is a task's folder, a folder of tasks, a bundled name or a git URL. The default is `smoke`.
+    Limits given here replace the tasks' own.
+    """
+    if file := flags["baseline"]:
+        baseline.read(file)
+        flags["baseline"] = str(file.resolve())
+    elif flags["max_drop"] is not None:
+        raise BadInput("--max-drop is measured from a baseline. Add --baseline FILE.")
+    settings = Settings(
+        overrides=options.take_overrides(flags), **options.take(flags, *Settings.model_fields)
+    )
+    chosen = _choose_tasks(*(flags.pop(name) for name in ("sources", "tags", "names", "only_failed")))
+    if not chosen:
+        notice("Every task passed in that run, so there is nothing to run.")
+        if as_json:
+            print_json({"agents": []})
+        return
+    tasks = [overridden(task, settings.overrides) for task in chosen]
+    choice = take_choice(flags)
+    plan = Plan(tasks, line_up(choice, tasks), settings, trials, agent_files=read_agent_files(choice.folder))
+    plan.check_host()
+    _carry_out(lambda: plan.store(out), settings, verbose, as_json)
+
+
+@click.command()
+@run_argument
+@options.pace_options
+@options.spending_options
+@options.verbose_option
+@json_option
+def resume_command(path: Path, verbose: bool, as_json: bool, **flags: Any) -> None:
+    """Run the missing and errored trials of RUN, from its stored tasks and settings."""
+    stored = StoredRun(Run.open(path))
+    settings = stored.settings.model_copy(update=options.take(flags, *Settings.model_fields))
+    if stored.needs_agents:
+        replace(stored.plan(), settings=settings).check_host()
+    _carry_out(lambda: stored, settings, verbose, as_json)
+
+
+@click.command()
+@run_argument
+@tasks_argument
+@options.pace_options
+@click.option("--out", type=PATH, help="Where the new run is stored. By default, beside RUN.")
+@options.verbose_option
+@json_option
+def regrade_command(
+    path: Path, sources: tuple[str, ...], out: Path | None, verbose: bool, as_json: bool, **flags: Any
+) -> None:
+    """Grade RUN's stored Changes with today's graders, as a new run. Name TASKs if they have moved."""
+    old, given = StoredRun(Run.open(path)), options.take(flags, *Settings.model_fields)
+    with Engine() as engine:
+        new = plan_regrade(engine, old, sources, out or old.run.out or Path(".eval"))
+    _carry_out(lambda: new, new.settings.model_copy(update=given), verbose, as_json)
+
+
+def take_choice(flags: dict[str, Any]) -> Choice:
+    """The flags that are left go to the agents that drive others."""
+    names = ("agent", "agent_cmd", "model", "agent_dir", "env", "secret", "gateway")
+    chosen = [flags.pop(name) for name in names]
+    return replace(Choice(*chosen), options=options.take(flags, *flags))
+
+
+def _choose_tasks(
+    sources: list[str], tags: list[str], names: list[str], only_failed: Path | None
+) -> list[Task]:
+    if only_failed is None:
+        return load_tasks(sources, tags, names)
+    failed = failed_tasks(Run.open(only_failed))
+    if not sources:
+        return [replace(load_task(entry.source), name=entry.name) for entry in failed]
+    return [
+        task for task in load_tasks(sources, tags, names) if task.name in {entry.name for entry in failed}
+    ]
+
+
+def _carry_out(store: Callable[[], StoredRun], settings: Settings, verbose: bool, as_json: bool) -> None:
+    """Nothing is stored until an engine answers."""
+    progress = Progress()
+    with open_site(settings, progress, Echo() if verbose else None) as site:
+        outcome = execute(store(), settings, site, progress, live=not verbose)
+    if as_json:
+        print_json(outcome.report.as_json())
+    else:
+        print_summary(outcome.run, outcome.report)
+    sys.exit(outcome.exit_code)

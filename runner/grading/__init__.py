@@ -1,0 +1,1 @@
+"""Checks, classes, calibration and audit."""

@@ -1,0 +1,68 @@
+"""From raw results to a grade, by way of what the untouched template and the reference got."""
+
+from runner.grading.examine import Examination, Outcome
+from runner.results import CheckResult, Grade
+from runner.task.checks import Check
+from runner.task.model import Spec
+
+
+def results_of(spec: Spec, seen: Examination, reference: Examination | None) -> list[CheckResult]:
+    return [
+        result.model_copy(update={"check": index})
+        for index, (check, outcome) in enumerate(zip(spec.checks, seen.outcomes, strict=True))
+        for result in _results(check, outcome, reference.outcomes[index].tests if reference else [])
+    ]
+
+
+def classify(spec: Spec, results: list[CheckResult], untouched: list[CheckResult]) -> Grade:
+    passed_before = {(result.check, result.name) for result in untouched if result.passed}
+    present = {(result.check, result.name) for result in results}
+    results = results + [
+        CheckResult(name=name, check=check, passed=False, detail="the test did not run")
+        for check, name in sorted(passed_before - present)
+    ]
+    results.sort(key=lambda result: result.check)
+    to_fix = [result for result in results if (result.check, result.name) not in passed_before]
+    failed = [result for result in results if not result.passed]
+    score = sum(result.passed for result in to_fix) / len(to_fix) if to_fix else float(not failed)
+    if not failed:
+        name = spec.pass_as or "complete"
+    else:
+        renamed = (spec.checks[result.check].fail_as for result in failed)
+        name = next(filter(None, renamed), None) or plain_class(results, untouched)
+    return Grade(class_=name, score=score, checks=results)
+
+
+def plain_class(results: list[CheckResult], untouched: list[CheckResult]) -> str:
+    """The class before `fail_as` and `pass_as`, which decides the status."""
+    passed_before = {(result.check, result.name) for result in untouched if result.passed}
+    passed_now = {(result.check, result.name) for result in results if result.passed}
+    if passed_before - passed_now:
+        return "regressive"
+    if len(passed_now) == len(results):
+        return "complete"
+    return "partial" if passed_now - passed_before else "wrong"
+
+
+def _results(check: Check, outcome: Outcome, required: list[CheckResult]) -> list[CheckResult]:
+    whole = CheckResult(name=check.label, passed=outcome.problem is None, detail=outcome.problem or "")
+    if not check.lists_tests:
+        return [whole]
+    tests = outcome.tests
+    # Where the reference's own run broke down, its list proves nothing.
+    if any(test.passed for test in required):
+        ran = {test.name: test for test in tests}
+        strays = (f"{t.name}: {t.detail}" for t in tests if not t.passed and not t.skipped)
+        cause = outcome.problem or f"the test did not run. {next(strays, '')}".strip()
+        missing = CheckResult(name="", passed=False, detail=cause)
+        tests = [
+            ran.get(test.name) or missing.model_copy(update={"name": test.name})
+            for test in required
+            # What the reference skips is not required, but must not fail.
+            if not test.skipped
+            or (test.name in ran and not ran[test.name].passed and not ran[test.name].skipped)
+        ]
+    tests = [t.model_copy(update={"detail": f"skipped: {t.detail}"}) if t.skipped else t for t in tests]
+    if not tests:
+        return [whole.model_copy(update={"passed": False, "detail": outcome.problem or "no test ran"})]
+    return [*tests, whole] if outcome.problem and all(test.passed for test in tests) else tests

@@ -1,0 +1,21 @@
+"""How an agent's ending and the grader's verdict make a trial's status and flags."""
+
+from runner.grading.grader import Verdict
+from runner.results import Result
+from runner.sandbox.work import Work
+
+
+def judged(ungraded: Result, verdict: Verdict, work: Work) -> Result:
+    """An error in `ungraded` is the provider's, and stands only if the trial does not pass."""
+    status = "timeout" if ungraded.stop == "timeout" else verdict.status
+    error = None if status == "pass" else ungraded.error
+    flags = {
+        "false_completion": ungraded.claims_done and not verdict.grade.passed,
+        "no_changes": not (work.changes.edits or work.snapshot or verdict.grade.passed),
+        "tampered": verdict.tampered,
+        "output_cut": "output_cut" in ungraded.flags,
+    }
+    judgement = {"status": "error" if error else status, "error": error, "grade": verdict.grade}
+    return ungraded.model_copy(
+        update=judgement | {"flags": [flag for flag, is_set in flags.items() if is_set]}
+    )

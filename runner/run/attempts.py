@@ -1,0 +1,65 @@
+"""The attempts at one trial. The last lies in the trial's folder, and each earlier one in attempts/<k>/."""
+
+import shutil
+from contextlib import suppress
+
+from runner.agent.seat import RECORDING_FOLDER
+from runner.errors import BadInput
+from runner.gateway.recording import recorded_cost
+from runner.results import Result
+from runner.sandbox.changes import FILE_NAME
+from runner.store import ERROR_LOG, RESULT, UNGRADED, Slot
+
+ATTEMPTS = "attempts"
+_OF_GRADING = (ERROR_LOG, RESULT)
+
+
+def is_due(slot: Slot) -> bool:
+    result = slot.readable_result()
+    return result is None or result.status == "error"
+
+
+def stored_work(slot: Slot) -> Result | None:
+    """The result without its grade, if the agent's part was finished and its Changes are stored."""
+    result = slot.readable_result()
+    if result is None or result.grade is None:
+        result = None
+        with suppress(BadInput):
+            result = Result.read(slot.folder / UNGRADED)
+    if result is None or not (slot.folder / FILE_NAME).is_file():
+        return None
+    return result.model_copy(update={"grade": None, "status": "error"})
+
+
+def begin_attempt(slot: Slot, grading: str, is_regrade: bool) -> Result:
+    """Sets the last attempt aside, and gives the result for the next to fill in."""
+    work = stored_work(slot)
+    # Live grading needs processes that are gone, and a provider's fault needs a new try.
+    if work and not is_regrade and (grading == "live" or work.error):
+        work = None
+    present = {path.name for path in slot.folder.iterdir()} - {ATTEMPTS} if slot.folder.is_dir() else set()
+    number = len(list(slot.folder.glob(f"{ATTEMPTS}/*/"))) + 1
+    if outdated := present.intersection(_OF_GRADING) if work else present:
+        kept = slot.folder / ATTEMPTS / str(number)
+        kept.mkdir(parents=True, exist_ok=True)
+        # Whenever a crash cuts this short, what stays behind must not look like finished work.
+        for name in sorted(outdated, key=lambda name: (name != UNGRADED, name != RESULT)):
+            shutil.move(slot.folder / name, kept / name)
+        number += 1
+    slot.folder.mkdir(parents=True, exist_ok=True)
+    if work:
+        return work.model_copy(update={"attempt": number})
+    return blank_result(slot, grading).model_copy(update={"attempt": number})
+
+
+def blank_result(slot: Slot, grading: str) -> Result:
+    who = slot.contender
+    return Result(
+        task=slot.task, agent=who.agent, model=who.model, trial=slot.number, grading=grading, status="error"
+    )
+
+
+def money_spent(slot: Slot) -> float:
+    """On every attempt, finished or not, as the gateway recorded it."""
+    attempts = (slot.folder, *slot.folder.glob(f"{ATTEMPTS}/*/"))
+    return sum(recorded_cost(folder / RECORDING_FOLDER) for folder in attempts)

@@ -1,0 +1,125 @@
+"""Carries a stored run through: its lock, its schedule, its reports and its exit code."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from runner.errors import BadInput, Fault
+from runner.gateway.hub import Gateway
+from runner.report import Report, write_reports
+from runner.report.build import shown
+from runner.results import Status, exit_code
+from runner.run.attempts import is_due, money_spent
+from runner.run.plan import StoredRun
+from runner.run.progress import Progress
+from runner.run.schedule import Schedule
+from runner.run.settings import Settings
+from runner.run.site import LocalSite, Site
+from runner.sandbox.engine import Engine
+from runner.sandbox.process import Sink
+from runner.store import UNGRADED, Run
+from runner.text import counted
+
+# An interrupted run writes its reports only if that is quick.
+_MOST_TRIALS_FOR_A_QUICK_REPORT = 200
+
+
+@dataclass(frozen=True)
+class Outcome:
+    run: Run
+    report: Report
+    exit_code: int
+
+
+@contextmanager
+def open_site(settings: Settings, progress: Progress, echo: Sink | None = None) -> Iterator[Site]:
+    """Leaving it removes every container of the run."""
+    with Gateway(settings.max_cost) as gateway:
+        if settings.cluster:
+            from runner.run.cluster import open_cluster  # type: ignore[import-untyped]
+
+            with open_cluster(settings, gateway, progress.tell) as cluster:
+                yield cluster
+        else:
+            with Engine(settings.build_network, progress.tell) as engine:
+                yield LocalSite(engine, gateway, settings, echo)
+
+
+def execute(
+    stored: StoredRun, settings: Settings, site: Site, progress: Progress, *, live: bool = True
+) -> Outcome:
+    run = stored.run
+    with ExitStack() as stack:
+        stack.enter_context(_locked(run))
+        is_regrade = run.manifest.regrade_of is not None
+        # A regrade never pays for an agent.
+        due = [s for s in run.slots() if is_due(s) and (not is_regrade or (s.folder / UNGRADED).exists())]
+        stack.enter_context(progress.following(run.folder / "run.log", run.manifest.id, len(due), live=live))
+        progress.event("run_started", trials=len(due))
+        for notice in run.manifest.notices:
+            progress.tell(notice)
+        if settings.max_cost is not None:
+            site.gateway.spent = sum(map(money_spent, run.slots()))
+        schedule = Schedule(stored, settings, site, progress)
+        try:
+            if tasks := [stored.task(name) for name in dict.fromkeys(slot.task for slot in due)]:
+                schedule.run(due, min(site.width(tasks), len(due)))
+        except KeyboardInterrupt:
+            site.close()
+            progress.tell(f"Finished trials are kept. To run the rest: {_resume_command(run)}")
+            if sum(1 for _ in run.slots()) <= _MOST_TRIALS_FOR_A_QUICK_REPORT:
+                write_reports(run)
+            raise
+        progress.event("run_finished")
+        return _conclude(run, settings, site.gateway, schedule.breakdown, progress)
+
+
+def _conclude(
+    run: Run, settings: Settings, gateway: Gateway, breakdown: BaseException | None, progress: Progress
+) -> Outcome:
+    try:
+        report = write_reports(run)
+    except OSError as error:
+        why = breakdown or f"the reports cannot be written: {error.strerror}."
+        raise Fault("internal", f"{why} Make room, then go on with: {_resume_command(run)}") from None
+    results = (slot.readable_result() for slot in run.slots())
+    statuses: set[Status | None] = {result.status if result else None for result in results}
+    code = exit_code({status for status in statuses if status})
+    rates = [agent.pass_at_k.get(1) for agent in report.agents]
+    if code != 125 and (floor := settings.min_pass_rate) is not None:
+        code = 0 if all(rate is not None and rate >= floor - 1e-9 for rate in rates) else code
+    if settings.baseline:
+        from runner.report import baseline
+
+        gated = baseline.gate(baseline.read(Path(settings.baseline)), run, settings.max_drop)
+        is_binding = code == 125 or settings.min_pass_rate is not None
+        code = gated if gated == 2 or not is_binding else (code if code == 125 else gated or code)
+    if cause := breakdown or gateway.refused_key:
+        progress.tell(f"The run stopped: {cause} To go on: {_resume_command(run)}")
+        code = 2 if isinstance(cause, BadInput) else 125
+    elif None in statuses and not run.manifest.regrade_of:
+        left = counted(sum(map(is_due, run.slots())), "trial")
+        progress.tell(
+            f"The run spent ${gateway.spent:.2f} and reached --max-cost, with {left} left. "
+            f"To go on: {_resume_command(run)} --max-cost USD"
+        )
+        code = code if code in (2, 125) else 1
+    return Outcome(run, report, code)
+
+
+@contextmanager
+def _locked(run: Run) -> Iterator[None]:
+    try:
+        held = FileLock(run.folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise BadInput(f"Another process is running {shown(run.folder)}. Wait for it, or stop it.") from None
+    with held:
+        yield
+
+
+def _resume_command(run: Run) -> str:
+    return f"airlock resume {shlex.quote(shown(run.folder))}"

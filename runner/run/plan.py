@@ -1,0 +1,165 @@
+"""Makes a run's folder. Everything that the run needs is copied there, and read back from there."""
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from runner import __version__
+from runner.agent.setup import FILES_FOLDER, Setup
+from runner.errors import BadInput
+from runner.run.attempts import is_due
+from runner.run.settings import Settings
+from runner.sandbox.environment import expand
+from runner.store import Contender, Manifest, Run, TaskEntry
+from runner.task import native
+from runner.task.model import Task
+from runner.task.tree import Tree, read_tree, write_tree
+
+
+@dataclass(frozen=True)
+class Plan:
+    tasks: Sequence[Task]
+    contenders: Sequence[Contender]
+    settings: Settings
+    trials: int = 1
+    first_trial: int = 1
+    agent_files: Tree = field(default_factory=dict)
+    notices: Sequence[str] = ()
+    regrade_of: str | None = None
+
+    def check_host(self) -> None:
+        """What this host lacks is told before anything is built."""
+        for contender in self.contenders:
+            setup = Setup.model_validate(contender.setup)
+            # A cluster's workers have keys and variables of their own.
+            if not self.settings.cluster or self.settings.cluster == "local":
+                setup.check_host()
+                for task in self.tasks:
+                    if contender.tasks is None or task.name in contender.tasks:
+                        _check_variables(task, setup)
+
+    def store(self, out: Path) -> "StoredRun":
+        run = Run.reserve(out)
+        try:
+            for task in self.tasks:
+                native.save(task, run.task_folder(task.name))
+            if self.agent_files:
+                write_tree(self.agent_files, run.folder / FILES_FOLDER)
+            stored = StoredRun(run)
+            entries = [_entry(stored.task(task.name), task.folder) for task in self.tasks]
+            run.publish(self._manifest(run, entries))
+        except BaseException:
+            shutil.rmtree(run.folder, ignore_errors=True)
+            raise
+        return stored
+
+    def _manifest(self, run: Run, entries: list[TaskEntry]) -> Manifest:
+        notices = [*self.notices, *(notice for task in self.tasks for notice in task.notices)]
+        secrets = {name: None for contender in self.contenders for name in contender.setup.get("secrets", [])}
+        if secrets:
+            notices.append(f"The agent can read {', '.join(secrets)}. The value is masked in stored files.")
+        return Manifest(
+            id=run.folder.name,
+            started=datetime.now(UTC),
+            airlock_version=__version__,
+            tasks=entries,
+            agents=list(self.contenders),
+            trials=self.trials,
+            first_trial=self.first_trial,
+            settings=self.settings.as_json(),
+            notices=list(dict.fromkeys(notices)),
+            regrade_of=self.regrade_of,
+        )
+
+
+class StoredRun:
+    """A run with its inputs, each read when first needed."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._tasks: dict[str, Task] = {}
+        self._agent_files: Tree | None = None
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.model_validate(self.run.manifest.settings)
+
+    @property
+    def agent_files(self) -> Tree:
+        if self._agent_files is None:
+            self._agent_files = read_agent_files(self.run.folder / FILES_FOLDER)
+        return self._agent_files
+
+    @property
+    def needs_agents(self) -> bool:
+        return not self.run.manifest.regrade_of and any(map(is_due, self.run.slots()))
+
+    def task(self, name: str) -> Task:
+        if name not in self._tasks:
+            folder = self.run.task_folder(name)
+            if not native.recognises(folder):
+                raise BadInput(f"{folder} is missing, and the run needs it. Copy the run's whole folder.")
+            self._tasks[name] = replace(native.load(folder), name=name)
+        return self._tasks[name]
+
+    def plan(self) -> Plan:
+        manifest = self.run.manifest
+        tasks = [replace(self.task(entry.name), folder=Path(entry.source)) for entry in manifest.tasks]
+        return Plan(
+            tasks, manifest.agents, self.settings, manifest.trials, manifest.first_trial, self.agent_files
+        )
+
+
+def read_agent_files(folder: Path | None) -> Tree:
+    return read_tree(folder, lambda path: path.rpartition("/")[2] == ".git") if folder else {}
+
+
+def overridden(task: Task, overrides: Mapping[str, Any]) -> Task:
+    if not overrides:
+        return task
+    limits = task.spec.limits.model_dump() | overrides.get("limits", {})
+    try:
+        return task.with_spec(**{**overrides, "limits": limits})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        flag = f"--{problem['loc'][-1]}".replace("_", "-") if problem["loc"] else "the flags"
+        cause = problem["msg"].removeprefix("Value error, ").replace("Input ", "", 1)
+        raise BadInput(f"{task.name}, with {flag}: {cause}.") from None
+
+
+def failed_tasks(run: Run) -> list[TaskEntry]:
+    """Those with a trial that did not pass, or did not finish."""
+    names = {
+        slot.task for slot in run.slots() if not (result := slot.readable_result()) or result.status != "pass"
+    }
+    return [entry for entry in run.manifest.tasks if entry.name in names]
+
+
+def _entry(task: Task, source: Path) -> TaskEntry:
+    spec = task.spec
+    limits = spec.limits.model_dump(mode="json")
+    return TaskEntry(
+        name=task.name,
+        digest=task.digest,
+        source=str(source),
+        grading=spec.grading,
+        limits=limits,
+        tags=spec.tags,
+    )
+
+
+def _check_variables(task: Task, setup: Setup) -> None:
+    spec = task.spec
+    required = [name for name in spec.required_env if setup.providers and not setup.script]
+    try:
+        if missing := [name for name in required if not os.environ.get(name)]:
+            raise BadInput(f"needs the variable {missing[0]}. Export it, or leave the task out.")
+        expand(spec.env | spec.grader_env | (spec.solution_env if setup.kind == "oracle" else {}))
+    except BadInput as error:
+        raise BadInput(f"{task.name} {error}") from None

@@ -1,0 +1,110 @@
+"""Tells how a run goes: live on a terminal, in plain lines elsewhere, and as events in run.log."""
+
+import sys
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from runner.results import Result
+from runner.store import Slot
+from runner.text import one_line, printable
+
+_STYLES = {"pass": "green", "partial": "yellow", "fail": "red", "timeout": "yellow", "error": "magenta"}
+_MOST_SHOWN_RUNNING = 10
+
+
+class Progress:
+    """All of it goes to stderr."""
+
+    def __init__(self, quiet: bool = False) -> None:
+        self._quiet = quiet
+        self._lock = threading.RLock()
+        self._counts = Counter[str]()
+        self._total = 0
+        self._log: Any = None
+        self._display: Any = None
+
+    @contextmanager
+    def following(self, log_file: Path, run_id: str, total: int, *, live: bool) -> Iterator[None]:
+        self._total = total
+        steps: list[Any] = [structlog.processors.TimeStamper("iso"), structlog.processors.JSONRenderer()]
+        with ExitStack() as stack:
+            file = log_file.open("a", encoding="utf-8")
+            stack.callback(self._stop_following, file)
+            self._log = structlog.wrap_logger(structlog.WriteLogger(file), steps).bind(run=run_id)
+            if live and not self._quiet and sys.stderr.isatty():
+                self._display = stack.enter_context(_display())
+                self._bar = self._display.add_task("starting", total=total)
+            yield
+
+    def event(self, name: str, slot: Slot | None = None, **facts: object) -> None:
+        where = {"task": slot.task, "agent": slot.contender.label, "trial": slot.number} if slot else {}
+        # A full disk is met, and told, where results are written.
+        with self._lock, suppress(OSError):
+            if self._log:
+                self._log.info(name, **where, **facts)
+
+    def tell(self, text: str) -> None:
+        self.event("notice", text=text)
+        self._print(text)
+
+    @contextmanager
+    def running(self, slot: Slot) -> Iterator[None]:
+        self.event("trial_started", slot)
+        display = self._display
+        is_shown = display and len(display.task_ids) <= _MOST_SHOWN_RUNNING
+        row = display.add_task(f"  {_name(slot)}", total=None) if is_shown else None
+        try:
+            yield
+        finally:
+            if row is not None:
+                display.remove_task(row)
+
+    def retrying(self, slot: Slot, result: Result) -> None:
+        self.event("trial_retried", slot, attempt=result.attempt, reason=result.reason)
+        self._print(f"Trying {_name(slot)} again: {one_line(result.reason, 160)}")
+
+    def finished(self, slot: Slot, result: Result) -> None:
+        facts = result.model_dump(include={"status", "stop", "flags", "seconds", "attempt"})
+        self.event("trial_finished", slot, **facts, reason=result.reason)
+        with self._lock:
+            self._counts[result.status] += 1
+            count = f"[{self._counts.total():{len(str(self._total))}}/{self._total}]"
+            line = f"{count} {result.status.upper():7} {_name(slot)}  {result.seconds.get('total', 0):.1f}s"
+            self._print(f"{line}  {one_line(result.reason, 100)}".rstrip(), _STYLES[result.status])
+            if self._display:
+                tally = ", ".join(f"{number} {status}" for status, number in self._counts.most_common())
+                self._display.update(self._bar, advance=1, description=tally)
+
+    def _print(self, text: str, style: str | None = None) -> None:
+        # A terminal that has hung up must not end a run's tidying.
+        with self._lock, suppress(OSError):
+            if self._display:
+                self._display.console.print(
+                    printable(text), style=style, markup=False, highlight=False, emoji=False
+                )
+            elif not self._quiet:
+                print(printable(text), file=sys.stderr, flush=True)
+
+    def _stop_following(self, file: Any) -> None:
+        with self._lock, suppress(OSError):
+            self._log = self._display = None
+            file.close()
+
+
+def _name(slot: Slot) -> str:
+    return one_line(f"{slot.task}  {slot.contender.label} #{slot.number}")
+
+
+def _display() -> Any:
+    from rich import progress
+    from rich.console import Console
+
+    name = progress.TextColumn("{task.description}", markup=False)
+    columns = (name, progress.BarColumn(24), progress.TaskProgressColumn(), progress.TimeElapsedColumn())
+    return progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)

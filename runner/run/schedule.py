@@ -1,0 +1,85 @@
+"""Takes a run's due trials to a site, a few at a time, and tries again those that met a transient error."""
+
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+
+from tenacity import Retrying, retry_if_result, stop_after_attempt, wait_exponential
+
+from runner.agent.setup import Setup
+from runner.errors import BadInput, Fault, Interrupted, is_disk_full
+from runner.results import Result
+from runner.run.attempts import begin_attempt
+from runner.run.plan import StoredRun
+from runner.run.progress import Progress
+from runner.run.settings import Settings
+from runner.run.site import Job, Site
+from runner.store import Slot
+
+
+class Schedule:
+    def __init__(self, stored: StoredRun, settings: Settings, site: Site, progress: Progress) -> None:
+        self._stored, self._settings, self._site, self._progress = stored, settings, site, progress
+        self._lock = threading.Lock()
+        self._over = threading.Event()
+        # Why no more trials start, if something broke.
+        self.breakdown: BaseException | None = None
+
+    def run(self, slots: Iterable[Slot], width: int) -> None:
+        """The threads are daemons, so that an interrupt waits for no request to the engine."""
+        self._queue = iter(slots)
+        threads = [threading.Thread(target=self._work, daemon=True) for _ in range(width)]
+        try:
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                thread.join()
+        finally:
+            self._over.set()
+
+    def _work(self) -> None:
+        try:
+            while slot := self._next():
+                with suppress(Interrupted), self._progress.running(slot):
+                    self._progress.finished(slot, self._with_retries(slot))
+        except Exception as error:
+            is_told = isinstance(error, BadInput | Fault)
+            cause = "the disk is full" if is_disk_full(error) else f"{type(error).__name__}: {error}"
+            self._break_down(
+                error if is_told else Fault("internal", f"the run's files cannot be written: {cause}.")
+            )
+
+    def _next(self) -> Slot | None:
+        with self._lock:
+            return None if self._over.is_set() or self._site.gateway.has_ended else next(self._queue, None)
+
+    def _with_retries(self, slot: Slot) -> Result:
+        retrying = Retrying(
+            retry=retry_if_result(self._deserves_retry),
+            stop=stop_after_attempt(self._settings.retries + 1) | (lambda _: self._over.is_set()),  # type: ignore[operator]
+            wait=wait_exponential(multiplier=0.5, max=30),
+            before_sleep=lambda state: self._progress.retrying(slot, state.outcome.result()),  # type: ignore[union-attr]
+            retry_error_callback=lambda state: state.outcome.result(),  # type: ignore[union-attr]
+        )
+        return retrying(self._attempt, slot)
+
+    def _attempt(self, slot: Slot) -> Result:
+        task, setup = self._stored.task(slot.task), Setup.model_validate(slot.contender.setup)
+        result = begin_attempt(slot, task.spec.grading, self._stored.run.manifest.regrade_of is not None)
+        if result.attempt == 1:
+            self._stored.run.link_logs(slot)
+        return self._site.run(Job(task, setup, self._stored.agent_files, slot.folder, result))
+
+    def _deserves_retry(self, result: Result) -> bool:
+        if (
+            result.error
+            and result.error.category == "engine"
+            and not self._over.is_set()
+            and not self._site.recover()
+        ):
+            self._break_down(Fault("engine", "the Docker engine stopped answering, and did not come back."))
+        return bool(result.error and result.error.transient) and not self._site.gateway.has_ended
+
+    def _break_down(self, error: BaseException) -> None:
+        self.breakdown = self.breakdown or error
+        self._over.set()

@@ -1,0 +1,22 @@
+"""How a run is carried out and judged. Stored in run.json, so that `resume` does the same."""
+
+from typing import Any
+
+from runner.results import Record
+
+
+class Settings(Record):
+    # Null is as many as fit the engine.
+    jobs: int | None = None
+    overcommit: bool = False
+    # Further attempts at a trial that ended in a transient error.
+    retries: int = 2
+    engine_wait: float = 120.0
+    build_network: str | None = None
+    cluster: str | None = None
+    max_cost: float | None = None
+    min_pass_rate: float | None = None
+    baseline: str | None = None
+    max_drop: float | None = None
+    # Keys of task.yaml that flags replaced.
+    overrides: dict[str, Any] = {}

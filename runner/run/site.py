@@ -1,0 +1,103 @@
+"""Where trials run. This file has the machine at hand; cluster.py has many."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from tenacity import Retrying, retry_if_result, stop_after_delay, stop_when_event_set, wait_fixed
+
+from runner.agent.setup import Setup
+from runner.errors import Interrupted
+from runner.gateway.hub import Gateway
+from runner.results import Result
+from runner.run.capacity import Capacity
+from runner.run.settings import Settings
+from runner.sandbox.cleanup import sweep
+from runner.sandbox.doctor import require_limits
+from runner.sandbox.engine import Engine
+from runner.sandbox.process import Sink
+from runner.sandbox.space import warn_of_low_disk
+from runner.task.model import Task
+from runner.task.tree import Tree
+from runner.trial import Trial
+from runner.workbench import Workbench
+
+
+@dataclass(frozen=True)
+class Job:
+    """One attempt at one trial."""
+
+    task: Task
+    setup: Setup
+    agent_files: Tree
+    folder: Path
+    result: Result
+
+
+class Site(Protocol):
+    @property
+    def gateway(self) -> Gateway:
+        """Knows what was spent, and whether a key was refused."""
+
+    def width(self, tasks: Sequence[Task]) -> int:
+        """How many trials it can run at once."""
+
+    def run(self, job: Job) -> Result:
+        """Fills the job's folder, result.json last. Raises Interrupted if the run ended first."""
+
+    def recover(self) -> bool:
+        """After an engine's fault: waits a bounded time, and tells whether trials can run again."""
+
+    def close(self) -> None:
+        """Ends the trials that are running, and removes their containers."""
+
+
+class LocalSite:
+    def __init__(
+        self, engine: Engine, gateway: Gateway, settings: Settings, echo: Sink | None = None
+    ) -> None:
+        self.engine, self.gateway = engine, gateway
+        self._settings, self._echo = settings, echo
+        self._bench, self._capacity = Workbench(engine, gateway), Capacity(engine)
+        require_limits(engine)
+        sweep(engine)
+        warn_of_low_disk(engine)
+
+    def width(self, tasks: Sequence[Task]) -> int:
+        fitting, wanted = (
+            max(self._capacity.room_for(task.spec.limits) for task in tasks),
+            self._settings.jobs,
+        )
+        if wanted and wanted > fitting and not self._settings.overcommit:
+            self.engine.tell(
+                f"The trials' CPU and memory limits leave room for {fitting} at a time, not {wanted}. "
+                "Lower --cpus or --memory, or pass --overcommit."
+            )
+            return fitting
+        return wanted or fitting
+
+    def run(self, job: Job) -> Result:
+        with nullcontext() if self._settings.overcommit else self._capacity.holding(job.task.spec.limits):
+            if self.gateway.has_ended and not job.result.stop:
+                raise Interrupted
+            return Trial(
+                self._bench, job.task, job.setup, job.agent_files, job.folder, job.result, self._echo
+            ).run()
+
+    def recover(self) -> bool:
+        self._bench.forget()
+        if self.engine.answers():
+            return True
+        self.engine.tell("The Docker engine does not answer. Waiting for it.")
+        patiently = Retrying(
+            retry=retry_if_result(lambda answers: not answers),
+            wait=wait_fixed(0.5),
+            stop=stop_after_delay(self._settings.engine_wait) | stop_when_event_set(self.engine.stopping),
+            retry_error_callback=lambda _: False,
+        )
+        return patiently(self.engine.answers)
+
+    def close(self) -> None:
+        self.engine.close()

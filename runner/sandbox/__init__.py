@@ -1,0 +1,1 @@
+"""Engine, images, containers and Changes: the only code that imports docker."""

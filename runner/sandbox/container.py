@@ -1,0 +1,248 @@
+"""One container: its limits, its files and its state."""
+
+import io
+import math
+import tarfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import IO, Any, Self, cast
+
+from docker.errors import APIError, NotFound
+from docker.types import LogConfig
+from docker.types import Mount as Mount
+
+from runner.errors import Fault
+from runner.results import Stop
+from runner.sandbox.archive import Member, Upload, members
+from runner.sandbox.engine import Engine
+from runner.sandbox.owner import IMAGE_LABEL, OWNER_LABEL, container_name, scope, this_process
+from runner.sandbox.stream import Stream
+from runner.task.limits import Limits
+
+HOSTNAME = "airlock"
+_CONFLICT = 409
+
+
+def read_only(volume: str, path: str) -> Mount:
+    return Mount(path, volume, read_only=True, no_copy=True)
+
+
+def writable(volume: str | None, path: str) -> Mount:
+    """With no name, a volume that goes when its container does."""
+    return Mount(path, volume, no_copy=True, labels={OWNER_LABEL: this_process()})
+
+
+class Container:
+    """Created, not yet started. Once started it idles, and ends by itself after `lifetime` seconds.
+
+    `network` is none, open, or one of Docker's own modes. `limits=None` is for Airlock's own work.
+    `privileges` keeps Docker's default capabilities.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        image: str,
+        *,
+        lifetime: float = 3600,
+        limits: Limits | None = None,
+        network: str = "none",
+        privileges: bool = False,
+        mounts: Sequence[Mount] = (),
+        volumes_from: Sequence[str] = (),
+        entrypoint: Sequence[str] = (),
+        labelled: bool = True,
+        **overrides: Any,
+    ) -> None:
+        self.engine = engine
+        self.name = container_name(lifetime)
+        # Why Airlock killed it, if that is the reason for its end.
+        self.halted: Stop | None = None
+        self.has_own_bridge = network == "open"
+        self.peak_memory, self.cpu_seconds = 0, 0.0
+        self._killed = False
+        self._ends = time.monotonic() + lifetime
+        host = engine.api.create_host_config(
+            init=True,
+            network_mode={"open": "default"}.get(network, network),
+            cap_drop=None if privileges else ["ALL"],
+            security_opt=["no-new-privileges"],
+            log_config=LogConfig(type="none"),
+            mounts=list(mounts),
+            volumes_from=list(volumes_from),
+            **(_resources(limits, engine) if limits else {}),
+        )
+        options = {
+            "entrypoint": [*entrypoint, "sh", "-c", f"exec sleep {math.ceil(lifetime)}"],
+            "command": [],
+            # An unprivileged agent cannot signal root's `sleep`. An entrypoint keeps the image's user.
+            "user": None if entrypoint else "0",
+            "hostname": None if network.startswith(("container:", "host")) else HOSTNAME,
+            "network_disabled": network == "none",
+            "healthcheck": {"test": ["NONE"]},
+            "labels": {OWNER_LABEL: this_process()} if labelled else {},
+        }
+        engine.create(self.name, image=image, host_config=host, **(options | overrides))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.engine.remove(self.name)
+
+    def start(self) -> None:
+        with self.engine.calling("start a container") as api:
+            api.start(self.name)
+        self._killed, self.halted = False, None
+
+    def attach(self) -> Stream:
+        """The main process's stdio. Call it before `start`, on a container made with `stdin_open=True`."""
+        with self.engine.calling("attach to a container") as api:
+            streams = {"stream": 1, "stdin": 1, "stdout": 1, "stderr": 1}
+            return Stream(api, f"/containers/{self.name}/attach", params=streams)
+
+    def kill(self) -> None:
+        """Returns once nothing in it runs."""
+        if self._killed:
+            return
+        self._killed = True
+        with self.engine.calling("kill a container") as api:
+            try:
+                api.kill(self.name)
+            except APIError as error:
+                if error.status_code != _CONFLICT and self.state["Running"]:
+                    raise
+            api.wait(self.name, timeout=api.timeout)
+
+    def halt(self, reason: Stop) -> None:
+        """Kills it for passing a limit. Safe from any thread; the first reason stays."""
+        self.halted = self.halted or reason
+        self.kill()
+
+    def set_paused(self, paused: bool) -> None:
+        with self.engine.calling("pause or resume a container") as api:
+            (api.pause if paused else api.unpause)(self.name)
+
+    def set_online(self, online: bool) -> None:
+        """For a container that was made with the open network."""
+        with self.engine.calling("change a container's network") as api:
+            change = api.connect_container_to_network if online else api.disconnect_container_from_network
+            change(self.name, "bridge")
+
+    def describe(self) -> dict[str, Any]:
+        with self.engine.calling("inspect a container") as api:
+            return dict(api.inspect_container(self.name))
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return dict(self.describe()["State"])
+
+    def bytes_written(self) -> int:
+        with self.engine.calling("measure a container") as api:
+            listed = api.containers(all=True, size=True, filters={"name": self.name})
+        return int(listed[0].get("SizeRw") or 0) if listed else 0
+
+    def note_use(self, memory: int, cpu_nanoseconds: int) -> None:
+        self.peak_memory = max(self.peak_memory, memory)
+        self.cpu_seconds = max(self.cpu_seconds, round(cpu_nanoseconds / 1e9, 3))
+
+    def sample_use(self) -> None:
+        """The engine takes up to a second to answer."""
+        with self.engine.calling("measure a container") as api:
+            stats = api.stats(self.name, stream=False, one_shot=True)
+        memory, cpu = stats.get("memory_stats") or {}, (stats.get("cpu_stats") or {}).get("cpu_usage") or {}
+        self.note_use(memory.get("max_usage") or memory.get("usage", 0), cpu.get("total_usage", 0))
+
+    def ran_out_of_memory(self) -> bool:
+        # Before it stops, older engines tell of this in their events alone.
+        return bool(self.state["OOMKilled"]) or self._saw("oom")
+
+    def check_undisturbed(self) -> None:
+        """Raises a Fault if something other than its own processes or Airlock ended it."""
+        if self._killed:
+            return
+        if self._saw("kill"):
+            raise Fault("engine", "a container was stopped or removed from outside Airlock", transient=True)
+        if time.monotonic() > self._ends:
+            raise Fault("engine", "a container reached the end of its lifetime while in use", transient=True)
+
+    def _saw(self, action: str) -> bool:
+        with self.engine.calling("read the engine's events") as api:
+            now = datetime.fromisoformat(api.info()["SystemTime"]).timestamp()
+            wanted = {"container": self.name, "event": action}
+            return bool(list(api.events(since=1, until=f"{now:.9f}", filters=wanted)))
+
+    def put(self, upload: Upload, folder: str = "/") -> None:
+        with self.engine.calling("copy files into a container") as api:
+            api.put_archive(self.name, folder, upload.chunks())
+
+    def members(self, path: str) -> Iterator[Member]:
+        """What lies at `path`, named from its last component on. Nothing, if there is no such path."""
+        with self.engine.calling("copy files out of a container") as api:
+            url = f"{api.base_url}/v{api.api_version}/containers/{self.name}/archive"
+            plain = {"Accept-Encoding": "identity"}
+            query = {"path": path.encode(errors="surrogateescape")}
+            with api.get(url, params=query, headers=plain, stream=True, timeout=api.timeout) as response:
+                if not response.ok:
+                    # A missing path and a missing container answer alike.
+                    if self.state["Status"] in ("removing", "dead"):
+                        raise Fault("engine", "a container was removed from outside Airlock", transient=True)
+                    if response.status_code == 404 or _is_bad_path(response.text):
+                        return
+                    api._raise_for_status(response)
+                yield from members(cast(IO[bytes], _Download(response.raw, self.engine)))
+
+    def read(self, path: str, limit: int) -> bytes | None:
+        """The start of a regular file. None for anything else, a link included."""
+        for _, content in self.members(path):
+            return content.read(limit) if content else None
+        return None
+
+    def stat(self, path: str) -> tarfile.TarInfo | None:
+        return next((member for member, _ in self.members(path)), None)
+
+    def commit(self, name: str, details: str = "") -> str:
+        """Returns the image's id. `details` is kept in its comment."""
+        repository, _, tag = name.rpartition(":")
+        labels = {IMAGE_LABEL: scope()}
+        if OWNER_LABEL in (self.describe()["Config"].get("Labels") or {}):
+            labels[OWNER_LABEL] = ""
+        config = {"Entrypoint": [], "Cmd": ["sh"], "Labels": labels}
+        with self.engine.calling("save an image") as api:
+            return str(api.commit(self.name, repository, tag, message=details, conf=config)["Id"])
+
+
+def remove_image(engine: Engine, name: str) -> None:
+    with engine.calling("remove an image") as api, suppress(NotFound):
+        api.remove_image(name, force=True)
+
+
+def _is_bad_path(answer: str) -> bool:
+    return any(cause in answer for cause in ("not a directory", "too many links", "too many levels"))
+
+
+def _resources(limits: Limits, engine: Engine) -> dict[str, int]:
+    # The engine refuses a CPU limit above what it has.
+    cpus = min(limits.cpus, engine.info["NCPU"])
+    memory = limits.memory
+    return {
+        "mem_limit": memory,
+        "memswap_limit": memory,
+        "nano_cpus": int(cpus * 1e9),
+        "pids_limit": limits.pids,
+    }
+
+
+class _Download(io.RawIOBase):
+    """Its reads happen in the caller's code, where a broken connection must still be the engine's fault."""
+
+    def __init__(self, source: IO[bytes], engine: Engine) -> None:
+        self._source, self._engine = source, engine
+
+    def read(self, size: int = -1) -> bytes:
+        with self._engine.calling("copy files out of a container"):
+            if data := self._source.read(size):
+                return data
+        raise Fault("engine", "the engine cut a copy of files short", transient=True)

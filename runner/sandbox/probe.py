@@ -1,0 +1,34 @@
+"""Plays a known outcome in an agent's container: files laid over the workspace, or a solve.sh run in it."""
+
+from runner.sandbox.archive import Upload
+from runner.sandbox.environment import Environment, expand
+from runner.sandbox.process import Clock, Exit, Shell, Sink
+from runner.task.model import ANSWER_FILE, SOLVE_SCRIPT
+from runner.task.tree import Tree, with_runnable_scripts
+
+_FOLDER = "/solution"
+# Harbor runs a script with no #! line in bash.
+_SOLVE = (
+    f"f={_FOLDER}/{SOLVE_SCRIPT}; "
+    'if [ "$(head -c 2 $f)" = "#!" ]; then exec $f; fi; exec "$(command -v bash || echo sh)" $f'
+)
+
+
+def play_probe(
+    environment: Environment, shell: Shell, probe: Tree, clock: Clock, sink: Sink | None = None
+) -> Exit:
+    """The stdout of the result is the probe's final message."""
+    layout = environment.layout
+    files = {path: entry for path, entry in probe.items() if path != ANSWER_FILE}
+    if SOLVE_SCRIPT in probe:
+        upload = Upload().folder(_FOLDER, layout.owner)
+        shell.container.put(upload.tree(_FOLDER, with_runnable_scripts(files), layout.owner))
+        done = shell.run(
+            _SOLVE, clock, env=expand(environment.task.spec.solution_env), sink=sink, quick_exit=True
+        )
+    else:
+        shell.container.put(Upload().tree("", files, layout.owner), layout.workdir)
+        done = Exit(0)
+    if ANSWER_FILE in probe:
+        done.stdout = bytearray(probe[ANSWER_FILE].read())
+    return done

@@ -1,0 +1,248 @@
+"""Runs a command in a container, on a clock that the host owns."""
+
+import re
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from docker.errors import APIError
+
+from runner.errors import Fault, Interrupted
+from runner.sandbox.container import Container
+from runner.sandbox.stream import STDERR, STDOUT, Stream
+
+Sink = Callable[[int, bytes], None]
+KEPT_BYTES = 1 << 20
+_TICK_SECONDS = 0.1
+_PULSE_SECONDS = 10
+
+
+class Clock:
+    """Counts down from its making. Several commands may share one."""
+
+    def __init__(self, seconds: float) -> None:
+        self._deadline = time.monotonic() + seconds
+        self._lock = threading.Lock()
+        self._pauses = 0
+        self._paused_at = 0.0
+
+    @property
+    def remaining(self) -> float:
+        with self._lock:
+            return self._deadline - (self._paused_at if self._pauses else time.monotonic())
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Pauses may overlap, from any thread."""
+        with self._lock:
+            self._paused_at = self._paused_at if self._pauses else time.monotonic()
+            self._pauses += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._pauses -= 1
+                self._deadline += 0 if self._pauses else time.monotonic() - self._paused_at
+
+
+@dataclass
+class Exit:
+    # None when the container ended under it: see `Container.halted`.
+    code: int | None = None
+    # The last KEPT_BYTES of each.
+    stdout: bytearray = field(default_factory=bytearray)
+    stderr: bytearray = field(default_factory=bytearray)
+    stdout_is_whole: bool = True
+
+    @property
+    def output(self) -> bytes:
+        return bytes(self.stdout + self.stderr)
+
+
+@dataclass(frozen=True)
+class Shell:
+    """Runs commands with `sh -c`, as one user, in one folder of a started container."""
+
+    container: Container
+    user: str = "0"
+    workdir: str = "/"
+    env: Mapping[str, str] = field(default_factory=dict)
+
+    def run(
+        self,
+        command: str,
+        clock: Clock,
+        *,
+        stdin: str = "/dev/null",
+        env: Mapping[str, str] | None = None,
+        sink: Sink | None = None,
+        quick_exit: bool = False,
+    ) -> Exit:
+        """The container is halted when the clock runs out. `stdin` is a path in it.
+
+        The engine holds an exec open for seconds while a child keeps its stdout. With `quick_exit` the shell
+        reports the end itself. The command could forge that report, so a grader never uses it.
+        """
+        result = Exit()
+        marker = _EndMarker() if quick_exit else None
+        script = 'sh -c "$1" <"$2"' + (marker.report if marker else "")
+        arguments = ["sh", "-c", script if marker else f"exec {script}", "sh", command, stdin]
+        identifier, stream = self.open(arguments, env=env)
+        if stream:
+            with _watched(self.container, clock, stream):
+                for channel, data in marker.strip(stream.frames()) if marker else stream.frames():
+                    kept = result.stdout if channel == STDOUT else result.stderr
+                    kept += data
+                    result.stdout_is_whole &= len(result.stdout) <= KEPT_BYTES
+                    del kept[:-KEPT_BYTES]
+                    if sink:
+                        sink(channel, data)
+        if marker:
+            self.container.note_use(*marker.use)
+        if not self.container.halted:
+            result.code = marker.code if marker and marker.code is not None else self.exit_code(identifier)
+        return result
+
+    def open(
+        self,
+        arguments: list[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        stdin: bool = False,
+        tty: bool = False,
+    ) -> tuple[str, Stream | None]:
+        """The exec's id and connection. There is none if the container no longer runs."""
+        variables = {**self.env, **(env or {})}
+        with self.container.engine.calling("run a command") as api:
+            try:
+                options = {"user": self.user, "workdir": self.workdir, "stdin": stdin, "tty": tty}
+                identifier = api.exec_create(self.container.name, arguments, environment=variables, **options)
+                return identifier["Id"], Stream(api, f"/exec/{identifier['Id']}/start", json={"Tty": tty})
+            except APIError:
+                if self.container.state["Running"]:
+                    raise
+        return "", None
+
+    def exit_code(self, identifier: str) -> int | None:
+        code = None
+        with self.container.engine.calling("read a command's exit code") as api:
+            # The stream may close a moment before the engine notes the end.
+            for pause in (0.01, 0.05, 0.2, 0.5, 1, 2, 4) if identifier else ():
+                try:
+                    state = api.exec_inspect(identifier)
+                except APIError:
+                    if self.container.state["Running"]:
+                        raise
+                    break
+                if not state["Running"]:
+                    code = state["ExitCode"]
+                    break
+                time.sleep(pause)
+            else:
+                if identifier:
+                    raise Fault("engine", "the connection to a running command was cut", transient=True)
+        if code is None or code > 128:
+            self.container.check_undisturbed()
+        return code
+
+
+class _EndMarker:
+    """Ends both channels with the exit code, then the peak memory and CPU time of cgroup v2 or v1."""
+
+    _DIGITS = 3 + 20 + 20
+
+    def __init__(self) -> None:
+        word = secrets.token_hex(8)
+        say = f'printf "\\036{word}%03d%020d%020d" $c "$m" "$u"'
+        self.report = (
+            "; c=$? m=0 u=0 g=/sys/fs/cgroup; {"
+            " read m <$g/memory.peak || read m <$g/memory/memory.max_usage_in_bytes;"
+            " read u <$g/cpuacct/cpuacct.usage || { read _ u <$g/cpu.stat && u=${u}000; };"
+            f" }} 2>/dev/null; {say}; {say} >&2"
+        )
+        self.code: int | None = None
+        self.use = 0, 0
+        self._start = b"\x1e" + word.encode()
+
+    def strip(self, frames: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
+        """The frames up to the marker, which may be split between two of them."""
+        held = {STDOUT: b"", STDERR: b""}
+        for channel, data in frames:
+            if channel not in held:
+                continue
+            data = held[channel] + data
+            if found := re.search(self._start + rb"(\d{3})(\d{20})(\d{20})", data):
+                self.code, self.use = int(found[1]), (int(found[2]), int(found[3]))
+                del held[channel]
+                yield channel, data[: found.start()]
+                if not held:
+                    return
+            else:
+                split = data.rfind(b"\x1e", -len(self._start) - self._DIGITS)
+                held[channel] = data[split:] if split >= 0 else b""
+                yield channel, data[:split] if split >= 0 else data
+        yield from held.items()
+
+
+@contextmanager
+def _watched(container: Container, clock: Clock, stream: Stream) -> Iterator[None]:
+    """Ends the wait for `stream` when the clock runs out, or the engine stops answering."""
+    done = threading.Event()
+    faults: list[Exception] = []
+
+    def watch() -> None:
+        pulse = time.monotonic() + _PULSE_SECONDS
+        try:
+            while not done.wait(min(max(clock.remaining, 0), _TICK_SECONDS)):
+                container.engine.check_running()
+                if clock.remaining <= 0:
+                    container.halt("timeout")
+                    done.wait(5)
+                    break
+                # A question to a hung engine takes long, and must not delay a deadline that is near.
+                if time.monotonic() > pulse and clock.remaining > 3 * _PULSE_SECONDS:
+                    if not container.engine.answers():
+                        raise Fault("engine", "the engine stopped answering", transient=True)
+                    pulse = time.monotonic() + _PULSE_SECONDS
+        except (Fault, Interrupted) as fault:
+            faults.append(fault)
+        stream.cut()
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
+        stream.close()
+    if faults:
+        raise faults[0]
+
+
+@contextmanager
+def disk_limit(container: Container, limit: int) -> Iterator[None]:
+    """Halts the container once it has written more than `limit`. Most storage drivers offer no quota."""
+    done = threading.Event()
+
+    def watch() -> None:
+        pause = 1.5
+        while not done.wait(pause):
+            began = time.monotonic()
+            with suppress(Fault, Interrupted):
+                if container.bytes_written() > limit and not done.is_set():
+                    container.halt("disk")
+            # Some drivers walk the whole file system to answer.
+            pause = max(1.0, 5 * (time.monotonic() - began))
+            # A command that gets killed cannot report its own use.
+            with suppress(Fault, Interrupted):
+                container.sample_use()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()

@@ -1,0 +1,64 @@
+"""The two-way connection to a process in a container."""
+
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import requests
+
+STDOUT, STDERR = 1, 2
+
+
+def socket_of(response: requests.Response) -> socket.socket:
+    return _reader_of(response).raw._sock  # type: ignore[no-any-return]
+
+
+def cut(connection: socket.socket) -> None:
+    """Wakes any thread that is reading it."""
+    with suppress(OSError):
+        socket.socket.shutdown(connection, socket.SHUT_RDWR)
+
+
+def _reader_of(response: requests.Response) -> Any:
+    return response.raw._fp.fp  # type: ignore[union-attr]
+
+
+class Stream:
+    """The SDK's own sockets go around the HTTP buffer, and so lose output that came with the headers."""
+
+    def __init__(self, api: Any, path: str, **request: Any) -> None:
+        url = f"{api.base_url}/v{api.api_version}{path}"
+        upgrade = {"Connection": "Upgrade", "Upgrade": "tcp"}
+        self._response = api.post(url, headers=upgrade, stream=True, timeout=api.timeout, **request)
+        api._raise_for_status(self._response)
+        self._reader = _reader_of(self._response)
+        self._socket = socket_of(self._response)
+        self._socket.settimeout(None)
+
+    def frames(self) -> Iterator[tuple[int, bytes]]:
+        """STDOUT or STDERR, and the bytes, until the connection ends for any reason."""
+        with suppress(OSError, ValueError):
+            while len(header := self._reader.read(8)) == 8:
+                channel, size = struct.unpack(">BxxxL", header)
+                yield channel, self._reader.read(size)
+
+    def raw(self) -> Iterator[bytes]:
+        """A terminal's output, which has no frames."""
+        with suppress(OSError, ValueError):
+            yield from iter(lambda: self._reader.read1(1 << 16), b"")
+
+    def write(self, data: bytes) -> None:
+        self._socket.sendall(data)
+
+    def close_input(self) -> None:
+        with suppress(OSError):
+            socket.socket.shutdown(self._socket, socket.SHUT_WR)
+
+    def cut(self) -> None:
+        cut(self._socket)
+
+    def close(self) -> None:
+        self.cut()
+        self._response.close()

@@ -1,0 +1,161 @@
+"""One trial. `Trial.run` is the whole of it."""
+
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.agent import kinds, records
+from runner.agent.desk import Desk, Ending, claims_done
+from runner.agent.kit import Kit
+from runner.agent.notes import Notes
+from runner.agent.seat import seat
+from runner.agent.setup import Setup
+from runner.agent.transcript import OutputLog
+from runner.errors import BadInput, Fault, Interrupted, is_disk_full
+from runner.files import write_text
+from runner.gateway.replay import Replay
+from runner.grading.grader import Grader
+from runner.grading.judgement import judged
+from runner.results import Error, Resources, Result
+from runner.sandbox.changes import FILE_NAME, Changes
+from runner.sandbox.process import Sink
+from runner.sandbox.work import Work, capture
+from runner.store import ERROR_LOG, RESULT, UNGRADED
+from runner.task.model import Task
+from runner.task.tree import Tree
+from runner.text import printable
+from runner.workbench import Workbench
+
+
+@dataclass
+class Trial:
+    bench: Workbench
+    task: Task
+    setup: Setup
+    agent_files: Tree
+    folder: Path
+    # Names the trial, and is filled in as it goes. If it has a `stop`, the agent's part is done and stored.
+    result: Result
+    echo: Sink | None = None
+    replay: Replay | None = None
+
+    def run(self) -> Result:
+        """Raises Interrupted, and leaves no result, if the run ended under it."""
+        with self._recorded(), ExitStack() as containers:
+            with self._phase("build"):
+                grader = self.bench.grader(self.task)
+                grader.require_something_to_do()
+                kit = (
+                    None
+                    if self.result.stop
+                    else self.bench.kit(grader.environment, self.setup, self.agent_files)
+                )
+            if kit is None:
+                work = Work(Changes.open(self.folder / FILE_NAME), self.result.snapshot)
+            else:
+                with self._phase("start"):
+                    desk = containers.enter_context(self._seat(grader, kit))
+                with self._phase("agent"):
+                    ending = kinds.work(desk)
+                with self._phase("collect"):
+                    work = self._collect(desk, kit, ending)
+                if not work.live:
+                    containers.close()
+            with self._phase("grade"):
+                self._grade(grader, work)
+            containers.close()
+            if kit and self.result.status == "pass":
+                work.drop_snapshot(self.bench.engine)
+                self.result.snapshot = None
+        return self.result
+
+    @contextmanager
+    def _seat(self, grader: Grader, kit: Kit) -> Iterator[Desk]:
+        records.write_surroundings(self.folder, grader.environment, self.setup, self.result)
+        place = (grader.environment, kit, self.bench.gateway, self.folder, self.result.trial)
+        with seat(*place, echo=self.echo, replay=self.replay) as desk:
+            try:
+                yield desk
+            finally:
+                # Money was spent, however the trial ends.
+                if desk.session:
+                    self.result.usage, self.result.traffic = desk.session.endpoint.usage, desk.session.traffic
+
+    def _collect(self, desk: Desk, kit: Kit, ending: Ending) -> Work:
+        result, spec, container = self.result, self.task.spec, desk.shell.container
+        notes = Notes(self.folder, desk.mask)
+        place = (desk.environment, desk.shell, self.folder / FILE_NAME, ending.final_message)
+        work = capture(*place, notes=notes, mask=desk.mask, diff=self.folder / "changes.diff")
+        result.snapshot = work.snapshot
+        self._settle_traffic(desk)
+        if not work.changes.edits and not result.usage.calls:
+            kit.require_it_can_start(desk.environment, ending)
+        ran_out = ending.stop == "crashed" and container.ran_out_of_memory()
+        result.stop = "disk" if work.changes.too_large else "oom" if ran_out else ending.stop
+        result.exit_code, result.final_message = ending.exit_code, ending.final_message[-4000:]
+        claimed = claims_done(ending.final_message, spec.prompt, spec.promise)
+        result.claims_done = claimed if ending.claims_done is None else ending.claims_done
+        result.flags = ["output_cut"] if desk.output.was_cut else []
+        result.resources = Resources(
+            peak_memory_bytes=container.peak_memory, cpu_seconds=container.cpu_seconds
+        )
+        records.write_account(desk, ending, result)
+        result.write(self.folder / UNGRADED)
+        return work
+
+    def _settle_traffic(self, desk: Desk) -> None:
+        if not desk.session:
+            return
+        desk.session.settle()
+        endpoint, result = desk.session.endpoint, self.result
+        result.usage, result.traffic = endpoint.usage, desk.session.traffic
+        result.seconds |= {name: round(seconds, 3) for name, seconds in desk.session.seconds.items()}
+        if endpoint.halted == "run" and not endpoint.fault:
+            raise Interrupted
+        result.error = Error.of(endpoint.fault) if endpoint.fault else None
+
+    def _grade(self, grader: Grader, work: Work) -> None:
+        with closing(
+            OutputLog(self.folder / "grader.log", self.task.spec.limits.output, echo=self.echo)
+        ) as log:
+            self.result = judged(self.result, grader.grade(work, log), work)
+
+    @contextmanager
+    def _phase(self, name: str) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self.result.seconds[name] = round(time.monotonic() - began, 3)
+
+    @contextmanager
+    def _recorded(self) -> Iterator[None]:
+        """Whatever goes wrong inside Airlock makes an `error`, never a verdict."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        earlier = sum(self.result.seconds.get(phase, 0) for phase in ("start", "agent", "collect"))
+        try:
+            with self._phase("total"):
+                yield
+        except Exception as error:
+            self.bench.engine.check_running()
+            if isinstance(error, Interrupted) or is_disk_full(error):
+                raise
+            self.result.status, self.result.error = "error", Error.of(_as_fault(error))
+            write_text(self.folder / ERROR_LOG, printable(traceback.format_exc()))
+        # Once the run is closing its containers, a dead agent or a failed check proves nothing.
+        self.bench.engine.check_running()
+        self.result.seconds["total"] = round(self.result.seconds["total"] + earlier, 3)
+        self.result.write(self.folder / RESULT)
+        if self.result.grade:
+            (self.folder / UNGRADED).unlink(missing_ok=True)
+
+
+def _as_fault(error: Exception) -> Fault:
+    if isinstance(error, Fault):
+        return error
+    if isinstance(error, BadInput):
+        return Fault("task", str(error))
+    return Fault("internal", f"{type(error).__name__}: {error}")

@@ -1,0 +1,53 @@
+"""What the trials of one process share, each made once: images, graders and agents' installs."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from runner.agent.kit import Kit
+from runner.agent.setup import Setup
+from runner.errors import Fault
+from runner.gateway.hub import Gateway
+from runner.grading.grader import Grader
+from runner.sandbox.engine import Engine
+from runner.sandbox.environment import Environment
+from runner.task.model import Task
+from runner.task.tree import Tree
+
+Made = TypeVar("Made")
+
+
+class Workbench:
+    """Serves one run, in which names tell tasks apart."""
+
+    def __init__(self, engine: Engine, gateway: Gateway) -> None:
+        self.engine, self.gateway = engine, gateway
+        self._made: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, threading.Lock] = defaultdict(threading.Lock)
+
+    def grader(self, task: Task) -> Grader:
+        return self._once(task.name, lambda: Grader(Environment(self.engine, task)))
+
+    def kit(self, environment: Environment, setup: Setup, files: Tree) -> Kit:
+        return self._once(("kit", setup.model_dump_json()), lambda: Kit.install(environment, setup, files))
+
+    def forget(self) -> None:
+        """After the engine failed, an image or a volume may be gone."""
+        self._made = {key: made for key, made in self._made.copy().items() if isinstance(made, Fault)}
+
+    def _once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        with self._locks[key]:
+            made = self._made.get(key)
+            if made is None:
+                try:
+                    made = make()
+                except Fault as fault:
+                    if fault.transient:
+                        raise
+                    # A build that failed is not paid for again by each trial.
+                    made = fault
+                self._made[key] = made
+        if isinstance(made, Fault):
+            raise Fault(made.category, str(made))
+        return made
