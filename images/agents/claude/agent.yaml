@@ -1,0 +1,34 @@
+description: Anthropic's Claude Code
+version: 2.1.358
+providers: [anthropic]
+output: claude
+# The makers' SDK wheel holds the program. It needs glibc and bash, so copies go along for images without them.
+install: |
+  pip install --quiet --no-cache-dir --no-deps --target /tmp/sdk claude-agent-sdk==0.2.205
+  mkdir "$PREFIX/bin" "$PREFIX/lib"
+  mv /tmp/sdk/claude_agent_sdk/_bundled/claude "$PREFIX/lib/claude"
+  cp /bin/bash "$PREFIX/lib/sh"
+  cp -L $(ldd "$PREFIX/lib/claude" /bin/bash | grep -o '/[^ ]*\.so[^ ]*' | sort -u) "$PREFIX/lib"
+  loader=$(ldd /bin/bash | grep -o '/[^ ]*/ld-linux[^ ]*')
+  load="$PREFIX/lib/${loader##*/} --library-path $PREFIX/lib"
+  printf '#!/bin/sh\nexec %s "$@"\n' "$load $PREFIX/lib/sh" > "$PREFIX/lib/bash"
+  cat > "$PREFIX/bin/claude" <<EOF
+  #!/bin/sh
+  [ -z "\$AIRLOCK_MODEL" ] || export ANTHROPIC_MODEL="\${ANTHROPIC_MODEL:-\$AIRLOCK_MODEL}"
+  command -v bash > /dev/null || export CLAUDE_CODE_SHELL=$PREFIX/lib/bash
+  [ -e $loader ] && exec $PREFIX/lib/claude "\$@"
+  exec $load $PREFIX/lib/claude "\$@"
+  EOF
+  chmod +x "$PREFIX/bin/claude" "$PREFIX/lib/bash"
+command: >-
+  claude -p --output-format stream-json --verbose --dangerously-skip-permissions
+  ${AIRLOCK_MODEL:+--model "$AIRLOCK_MODEL"}
+env:
+  # Without it, root may not skip permissions.
+  IS_SANDBOX: "1"
+  CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
+  DISABLE_AUTOUPDATER: "1"
+  DISABLE_TELEMETRY: "1"
+  # The gateway does the retrying, and holds the call open meanwhile.
+  CLAUDE_CODE_MAX_RETRIES: "2"
+  API_TIMEOUT_MS: "1800000"
