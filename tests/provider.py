@@ -1,6 +1,7 @@
 """A stand-in provider on loopback, and a gateway whose relay is a local process."""
 
 import asyncio
+import gzip
 import http.client
 import json
 import socket
@@ -36,6 +37,23 @@ class Request:
     path: str
     headers: dict
     body: object
+
+
+def files_holding(folder, secret):
+    """Archives are searched unpacked."""
+    found = []
+    for path in folder.rglob("*"):
+        data = path.read_bytes() if path.is_file() else b""
+        data = gzip.decompress(data) if data and path.suffix == ".gz" else data
+        if secret.encode() in data or secret in str(path):
+            found.append(str(path.relative_to(folder)))
+    return found
+
+
+def write_script(airlock, script):
+    """The flag that plays it."""
+    (airlock.folder / "script.yaml").write_text(json.dumps(script))
+    return "--model=scripted:script.yaml"
 
 
 def sse(*events):

@@ -34,6 +34,8 @@ class Program(Strict):
     # Logins that the gateway cannot hold, and the hosts that it then calls by itself.
     secrets: list[str] = []
     hosts: list[str] = []
+    # With one of these as a secret, it leaves the gateway out and calls those hosts.
+    logins: dict[str, list[str]] = {}
     # False for one that was written from its makers' docs, and never run.
     tried: bool = True
 

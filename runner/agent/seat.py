@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from runner.agent.desk import Desk
@@ -14,7 +15,8 @@ from runner.gateway.replay import Replay
 from runner.masking import Masker
 from runner.results import Stop
 from runner.sandbox.environment import PROMPT_FILE, Environment
-from runner.sandbox.process import Clock, Sink, disk_limit
+from runner.sandbox.process import Clock, Sink
+from runner.sandbox.space import disk_limit
 from runner.task.limits import Network
 
 RECORDING_FOLDER = "model"
@@ -36,13 +38,16 @@ def seat(
     extra_seconds: float = 0,
 ) -> Iterator[Desk]:
     """The desk's clock runs from the moment that it is yielded."""
-    setup, limits = kit.setup, environment.task.spec.limits
+    spec = environment.task.spec
+    setup, limits = kit.setup, spec.limits
     mask = Masker(setup.secret_values().values())
     env = {
         "AIRLOCK_TRIAL": str(number),
         "AIRLOCK_PROMPT_FILE": PROMPT_FILE,
         "AIRLOCK_MODEL": setup.model or "",
     }
+    # So that `airlock shell` finds the program as a trial does.
+    env |= setup.programs[0].env if setup.programs else {}
     own = setup.variables()
 
     def halt(reason: HaltReason) -> None:
@@ -55,15 +60,19 @@ def seat(
 
     access = Access(
         network="none" if replay else _network(environment, kit),
+        afterwards=spec.grader_network if spec.grading == "live" else None,
         providers=setup.providers if replay else setup.usable_providers(),
         model=setup.model,
         stand_in=replay or _scripted(kit),
         is_replay=replay is not None,
+        was_open=replay is not None and spec.network == "open",
         limits=limits,
         recording=folder / RECORDING_FOLDER if setup.providers else None,
         mask=Masker([*setup.secret_values().values(), *_keys()]),
         halt=halt,
         pause_clock=pause_clock,
+        set_env=env.update,
+        tell=environment.engine.tell,
     )
     with ExitStack() as stack:
         session, network = None, None
@@ -73,24 +82,24 @@ def seat(
             extra_seconds += PATIENCE_SECONDS if access.providers else 0
             lifetime = limits.timeout + limits.grader_timeout + extra_seconds + _RELAY_SLACK_SECONDS
             session = stack.enter_context(open_session(gateway, access, environment.engine, lifetime))
-            network, env = (
-                session.network,
-                env | session.env | {"AIRLOCK_PROVIDERS": " ".join(access.providers)},
-            )
+            network = session.network
+            env |= session.env | {"AIRLOCK_PROVIDERS": " ".join(access.providers)}
         shell = stack.enter_context(
             environment.start_for_work(network=network, mounts=kit.mounts, extra_seconds=extra_seconds)
         )
         output = stack.enter_context(closing(OutputLog(folder / "output.log", limits.output, mask, echo)))
         events = stack.enter_context(closing(EventLog(folder)))
         stack.enter_context(disk_limit(shell.container, limits.disk))
-        shell = kit.equip(environment, shell, env | own)
+        # The shell holds this very dict, so that the gateway can change it for a live grader.
+        env |= kit.equip(environment, shell, env | own).env
+        shell = replace(shell, env=env)
         desk = Desk(environment, setup, shell, Clock(limits.timeout), folder, output, events, mask, session)
         yield desk
 
 
 def _network(environment: Environment, kit: Kit) -> Network:
     network = environment.task.spec.network
-    hosts = [host for program in kit.setup.programs for host in program.hosts]
+    hosts = kit.setup.hosts
     if network == "open" or not hosts:
         return network
     return hosts if network == "none" else [*network, *hosts]

@@ -32,7 +32,16 @@ class Setup(Record):
 
     @property
     def providers(self) -> list[ProviderName]:
-        return list(dict.fromkeys(name for program in self.programs for name in program.providers))
+        served = (program for program in self.programs if program.logins.keys().isdisjoint(self.secrets))
+        return list(dict.fromkeys(name for program in served for name in program.providers))
+
+    @property
+    def hosts(self) -> list[str]:
+        """Those that the programs call by themselves."""
+        by_login = [program.logins.get(name, []) for program in self.programs for name in self.secrets]
+        return [
+            host for hosts in (*(program.hosts for program in self.programs), *by_login) for host in hosts
+        ]
 
     def usable_providers(self) -> list[ProviderName]:
         """Raises BadInput if the agent needs a key, and this host has none."""

@@ -16,6 +16,7 @@ from runner.gateway.meter import Meter, Stopwatch, add_usage
 from runner.gateway.providers import PROVIDERS, ProviderName
 from runner.gateway.recording import Exchange, Recorder
 from runner.results import Usage
+from runner.text import one_line
 
 MAX_REQUEST_BYTES = 64 << 20
 
@@ -88,7 +89,7 @@ class Endpoint:
             raise Halt("budget")
         if self.recorder and self.recorder.size > limits.disk:
             raise Halt("disk")
-        if self.access.network != "open":
+        if self.access.network != "open" and not self.access.was_open:
             editing.keep_off_the_web(call)
 
     async def _answer(self, request: web.BaseRequest, call: Call) -> web.StreamResponse:
@@ -151,6 +152,12 @@ class Endpoint:
             self.usage = add_usage(self.usage, usage)
             self.spent += usage.cost_usd or 0
             self.gateway.spent += usage.cost_usd or 0
+            is_limited = self.access.limits.cost or self.gateway.max_cost is not None
+            if usage.cost_usd is None and is_limited and call.model not in self.gateway.unpriced:
+                self.gateway.unpriced.add(call.model)
+                self.access.tell(
+                    f"The cost of {one_line(call.model)} is unknown, so no cost limit counts its calls."
+                )
 
     def _note_reply(self, call: Call, reply: Reply) -> None:
         if call.only_counts:

@@ -28,22 +28,29 @@ class Access:
     """What one container may reach, and how the gateway acts on it."""
 
     network: Network = "none"
+    # The network once the agent is done, if checks then run in its container.
+    afterwards: Network | None = None
     providers: Sequence[ProviderName] = ()
     # The name that the run gave, if any.
     model: str | None = None
     # A script or a recording that answers in the providers' place.
     stand_in: Model | None = None
     is_replay: bool = False
+    # A replay has no network, but its calls must be edited as the recorded ones were.
+    was_open: bool = False
     limits: Limits = field(default_factory=Limits)
     recording: Path | None = None
     mask: Masker = field(default_factory=Masker)
     # Stops the agent. It may block.
     halt: Callable[[HaltReason], None] = lambda _: None
     pause_clock: Callable[[], AbstractContextManager[None]] = nullcontext
+    # Sets variables for what runs in the container from now on.
+    set_env: Callable[[dict[str, str]], None] = lambda _: None
+    tell: Callable[[str], None] = lambda _: None
 
     @property
     def needs_relay(self) -> bool:
-        return bool(self.providers) or isinstance(self.network, list)
+        return bool(self.providers) or isinstance(self.network, list) or isinstance(self.afterwards, list)
 
 
 @dataclass
@@ -62,6 +69,8 @@ class Gateway:
         self.max_cost = max_cost
         self.spent = 0.0
         self.refused_key: Fault | None = None
+        # The models that a cost limit cannot hold, each told once.
+        self.unpriced: set[str] = set()
         self.standings: dict[tuple[ProviderName, bool], Standing] = defaultdict(Standing)
         self._upstream: Upstream | None = None
         self._loop: asyncio.AbstractEventLoop | None = None

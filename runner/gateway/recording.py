@@ -21,7 +21,6 @@ from runner.masking import Masker, StreamMasker
 from runner.results import Record, Usage
 from runner.text import one_line
 
-FOLDER = "recording"
 _CALLS = "calls.jsonl"
 _PIECES = "pieces.jsonl"
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import socket
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from queue import SimpleQueue
@@ -21,6 +21,7 @@ from runner.gateway.providers import MODEL_PORT, PROXY_PORT, stand_ins
 from runner.gateway.proxy import Proxy
 from runner.gateway.scripted import ScriptedModel
 from runner.results import Traffic
+from runner.task.limits import Network
 from runner.text import ending
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ class Session:
         self.proxy = Proxy(self.hosts, lambda: self._connect(ports[0]))
         # Docker's name for the network that the container must join.
         self.network = ""
+        self.set_online: Callable[[bool], None] = lambda _: None
         self._outbox: SimpleQueue[bytes] = SimpleQueue()
         self._complaints = b""
         gateway.wait(self._start(wire))
@@ -67,7 +69,7 @@ class Session:
         return Traffic(
             last_status=self.endpoint.last_status,
             retries=self.endpoint.retrier.retries,
-            refused_hosts=self.proxy.refused,
+            refused_hosts=list(self.proxy.refused),
             scripted=isinstance(self.access.stand_in, ScriptedModel),
         )
 
@@ -83,6 +85,17 @@ class Session:
             raise self.endpoint.breakdown
         if self._linked.done():
             raise Fault("engine", "the relay to the gateway ended during the trial", transient=True)
+        if self.access.afterwards is not None:
+            self._hand_to_grader(self.access.afterwards)
+
+    def _hand_to_grader(self, network: Network) -> None:
+        """What the agent left running keeps neither its model nor its hosts."""
+        unset = dict.fromkeys(self.hosts.env, "") if self.hosts.rules else {}
+        self.access.providers = ()
+        self.hosts = self.proxy.hosts = HostList(network if isinstance(network, list) else [])
+        self.access.set_env(unset | self.env)
+        if (network == "open") != (self.access.network == "open"):
+            self.set_online(network == "open")
 
     def close(self) -> None:
         self._outbox.put(b"")
@@ -160,7 +173,7 @@ def open_session(gateway: Gateway, access: Access, engine: "Engine", lifetime: f
             engine,
             ensure_base(engine),
             lifetime=lifetime,
-            network="open" if access.network == "open" else "none",
+            network="open" if "open" in (access.network, access.afterwards) else "none",
             network_disabled=False,
             entrypoint=[
                 "timeout",
@@ -176,7 +189,17 @@ def open_session(gateway: Gateway, access: Access, engine: "Engine", lifetime: f
         ) as container,
         closing(container.attach()) as stream,
     ):
+        if access.afterwards == "open" != access.network:
+            container.set_online(False)
         container.start()
         with closing(Session(gateway, access, stream)) as session:
             session.network = f"container:{container.name}"
+            session.set_online = container.set_online
             yield session
+
+
+@contextmanager
+def open_hosts(engine: "Engine", hosts: list[str], lifetime: float) -> Iterator[Session]:
+    """A way to these hosts alone, for a container that calls no model."""
+    with Gateway() as gateway, open_session(gateway, Access(network=hosts), engine, lifetime) as session:
+        yield session

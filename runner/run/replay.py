@@ -8,6 +8,7 @@ from runner.agent.setup import Setup
 from runner.errors import BadInput, Fault
 from runner.gateway.hub import Gateway
 from runner.gateway.replay import Replay
+from runner.masking import MASK
 from runner.results import Result
 from runner.run.attempts import blank_result
 from runner.run.reproduce import Reproduction, Subject, compared
@@ -59,6 +60,8 @@ def _play(
         raise BadInput(f"The recording has {model.length} model calls. Pass --stop-at a number up to that.")
     # A variable that came from the host may be gone, and must not hold up a replay.
     env = {name: value for name, value in setup.env.items() if value is not None or name in os.environ}
+    # A secret stands as the recording and the Changes have it.
+    env |= dict.fromkeys(setup.secrets, MASK.decode())
     setup = setup.model_copy(update={"env": env, "secrets": []})
     # What the recorded calls cost then is no reason to stop now.
     task = subject.task.with_spec(limits=subject.task.spec.limits.model_dump() | {"cost": None})

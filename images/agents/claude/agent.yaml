@@ -1,6 +1,8 @@
 description: Anthropic's Claude Code
 version: 2.1.358
 providers: [anthropic]
+logins:
+  CLAUDE_CODE_OAUTH_TOKEN: ["api.anthropic.com:443"]
 output: claude
 # The makers' SDK wheel holds the program. It needs glibc and bash, so copies go along for images without them.
 install: |

@@ -1,0 +1,36 @@
+description: Google's Gemini CLI
+version: 0.56.0
+tried: false
+providers: [gemini]
+output: gemini
+# Node stays off the PATH, so a task keeps its own. It needs glibc 2.28.
+install: |
+  node=node-v22.23.0-linux-$(uname -m | sed 's/x86_64/x64/; s/aarch64/arm64/')
+  for file in "$node.tar.gz" SHASUMS256.txt; do
+    python3 -c 'import sys, urllib.request as web; web.urlretrieve(*sys.argv[1:])' \
+      "https://nodejs.org/dist/v22.23.0/$file" "$file"
+  done
+  sha256sum --check --ignore-missing SHASUMS256.txt
+  tar -xzf "$node.tar.gz"
+  PATH="$PWD/$node/bin:$PATH" npm install --global --prefix "$PREFIX/npm" @google/gemini-cli@0.56.0
+  mkdir "$PREFIX/bin"
+  mv "$node/bin/node" "$PREFIX/node"
+  cat > "$PREFIX/bin/gemini" <<EOF
+  #!/bin/sh
+  mkdir -p ~/.gemini
+  [ -e ~/.gemini/settings.json ] || echo "\$AIRLOCK_GEMINI_SETTINGS" > ~/.gemini/settings.json
+  [ -z "\$AIRLOCK_MODEL" ] || export GEMINI_MODEL="\${GEMINI_MODEL:-\$AIRLOCK_MODEL}"
+  exec $PREFIX/node $PREFIX/npm/bin/gemini "\$@"
+  EOF
+  chmod +x "$PREFIX/bin/gemini"
+check: gemini --version
+# The settings are written here too, for a build from --agent-dir, which has no wrapper.
+command: |
+  mkdir -p ~/.gemini && echo "$AIRLOCK_GEMINI_SETTINGS" > ~/.gemini/settings.json
+  gemini --approval-mode=yolo --skip-trust --output-format stream-json ${AIRLOCK_MODEL:+--model "$AIRLOCK_MODEL"}
+env:
+  GEMINI_CLI_TRUST_WORKSPACE: "true"
+  # With a base URL it would choose another way to log in.
+  AIRLOCK_GEMINI_SETTINGS: >-
+    {"security": {"auth": {"selectedType": "gemini-api-key"}},
+    "general": {"enableAutoUpdate": false}, "privacy": {"usageStatisticsEnabled": false}}
