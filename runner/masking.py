@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from typing import IO
+from urllib.parse import quote
 
 MASK = b"[masked]"
 
@@ -54,7 +55,8 @@ def masked(source: IO[bytes], masker: Masker) -> Iterator[bytes]:
 
 
 def _forms(secret: str) -> set[bytes]:
-    """As it is, and as JSON writes it, once and twice over."""
+    """As it is, and as JSON writes it, once and twice over, and as an address does."""
     escaped = json.dumps(secret)[1:-1]
     forms = secret, escaped, json.dumps(escaped)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]
-    return {form.encode(errors="surrogateescape") for form in forms}
+    in_address = quote(secret, safe="", errors="surrogateescape")
+    return {form.encode(errors="surrogateescape") for form in (*forms, in_address)}

@@ -1,16 +1,29 @@
 """agent.yaml: a program that Airlock installs once, and runs in any task's image."""
 
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
 
 from runner.agent.readers import Format
 from runner.documents import Strict, load_yaml
 from runner.errors import BadInput, suggest
 from runner.files import bundled, safe_name
 from runner.gateway.providers import ProviderName
+from runner.task.limits import Network
 
 _FILE_NAMES = ("agent.yaml", "agent.yml")
+
+
+def _hosts(hosts: list[str]) -> list[str]:
+    try:
+        TypeAdapter(Network).validate_python(hosts)
+    except ValidationError as error:
+        raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+    return hosts
+
+
+Hosts = Annotated[list[str], AfterValidator(_hosts)]
 
 
 class Program(Strict):
@@ -33,9 +46,9 @@ class Program(Strict):
     needs_model: bool = False
     # Logins that the gateway cannot hold, and the hosts that it then calls by itself.
     secrets: list[str] = []
-    hosts: list[str] = []
+    hosts: Hosts = []
     # With one of these as a secret, it leaves the gateway out and calls those hosts.
-    logins: dict[str, list[str]] = {}
+    logins: dict[str, Hosts] = {}
     # False for one that was written from its makers' docs, and never run.
     tried: bool = True
 

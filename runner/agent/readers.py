@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Literal
 
+from pydantic_core import from_json
+
 from runner.results import Event, Stop
 from runner.text import ending, printable
 
@@ -41,8 +43,7 @@ class Reader:
             self.event(kind, role="assistant", text=text)
 
     def call(self, identifier: Any, name: Any, arguments: Any) -> None:
-        is_plain = isinstance(arguments, dict) and len(json.dumps(arguments)) <= 16 * MAX_TEXT
-        arguments = arguments if is_plain else {"input": _text(arguments)}
+        arguments = arguments if _can_be_stored(arguments) else {"input": _text(arguments)}
         self.event("tool_call", id=_text(identifier), name=_text(name), arguments=arguments)
 
     def result(self, identifier: Any, text: Any, is_error: Any) -> None:
@@ -210,6 +211,16 @@ class _Cline(_JsonLines):
                 case "content_end", _:
                     self.message(event.get("reasoning"), "reasoning")
                     self.message(event.get("text"))
+
+
+def _can_be_stored(arguments: Any) -> bool:
+    """Not so with half of a surrogate pair, or nested too deep to be read back."""
+    line = json.dumps({"data": {"arguments": arguments}})
+    try:
+        from_json(line)
+    except ValueError:
+        return False
+    return isinstance(arguments, dict) and len(line) <= 16 * MAX_TEXT
 
 
 def _text(value: Any) -> str:

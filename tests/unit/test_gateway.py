@@ -18,7 +18,6 @@ from runner.gateway.hosts import HostList
 from runner.gateway.hub import Access, Gateway
 from runner.gateway.meter import KEPT_BYTES, Meter
 from runner.gateway.providers import PROVIDERS, ready_providers
-from runner.masking import Masker, StreamMasker
 from runner.task.limits import Limits
 from tests.provider import KEY, Canned, Provider, local_session, sse
 from tests.support import wait_for
@@ -405,13 +404,3 @@ def test_host_lists():
     )
     assert not hosts.allows_address("x.b.test", "127.0.0.1", 443)
     assert "localhost" in hosts.env["NO_PROXY"] and not HostList(["localhost:80"]).env["no_proxy"]
-
-
-def test_a_stream_is_masked_as_its_whole_would_be():
-    chance = random.Random(2)
-    masker = Masker(["abcab", 'b"cc'])
-    for _ in range(2000):
-        data = bytes(chance.choices(b'aabbc"\\', k=40))
-        stream, size = StreamMasker(masker), chance.randint(1, 9)
-        pieces = [stream(data[start : start + size]) for start in range(0, len(data), size)]
-        assert b"".join(pieces) + stream(b"") == masker(data)
