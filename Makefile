@@ -6,10 +6,11 @@ READY := .venv/.installed
 TASKS ?= smoke
 TRIALS ?= 3
 TRIAL ?= .eval/results/latest
+CLINE_BENCH := https://github.com/cline/cline-bench@d1085569fb0ae3f9613957e6fc2706c6e2f7da9b
 WHO = $(foreach name,$(AGENT),--agent $(name)) $(foreach name,$(MODEL),--model $(name))
 need = $(if $($(1)),,$(error Name one, as in: make $@ $(1)=$(2)))
 
-.PHONY: bench task shell repro test lint install lock
+.PHONY: e2e chaos perf test-engines bench task shell repro test lint install lock
 
 bench: $(READY)
 	$(AIRLOCK) run $(TASKS) $(WHO) --trials $(TRIALS) $(if $(JOBS),--jobs $(JOBS))
@@ -20,11 +21,24 @@ task: $(READY)
 shell: $(READY)
 	$(call need,TASK,fix-bug)$(AIRLOCK) shell $(TASK)
 
+e2e: $(READY)
+	$(AIRLOCK) run $(CLINE_BENCH) $(WHO) $(if $(NAME),--name '$(NAME)') $(if $(JOBS),--jobs $(JOBS))
+
 repro: $(READY)
 	$(AIRLOCK) repro $(TRIAL)
 
 test: $(READY)
 	$(BIN)/pytest -n 3 --dist worksteal --durations 10
+
+chaos: $(READY)
+	CHAOS_KILLS=40 $(BIN)/pytest -s tests/containers/test_chaos.py
+
+# Starts Docker engines of its own, so it needs root.
+test-engines: $(READY)
+	$(BIN)/pytest tests/engines
+
+perf: $(READY)
+	$(BIN)/python -m tests.benchmarks.perf $(ONLY)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -54,7 +54,7 @@ class Trial:
                     else self.bench.kit(grader.environment, self.setup, self.agent_files)
                 )
             if kit is None:
-                work = Work(Changes.open(self.folder / FILE_NAME), self.result.snapshot)
+                work = self._stored_work()
             else:
                 with self._phase("start"):
                     desk = containers.enter_context(self._seat(grader, kit))
@@ -71,6 +71,14 @@ class Trial:
                 work.drop_snapshot(self.bench.engine)
                 self.result.snapshot = None
         return self.result
+
+    def _stored_work(self) -> Work:
+        if self.result.snapshot and self.bench.engine.image(self.result.snapshot) is None:
+            (self.folder / UNGRADED).unlink(missing_ok=True)
+            raise Fault(
+                "engine", "the snapshot of the agent's container is not on this engine", transient=True
+            )
+        return Work(Changes.open(self.folder / FILE_NAME), self.result.snapshot)
 
     @contextmanager
     def _seat(self, grader: Grader, kit: Kit) -> Iterator[Desk]:

@@ -40,7 +40,7 @@ def open_site(settings: Settings, progress: Progress, echo: Sink | None = None) 
     """Leaving it removes every container of the run."""
     with Gateway(settings.max_cost) as gateway:
         if settings.cluster:
-            from runner.run.cluster import open_cluster  # type: ignore[import-untyped]
+            from runner.run.cluster import open_cluster
 
             with open_cluster(settings, gateway, progress.tell) as cluster:
                 yield cluster
@@ -67,7 +67,7 @@ def execute(
         schedule = Schedule(stored, settings, site, progress)
         try:
             if tasks := [stored.task(name) for name in dict.fromkeys(slot.task for slot in due)]:
-                schedule.run(due, min(site.width(tasks), len(due)))
+                schedule.run(due, min(site.prepare(stored, tasks), len(due)))
         except KeyboardInterrupt:
             site.close()
             progress.tell(f"Finished trials are kept. To run the rest: {_resume_command(run)}")

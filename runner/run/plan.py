@@ -16,7 +16,7 @@ from runner.errors import BadInput
 from runner.run.attempts import is_due
 from runner.run.settings import Settings
 from runner.sandbox.environment import expand
-from runner.store import Contender, Manifest, Run, TaskEntry
+from runner.store import MANIFEST, Contender, Manifest, Run, TaskEntry
 from runner.task import native
 from runner.task.model import Task
 from runner.task.tree import Tree, read_tree, write_tree
@@ -80,6 +80,8 @@ class Plan:
 
 class StoredRun:
     """A run with its inputs, each read when first needed."""
+
+    INPUTS = frozenset({MANIFEST, "tasks", FILES_FOLDER})
 
     def __init__(self, run: Run) -> None:
         self.run = run

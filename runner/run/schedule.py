@@ -77,7 +77,7 @@ class Schedule:
             and not self._over.is_set()
             and not self._site.recover()
         ):
-            self._break_down(Fault("engine", "the Docker engine stopped answering, and did not come back."))
+            self._break_down(Fault("engine", "the engine stopped answering, and did not come back."))
         return bool(result.error and result.error.transient) and not self._site.gateway.has_ended
 
     def _break_down(self, error: BaseException) -> None:

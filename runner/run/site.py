@@ -1,9 +1,10 @@
 """Where trials run. This file has the machine at hand; cluster.py has many."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
 from typing import Protocol
 
 from tenacity import Retrying, retry_if_result, stop_after_delay, stop_when_event_set, wait_fixed
@@ -13,6 +14,7 @@ from runner.errors import Interrupted
 from runner.gateway.hub import Gateway
 from runner.results import Result
 from runner.run.capacity import Capacity
+from runner.run.plan import StoredRun
 from runner.run.settings import Settings
 from runner.sandbox.cleanup import sweep
 from runner.sandbox.doctor import require_limits
@@ -41,8 +43,8 @@ class Site(Protocol):
     def gateway(self) -> Gateway:
         """Knows what was spent, and whether a key was refused."""
 
-    def width(self, tasks: Sequence[Task]) -> int:
-        """How many trials it can run at once."""
+    def prepare(self, stored: StoredRun, tasks: Sequence[Task]) -> int:
+        """Returns how many trials of these tasks it can run at once."""
 
     def run(self, job: Job) -> Result:
         """Fills the job's folder, result.json last. Raises Interrupted if the run ended first."""
@@ -65,7 +67,7 @@ class LocalSite:
         sweep(engine)
         warn_of_low_disk(engine)
 
-    def width(self, tasks: Sequence[Task]) -> int:
+    def prepare(self, stored: StoredRun, tasks: Sequence[Task]) -> int:
         fitting, wanted = (
             max(self._capacity.room_for(task.spec.limits) for task in tasks),
             self._settings.jobs,
@@ -88,16 +90,23 @@ class LocalSite:
 
     def recover(self) -> bool:
         self._bench.forget()
-        if self.engine.answers():
-            return True
-        self.engine.tell("The Docker engine does not answer. Waiting for it.")
-        patiently = Retrying(
-            retry=retry_if_result(lambda answers: not answers),
-            wait=wait_fixed(0.5),
-            stop=stop_after_delay(self._settings.engine_wait) | stop_when_event_set(self.engine.stopping),
-            retry_error_callback=lambda _: False,
+        engine, waiting = self.engine, "The Docker engine does not answer. Waiting for it."
+        return engine.answers() or patiently(
+            engine.answers, waiting, self._settings, engine.stopping, engine.tell
         )
-        return patiently(self.engine.answers)
 
     def close(self) -> None:
         self.engine.close()
+
+
+def patiently(
+    is_back: Callable[[], bool], notice: str, settings: Settings, over: Event, tell: Callable[[str], None]
+) -> bool:
+    tell(notice)
+    asking = Retrying(
+        retry=retry_if_result(lambda answer: not answer),
+        wait=wait_fixed(0.5),
+        stop=stop_after_delay(settings.engine_wait) | stop_when_event_set(over),
+        retry_error_callback=lambda _: False,
+    )
+    return asking(is_back)

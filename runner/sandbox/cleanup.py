@@ -33,7 +33,7 @@ def sweep(engine: Engine) -> None:
 def clean(engine: Engine, *, images: bool, older_than: float = 0, dry_run: bool = False) -> list[Leftover]:
     """Returns what was removed. The engine refuses to remove an image or a volume that a container uses."""
     removed = []
-    with engine.calling("clean up") as api:
+    with engine.calling("clean up", slow=True) as api:
         found = [*_containers(api), *([*_images(api), *_volumes(api)] if images else [])]
         for leftover in found:
             if older_than and time.time() - leftover.created < older_than:
@@ -51,13 +51,17 @@ def clean(engine: Engine, *, images: bool, older_than: float = 0, dry_run: bool 
 def has_live_run(engine: Engine) -> bool:
     """Of this scope."""
     with engine.calling("list containers") as api:
-        listed = api.containers(all=True, filters={"name": "airlock-", "label": f"{IMAGE_LABEL}={scope()}"})
+        listed = _of_this_scope(api)
     names = [container["Names"][0] for container in listed if container["Names"]]
     return any(is_airlocks(name) and not is_abandoned(name) for name in names)
 
 
+def _of_this_scope(api: Any) -> Any:
+    return api.containers(all=True, filters={"name": "airlock-", "label": f"{IMAGE_LABEL}={scope()}"})
+
+
 def _containers(api: Any) -> Iterator[Leftover]:
-    for container in api.containers(all=True, filters={"name": "airlock-"}):
+    for container in _of_this_scope(api):
         if container["Names"] and is_abandoned(name := container["Names"][0].lstrip("/")):
             remove = partial(api.remove_container, name, force=True, v=True)
             yield Leftover("container", name, container["Created"], remove)

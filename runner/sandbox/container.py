@@ -82,7 +82,7 @@ class Container:
             "hostname": None if network.startswith(("container:", "host")) else HOSTNAME,
             "network_disabled": network == "none",
             "healthcheck": {"test": ["NONE"]},
-            "labels": {OWNER_LABEL: this_process()} if labelled else {},
+            "labels": {IMAGE_LABEL: scope()} | ({OWNER_LABEL: this_process()} if labelled else {}),
         }
         engine.create(self.name, image=image, host_config=host, **(options | overrides))
 
@@ -140,7 +140,7 @@ class Container:
         return dict(self.describe()["State"])
 
     def bytes_written(self) -> int:
-        with self.engine.calling("measure a container") as api:
+        with self.engine.calling("measure a container", slow=True) as api:
             listed = api.containers(all=True, size=True, filters={"name": self.name})
         return int(listed[0].get("SizeRw") or 0) if listed else 0
 
@@ -175,7 +175,7 @@ class Container:
             return bool(list(api.events(since=1, until=f"{now:.9f}", filters=wanted)))
 
     def put(self, upload: Upload, folder: str = "/") -> None:
-        with self.engine.calling("copy files into a container") as api:
+        with self.engine.calling("copy files into a container", slow=True) as api:
             api.put_archive(self.name, folder, upload.chunks())
 
     def members(self, path: str) -> Iterator[Member]:
@@ -210,7 +210,7 @@ class Container:
         if OWNER_LABEL in (self.describe()["Config"].get("Labels") or {}):
             labels[OWNER_LABEL] = ""
         config = {"Entrypoint": [], "Cmd": ["sh"], "Labels": labels}
-        with self.engine.calling("save an image") as api:
+        with self.engine.calling("save an image", slow=True) as api:
             return str(api.commit(self.name, repository, tag, message=details, conf=config)["Id"])
 
 

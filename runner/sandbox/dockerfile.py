@@ -19,7 +19,7 @@ from runner.files import digest
 from runner.sandbox import site
 from runner.sandbox.archive import Upload, ancestors
 from runner.sandbox.container import Container, remove_image
-from runner.sandbox.engine import ENGINE_ERRORS, Engine, cause_of, connect
+from runner.sandbox.engine import ENGINE_ERRORS, SLOW_SECONDS, Engine, cause_of, connect
 from runner.sandbox.owner import IMAGE_LABEL, scope
 from runner.sandbox.process import Clock, Shell
 from runner.sandbox.stream import cut, socket_of
@@ -67,13 +67,13 @@ def pull(engine: Engine, name: str, patience: float | None = None) -> str | None
 def flatten(container: Container, name: str, changes: Iterable[str] = ()) -> None:
     """Saves a container's files as an image of one layer, with no history."""
     repository, _, tag = name.rpartition(":")
-    with container.engine.calling("flatten an image") as api:
+    with container.engine.calling("flatten an image", slow=True) as api:
         import_root(container.engine, api.export(container.name), f"{repository}:{tag}", changes)
 
 
 def import_root(engine: Engine, archive: Iterator[bytes], name: str, changes: Iterable[str] = ()) -> None:
     repository, _, tag = name.rpartition(":")
-    with engine.calling("import an image") as api:
+    with engine.calling("import an image", slow=True) as api:
         changes = [*changes, f"LABEL {IMAGE_LABEL}={json.dumps(scope())}"]
         answer = api.import_image_from_data(archive, repository, tag, changes)
     if engine.image(name) is None:
@@ -168,7 +168,7 @@ def _with_api(
     engine: Engine, upload: Upload, name: str, args: dict[str, str], stops: list[Callable[[], None]]
 ) -> str | None:
     log = ""
-    with engine.calling("build an image"), connect(version=engine.api.api_version) as api:
+    with engine.calling("build an image"), connect(SLOW_SECONDS, engine.api.api_version) as api:
 
         def note_connection(response: Any, **_: object) -> None:
             # The engine drops a build when its connection closes.

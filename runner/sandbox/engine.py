@@ -27,7 +27,8 @@ ENGINE_ERRORS = (
     TimeoutError,
 )
 # Committing or copying gigabytes is one silent request.
-_REQUEST_SECONDS = 900
+SLOW_SECONDS = 900
+_REQUEST_SECONDS = 120
 _ANSWER_SECONDS = 20
 _CLOSING_SECONDS = 2.3
 
@@ -61,6 +62,7 @@ class Engine:
             self._prompt_api = connect(_ANSWER_SECONDS)
             self.info: dict[str, Any] = self._prompt_api.info()
             self.api = connect(version=self._prompt_api.api_version)
+            self._slow_api = connect(SLOW_SECONDS, self.api.api_version)
         except (*ENGINE_ERRORS, OSError, ImportError) as error:
             fix = (
                 "Add your user to the docker group, and log in again."
@@ -78,11 +80,11 @@ class Engine:
         self.close()
 
     @contextmanager
-    def calling(self, purpose: str) -> Iterator[Any]:
+    def calling(self, purpose: str, slow: bool = False) -> Iterator[Any]:
         """Yields the API client, and turns its errors into a Fault."""
         self.check_running()
         try:
-            yield self.api
+            yield self._slow_api if slow else self.api
         except ENGINE_ERRORS as error:
             self.check_running()
             raise Fault("engine", f"could not {purpose}: {cause_of(error)}", transient=True) from error
@@ -139,6 +141,8 @@ class Engine:
             thread.start()
         for thread in threads:
             thread.join(max(deadline - time.monotonic(), 0))
+        for api in (self.api, self._slow_api):
+            api.close()
         # A busy engine gets the time that it needs. A dead one is not waited for.
         if any(thread.is_alive() for thread in threads) and self._answers_at_once():
             for thread in threads:

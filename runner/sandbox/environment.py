@@ -29,7 +29,7 @@ _THREAD_VARIABLES = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS", "GOMAXPROCS"),
     *("RAYON_NUM_THREADS", "CARGO_BUILD_JOBS", "PYTEST_XDIST_AUTO_NUM_WORKERS", "PYTHON_CPU_COUNT"),
 )
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$\$(?=\{)|\$\{(\w+)(?::-([^}]*))?\}")
 # Covers starting, copying and committing, none of which is on a clock.
 _SLACK_SECONDS = 45
 
@@ -56,9 +56,11 @@ def sha256(content: IO[bytes]) -> str:
 
 
 def expand(values: Mapping[str, str]) -> dict[str, str]:
-    """Fills ${VAR} and ${VAR:-fallback} from the host."""
+    """Fills ${VAR} and ${VAR:-fallback} from the host. $${ is a literal ${."""
 
     def fill(found: re.Match[str]) -> str:
+        if found[1] is None:
+            return "$"
         if found[1] not in os.environ and found[2] is None:
             raise BadInput(f"needs the variable {found[1]}. Export it, and run again.")
         return os.environ.get(found[1]) or found[2] or ""

@@ -46,7 +46,7 @@ def save_paths(container: Container, parent: str, paths: Iterable[str], name: st
         }
         manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": [layer.name] * len(layers)}]
         upload = Upload().file("config.json", json.dumps(config)).file("manifest.json", json.dumps(manifest))
-        with engine.calling("load an image") as api:
+        with engine.calling("load an image", slow=True) as api:
             events = list(api.load_image(upload.entry(layer.name, Entry(layer)).chunks()))
     return not any("error" in event for event in events) and engine.image(name) is not None
 

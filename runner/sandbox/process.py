@@ -5,7 +5,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from docker.errors import APIError
@@ -221,28 +221,3 @@ def _watched(container: Container, clock: Clock, stream: Stream) -> Iterator[Non
         stream.close()
     if faults:
         raise faults[0]
-
-
-@contextmanager
-def disk_limit(container: Container, limit: int) -> Iterator[None]:
-    """Halts the container once it has written more than `limit`. Most storage drivers offer no quota."""
-    done = threading.Event()
-
-    def watch() -> None:
-        pause = 1.5
-        while not done.wait(pause):
-            began = time.monotonic()
-            with suppress(Fault, Interrupted):
-                if container.bytes_written() > limit and not done.is_set():
-                    container.halt("disk")
-            # Some drivers walk the whole file system to answer.
-            pause = max(1.0, 5 * (time.monotonic() - began))
-            # A command that gets killed cannot report its own use.
-            with suppress(Fault, Interrupted):
-                container.sample_use()
-
-    threading.Thread(target=watch, daemon=True).start()
-    try:
-        yield
-    finally:
-        done.set()

@@ -1,11 +1,19 @@
-"""Room on the disks that a run fills."""
+"""Room on the engine's disk, and the limit on what one container writes there."""
 
 import os
 import shutil
-from contextlib import suppress
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
+from runner.errors import Fault, Interrupted
+from runner.sandbox.container import Container
 from runner.sandbox.engine import Engine
 from runner.units import parse_size
+
+_TICK_SECONDS = 1.0
+_LONGEST_UNMEASURED_SECONDS = 300
 
 
 def free_bytes(engine: Engine) -> int | None:
@@ -26,3 +34,32 @@ def disk_warning(engine: Engine) -> str | None:
 def warn_of_low_disk(engine: Engine) -> None:
     if warning := disk_warning(engine):
         engine.tell(warning)
+
+
+@contextmanager
+def disk_limit(container: Container, limit: int) -> Iterator[None]:
+    """Halts the container once it has written more than `limit`. Most storage drivers offer no quota."""
+    done = threading.Event()
+    threading.Thread(target=_watch, args=(container, limit, done), daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def _watch(container: Container, limit: int, done: threading.Event) -> None:
+    """Measuring can mean a walk of the whole file system, so it waits until the disk has lost room."""
+    free, at_most, measured = free_bytes(container.engine), 0, time.monotonic()
+    pause = _TICK_SECONDS
+    while not done.wait(pause):
+        before, free, pause = free, free_bytes(container.engine), _TICK_SECONDS
+        at_most += limit + 1 if free is None or before is None else max(before - free, 0)
+        with suppress(Fault, Interrupted):
+            if at_most > limit or time.monotonic() - measured > _LONGEST_UNMEASURED_SECONDS:
+                began = time.monotonic()
+                at_most, measured = container.bytes_written(), time.monotonic()
+                pause = max(pause, 3 * (measured - began))
+                if at_most > limit and not done.is_set():
+                    container.halt("disk")
+            # A command that gets killed cannot report its own use.
+            container.sample_use()

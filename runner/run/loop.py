@@ -1,0 +1,171 @@
+"""`airlock loop`: a run of one trial, whose task is the user's goal on a copy of their repository.
+
+Each loop has a folder of its own, <out>/loops/<id>, so that results/latest stays the last benchmark.
+"""
+
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from runner.agent.lineup import Choice, line_up
+from runner.agent.loop import journal
+from runner.agent.loop.entry import read_settings
+from runner.agent.loop.steps import promise_pattern
+from runner.agent.loop.work import promise_for
+from runner.errors import BadInput
+from runner.files import digest, link, safe_name, write_text
+from runner.results import Record, Result
+from runner.run.attempts import is_due
+from runner.run.execute import execute, open_site
+from runner.run.loop_repo import apply_patch, read_repo, write_patch
+from runner.run.plan import Plan, StoredRun, overridden, read_agent_files
+from runner.run.progress import Progress
+from runner.run.settings import Settings
+from runner.sandbox.changes import FILE_NAME, Changes
+from runner.sandbox.process import Sink
+from runner.store import Run, Slot
+from runner.task.checks import Check
+from runner.task.limits import Limits
+from runner.task.model import Spec, Task
+from runner.task.tree import OUTPUT_MARKER
+
+PATCH = "loop.patch"
+_TASK_NAME = "loop"
+_LIMITS = Limits(timeout=4 * 3600, grader_timeout=1800)
+
+
+@dataclass(frozen=True)
+class Order:
+    goal: str
+    repo: Path
+    out: Path
+    choice: Choice
+    settings: Settings
+    # Keys of task.yaml that shape the image.
+    image: dict[str, Any]
+    loop_id: str | None = None
+    fresh: bool = False
+    applies: bool = False
+
+    @property
+    def name(self) -> str:
+        """By default the same goal on the same repository is the same loop, so the same command resumes it."""
+        words = "-".join(re.findall(r"[a-z0-9]+", self.goal.lower())[:4])[:40]
+        return safe_name(self.loop_id or f"{words}-{digest(self.goal, str(self.repo.resolve()))[:6]}")
+
+
+class Handover(Record):
+    trial: str
+    state: journal.State | None
+    result: Result | None
+    # Null if nothing changed.
+    patch: str | None = None
+    files: list[str] = []
+    # New files that the repository's .gitignore keeps out of the patch.
+    ignored: list[str] = []
+    applied: bool = False
+    # Why the patch was not applied, where git refused it.
+    conflict: str | None = None
+    exit_code: int
+
+
+def run_loop(order: Order, progress: Progress, echo: Sink | None = None) -> Handover:
+    home, task = order.out / "loops" / order.name, _task(order)
+    choice = replace(order.choice, options=order.choice.options | {"loop_id": order.name})
+    contenders = line_up(choice, [task])
+    plan = Plan([task], contenders, order.settings, agent_files=read_agent_files(choice.folder))
+    plan.check_host()
+    with open_site(order.settings, progress, echo) as site, _locked(home):
+        earlier = None if order.fresh else _unfinished(home, order)
+        if earlier:
+            progress.tell(f"{order.name} was interrupted, and goes on. To start again instead, pass --fresh.")
+            plan = replace(plan, tasks=[replace(task, template=earlier[0].template)])
+        stored = plan.store(home)
+        slot = next(stored.run.slots())
+        if earlier:
+            # The trial finds it among its earlier attempts.
+            shutil.copytree(earlier[1] / journal.ITERATIONS, slot.folder / journal.ITERATIONS)
+            shutil.copy(earlier[1] / journal.STATE, slot.folder)
+        link(home / "latest", slot.folder)
+        try:
+            code = execute(stored, order.settings, site, progress, live=echo is None).exit_code
+        except KeyboardInterrupt:
+            progress.tell("Or run the same `airlock loop` again: it goes on from the last checkpoint.")
+            raise
+    return _hand_over(order, stored, slot, code)
+
+
+def _task(order: Order) -> Task:
+    if not order.goal.strip():
+        raise BadInput("The goal is empty. Say what the loop should achieve.")
+    settings = read_settings(order.choice.options)
+    spec = Spec(prompt=order.goal, checks=[Check(answer=".")], limits=_LIMITS, **order.image)
+    promise = promise_for(spec, settings)
+    # The check is run once more in a fresh container, which has only what the Changes hold.
+    checks = [Check(name="the promise was made", answer=promise_pattern(promise))]
+    checks += [Check(run=settings.check)] if settings.check else []
+    task = Task(_TASK_NAME, order.repo.resolve(), spec, read_repo(order.repo, order.out))
+    task = overridden(task, order.settings.overrides)
+    shared = line_up(order.choice, [task])[0].setup.get("env", {})
+    env = {name: f"${{{name}}}" if value is None else value for name, value in shared.items()}
+    return task.with_spec(promise=promise, checks=checks, grader_network=task.spec.network, grader_env=env)
+
+
+@contextmanager
+def _locked(home: Path) -> Iterator[None]:
+    write_text(home.parent / ".gitignore", "*\n")
+    write_text(home.parent / OUTPUT_MARKER, "")
+    home.mkdir(exist_ok=True)
+    try:
+        held = FileLock(home / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise BadInput(f"The loop {home.name} is running. Wait for it, or name another with --id.") from None
+    with held:
+        yield
+
+
+def _unfinished(home: Path, order: Order) -> tuple[Task, Path] | None:
+    """The task as it was copied then, and the attempt to go on from."""
+    if not (home / "results" / "latest").exists():
+        return None
+    stored = StoredRun(Run.open(home))
+    slot = next(stored.run.slots())
+    if not is_due(slot) or (attempt := journal.furthest_attempt(slot.folder)) is None:
+        return None
+    task = stored.task(_TASK_NAME)
+    if (task.spec.prompt, stored.run.manifest.tasks[0].source) != (order.goal, str(order.repo.resolve())):
+        raise BadInput(
+            f"The loop {home.name} was interrupted on another goal or repository. "
+            "Name another with --id, or pass --fresh."
+        )
+    return task, attempt
+
+
+def _hand_over(order: Order, stored: StoredRun, slot: Slot, code: int) -> Handover:
+    state = None
+    with suppress(BadInput):
+        state = journal.State.read(slot.folder / journal.STATE)
+    is_complete = state is not None and state.status == "completed"
+    handover = Handover(
+        trial=str(slot.folder),
+        state=state,
+        result=slot.readable_result(),
+        exit_code=code or int(not is_complete),
+    )
+    if (slot.folder / FILE_NAME).exists():
+        template, changes = stored.task(_TASK_NAME).template, Changes.open(slot.folder / FILE_NAME)
+        handover.files, handover.ignored = write_patch(template, changes, slot.folder / PATCH)
+        handover.patch = str(slot.folder / PATCH) if handover.files else None
+    if order.applies and handover.patch and handover.exit_code == 0:
+        try:
+            apply_patch(order.repo, slot.folder / PATCH)
+            handover.applied = True
+        except BadInput as error:
+            handover.conflict, handover.exit_code = str(error), 1
+    return handover

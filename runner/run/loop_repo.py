@@ -1,0 +1,146 @@
+"""The user's repository on its way into a loop, and the patch on its way back."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
+
+from pathspec import GitIgnoreSpec
+
+from runner.agent.loop.prompts import CATALOG, PATTERNS
+from runner.errors import BadInput
+from runner.files import replacing
+from runner.sandbox.archive import ancestors
+from runner.sandbox.changes import Changes, is_edit
+from runner.task.git import git
+from runner.task.model import NOTE_FOLDERS
+from runner.task.tree import Entry, Tree, read_tree
+
+# Projects often ignore .claude/, and the loop is told to look there.
+_LIBRARY = (str(PurePosixPath(CATALOG).parent), PATTERNS)
+_IGNORE_FILE = ".gitignore"
+
+
+def read_repo(repo: Path, out: Path) -> Tree:
+    """The files as they are now, committed or not, without those that git ignores."""
+    if not repo.is_dir():
+        raise BadInput(f"--repo {repo} is not a folder. Name the project to work on.")
+    unwanted = {*NOTE_FOLDERS, os.path.relpath(out.resolve() / "loops", repo.resolve())} | _ignored_in(repo)
+    tree = read_tree(repo, lambda path: path in unwanted or PurePosixPath(path).name == ".git")
+    for path in _LIBRARY:
+        if (repo / path).resolve() == repo.resolve() / path:
+            tree |= {f"{path}/{name}": entry for name, entry in read_tree(repo / path).items()}
+            tree |= {path: Entry(repo / path)} if (repo / path).is_file() else {}
+    return tree
+
+
+def write_patch(template: Tree, changes: Changes, file: Path) -> tuple[list[str], list[str]]:
+    """Returns the paths in the patch, and the new ones that a .gitignore keeps out.
+
+    The files go straight into a bare repository of Airlock's own, so no config or hook of theirs has a say.
+    """
+    rules = _Rules(template, changes)
+    after: dict[str, Entry | None] = {path: None for path in changes.deleted if path in template}
+    ignored = []
+    for member, content in changes.members():
+        path = member.name
+        if not is_edit(path.casefold()) or (member.isdir() and path not in template):
+            continue
+        if path not in template and rules.ignore(path):
+            ignored.append(path)
+        elif member.issym():
+            after[path] = Entry(os.fsencode(member.linkname), "link")
+        else:
+            after[path] = Entry(content.read(), executable=bool(member.mode & 0o100)) if content else None
+    before = {path: template[path] for path in after if path in template}
+    with tempfile.TemporaryDirectory() as name, replacing(file) as draft:
+        scratch = Path(name)
+        git(scratch, "init", "--quiet", "--bare", "--template=")
+        git(
+            scratch,
+            "fast-import",
+            "--quiet",
+            stdin=b"".join([*_commit("old", before), *_commit("new", after)]),
+        )
+        compare = ("--git-dir=.", "diff-tree", "-r", "--no-renames", "old", "new")
+        draft.write_bytes(git(scratch, *compare, "--patch", "--binary"))
+        names = git(scratch, *compare, "--name-only", "-z")
+    return [name.decode(errors="replace") for name in names.split(b"\0") if name], ignored
+
+
+def apply_patch(repo: Path, patch: Path) -> None:
+    """All of it or, with BadInput, none."""
+    git(repo, *apply_command(repo, patch), "--whitespace=nowarn", user_config=True)
+
+
+def apply_command(repo: Path, patch: Path) -> list[str]:
+    # Below a repository's top, git would pass over the paths without a word.
+    prefix = _asked(repo, "rev-parse", "--show-prefix").removesuffix("\n")
+    return ["apply", *([f"--directory={prefix}"] if prefix else []), str(patch.resolve())]
+
+
+def _ignored_in(repo: Path) -> set[str]:
+    if not _asked(repo, "rev-parse", "--git-dir") or _asked(repo, "check-ignore", "."):
+        # No repository of its own, but a .gitignore still says what should stay here.
+        with tempfile.TemporaryDirectory() as scratch:
+            git(Path(scratch), "init", "--quiet", "--bare", "--template=")
+            return _listed_as_ignored(repo, f"--git-dir={scratch}", "--work-tree=.")
+    ignored = _listed_as_ignored(repo)
+    for line in _asked(repo, "ls-files", "--stage", "-z").split("\0"):
+        path = line.partition("\t")[2]
+        if line.startswith("160000") and (repo / path / ".git").exists():
+            ignored |= {f"{path}/{inner}" for inner in _ignored_in(repo / path)}
+    return ignored
+
+
+def _listed_as_ignored(repo: Path, *where: str) -> set[str]:
+    asking = ("ls-files", "--others", "--ignored", "--exclude-standard", "--directory", "-z")
+    listed = git(repo, *where, *asking, user_config=True)
+    return {os.fsdecode(path).rstrip("/") for path in listed.split(b"\0") if path}
+
+
+def _asked(repo: Path, *arguments: str) -> str:
+    """Empty where git says no."""
+    try:
+        return os.fsdecode(git(repo, *arguments, user_config=True))
+    except BadInput:
+        return ""
+
+
+class _Rules:
+    """The .gitignore files as the loop left them."""
+
+    def __init__(self, template: Tree, changes: Changes) -> None:
+        def is_rules(path: str) -> bool:
+            return PurePosixPath(path).name == _IGNORE_FILE
+
+        texts = {path: entry.read() for path, entry in template.items() if is_rules(path)}
+        texts = {path: text for path, text in texts.items() if path not in changes.deleted}
+        texts |= {m.name: content.read() for m, content in changes.members() if content and is_rules(m.name)}
+        self._specs = {path.removesuffix(_IGNORE_FILE): _spec(text) for path, text in texts.items()}
+
+    def ignore(self, path: str) -> bool:
+        for folder in reversed(["", *(f"{parent}/" for parent in ancestors(path))]):
+            spec = self._specs.get(folder)
+            if spec and (verdict := spec.check_file(path.removeprefix(folder)).include) is not None:
+                return verdict
+        return False
+
+
+def _spec(text: bytes) -> GitIgnoreSpec:
+    def is_valid(line: str) -> bool:
+        try:
+            return GitIgnoreSpec.from_lines([line]) is not None
+        except ValueError:
+            return False
+
+    return GitIgnoreSpec.from_lines(filter(is_valid, text.decode(errors="replace").splitlines()))
+
+
+def _commit(branch: str, files: Mapping[str, Entry | None]) -> Iterator[bytes]:
+    yield f"commit refs/heads/{branch}\ncommitter airlock <> 0 +0000\ndata 0\n".encode()
+    for path, entry in files.items():
+        if entry and entry.kind != "folder":
+            mode = b"120000" if entry.kind == "link" else b"100755" if entry.executable else b"100644"
+            quoted, data = b"".join(b"\\%03o" % byte for byte in os.fsencode(path)), entry.read()
+            yield b'M %b inline "%b"\ndata %d\n%b\n' % (mode, quoted, len(data), data)
