@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from runner import __version__
+from runner.cli.project import defaults_for
 from runner.errors import BadInput, Fault, Interrupted
 from runner.text import printable
 
@@ -23,6 +24,8 @@ COMMANDS = {
     "report": ("report", "Write and show a run's reports."),
     "compare": ("report", "Tell whether one run is better or worse than another."),
     "triage": ("report", "Write a work order for each group of failures."),
+    "loop": ("loop", "Run the multi-model loop on a copy of your repository."),
+    "routing": ("routing", "Tell how events moved between the hats of a Ralph run."),
     "baseline": ("baseline", "Promote, monitor and roll back a baseline."),
     "validate": ("inspect", "Check tasks for missing parts and leaks."),
     "audit": ("inspect", "Check a task collection or a git repo for consistency."),
@@ -30,10 +33,11 @@ COMMANDS = {
     "calibrate": ("calibrate", "Try tasks' graders on known outcomes and cheats."),
     "grade": ("calibrate", "Grade one probe, or work done elsewhere."),
     "check": ("calibrate", "Validate, calibrate and audit."),
-    "new": ("new", "Scaffold a task."),
+    "new": ("new", "Scaffold a task, or make tasks from a repository's fixes."),
     "list": ("tasks", "List tasks."),
     "build": ("tasks", "Build tasks' images ahead of a run."),
     "agents": ("agents", "List the built-in agents and what each needs."),
+    "schema": ("schema", "Print the JSON Schema of task.yaml or agent.yaml."),
     "doctor": ("machine", "Check that this machine can run trials."),
     "clean": ("machine", "Remove what Airlock left on the engine."),
 }
@@ -49,6 +53,23 @@ class _Commands(click.Group):
         module = importlib.import_module(f"runner.cli.{COMMANDS[cmd_name][0]}")
         command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        name, command, rest = super().resolve_command(ctx, args)
+        if name and not ctx.resilient_parsing:
+            ctx.default_map = {name: defaults_for(name, rest)}
+        return name, command, rest
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> Any:
+        """Click's own would import every command."""
+        from click.shell_completion import CompletionItem
+
+        names = [
+            CompletionItem(name, help=about)
+            for name, (_, about) in COMMANDS.items()
+            if name.startswith(incomplete)
+        ]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

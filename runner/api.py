@@ -1,0 +1,49 @@
+"""Airlock from Python. These names are kept in every release; the other modules' are not."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from runner.agent.lineup import Choice, line_up
+from runner.errors import BadInput, Fault
+from runner.report import Report
+from runner.results import Result
+from runner.run.execute import Outcome, execute, open_site
+from runner.run.plan import Plan, overridden
+from runner.run.progress import Progress
+from runner.run.settings import Settings
+from runner.store import Run
+from runner.task.find import load_tasks
+from runner.task.model import Task
+
+__all__ = ["BadInput", "Fault", "Outcome", "Report", "Result", "Task", "load_tasks", "read_results", "run"]
+
+
+def run(
+    tasks: Sequence[Task],
+    *,
+    agents: Sequence[str] = (),
+    commands: Sequence[str] = (),
+    models: Sequence[str] = (),
+    trials: int = 1,
+    jobs: int | None = None,
+    limits: Mapping[str, object] | None = None,
+    max_cost: float | None = None,
+    out: str | Path = ".eval",
+) -> Outcome:
+    """As `airlock run`, in silence. Raises BadInput for bad arguments, and Fault if no engine answers."""
+    if not tasks or trials < 1 or (jobs is not None and jobs < 1):
+        raise BadInput("A run needs at least one task, one trial and one job.")
+    if any(isinstance(names, str) for names in (agents, commands, models)):
+        raise BadInput("`agents`, `commands` and `models` are lists. Put the text in brackets.")
+    settings = Settings(jobs=jobs, max_cost=max_cost, overrides={"limits": dict(limits)} if limits else {})
+    tasks = [overridden(task, settings.overrides) for task in tasks]
+    plan = Plan(tasks, line_up(Choice(agents, commands, models), tasks), settings, trials)
+    plan.check_host()
+    progress = Progress(quiet=True)
+    with open_site(settings, progress) as site:
+        return execute(plan.store(Path(out)), settings, site, progress)
+
+
+def read_results(folder: str | Path) -> list[Result]:
+    """The finished trials of a run, or of an output folder's latest run."""
+    return [result for slot in Run.open(Path(folder)).slots() if (result := slot.result())]

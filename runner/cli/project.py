@@ -1,0 +1,54 @@
+"""airlock.yaml: a project's defaults for the flags of `airlock run`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from runner.errors import BadInput, suggest
+
+_FILE_NAMES = ("airlock.yaml", "airlock.yml")
+# A flag that names an agent replaces all that the file says of its own.
+_OF_THE_AGENT = ("agent", "agent_cmd", "model", "agent_dir", "gateway")
+_TAKE_A_RUN = ("resume", "regrade", "repro", "report", "triage")
+
+
+def defaults_for(command: str, arguments: list[str]) -> dict[str, Any]:
+    """By the names of the command's parameters."""
+    file = next((Path(name) for name in _FILE_NAMES if Path(name).is_file()), None)
+    if file is None:
+        return {}
+    defaults = _read(file)
+    if command == "run":
+        if any(word.partition("=")[0] in ("--agent", "--agent-cmd") for word in arguments):
+            defaults = {name: value for name, value in defaults.items() if name not in _OF_THE_AGENT}
+        return defaults
+    shared: dict[str, Any] = {name: defaults[name] for name in ("out", "build_network") if name in defaults}
+    if command in _TAKE_A_RUN and "out" in shared:
+        shared["path"] = f"{shared['out']}/results/latest"
+    return shared
+
+
+def _read(file: Path) -> dict[str, Any]:
+    from runner.cli.run import run_command
+    from runner.documents import read_yaml
+
+    document = read_yaml(file)
+    if not isinstance(document.data or {}, dict):
+        raise BadInput(f"{document.place()}: should be a mapping. Write it as `flag: value` lines.")
+    known = {"tasks" if p.name == "sources" else p.opts[-1].lstrip("-"): p for p in run_command.params}
+    defaults = {}
+    for key, value in (document.data or {}).items():
+        if (parameter := known.get(key.replace("_", "-"))) is None:
+            raise BadInput(f"{document.place(key)}: unknown key '{key}'. {suggest(key, known)}")
+        repeats = parameter.multiple or parameter.nargs == -1
+        values = value if repeats and isinstance(value, list) else [value]
+        if not all(isinstance(each, str) for each in values):
+            raise BadInput(f"{document.place(key)}: {key}: write {'a list' if repeats else 'one value'}.")
+        try:
+            for each in values:
+                parameter.type.convert(each, parameter, None)
+        except click.BadParameter as error:
+            raise BadInput(f"{document.place(key)}: {key}: {error.message}") from None
+        defaults[str(parameter.name)] = values if repeats else value
+    return defaults
