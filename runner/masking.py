@@ -2,10 +2,14 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from typing import IO
+from typing import IO, Any, TypeVar
 from urllib.parse import quote
 
+from pydantic import BaseModel
+
 MASK = b"[masked]"
+_PART = 8
+Model = TypeVar("Model", bound=BaseModel)
 
 
 class Masker:
@@ -22,6 +26,28 @@ class Masker:
         if not self.secrets:
             return text
         return self(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+
+    def record(self, record: Model) -> Model:
+        """A copy with all its text masked."""
+        return (
+            record.model_validate(self._within(record.model_dump(by_alias=True))) if self.secrets else record
+        )
+
+    def _within(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._within(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [self._within(inner) for inner in value]
+        return self.text(value) if isinstance(value, str) else value
+
+
+def with_parts(secrets: Iterable[str]) -> list[str]:
+    """For text that may have been cut short in the middle of a secret."""
+    parts = [
+        [secret[at : at + _PART] for at in range(0, len(secret) - _PART + 1, _PART)] + [secret]
+        for secret in secrets
+    ]
+    return [part for some in parts for part in some]
 
 
 class StreamMasker:
@@ -55,8 +81,8 @@ def masked(source: IO[bytes], masker: Masker) -> Iterator[bytes]:
 
 
 def _forms(secret: str) -> set[bytes]:
-    """As it is, and as JSON writes it, once and twice over, and as an address does."""
+    """As it is, and as JSON writes it, once and twice over, and as Python and addresses do."""
     escaped = json.dumps(secret)[1:-1]
     forms = secret, escaped, json.dumps(escaped)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]
     in_address = quote(secret, safe="", errors="surrogateescape")
-    return {form.encode(errors="surrogateescape") for form in (*forms, in_address)}
+    return {form.encode(errors="surrogateescape") for form in (*forms, repr(secret)[1:-1], in_address)}

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from runner.agent.desk import Desk
@@ -71,7 +70,6 @@ def seat(
         mask=Masker([*setup.secret_values().values(), *_keys()]),
         halt=halt,
         pause_clock=pause_clock,
-        set_env=env.update,
         tell=environment.engine.tell,
     )
     with ExitStack() as stack:
@@ -90,9 +88,7 @@ def seat(
         output = stack.enter_context(closing(OutputLog(folder / "output.log", limits.output, mask, echo)))
         events = stack.enter_context(closing(EventLog(folder)))
         stack.enter_context(disk_limit(shell.container, limits.disk))
-        # The shell holds this very dict, so that the gateway can change it for a live grader.
-        env |= kit.equip(environment, shell, env | own).env
-        shell = replace(shell, env=env)
+        shell = kit.equip(environment, shell, env | own)
         desk = Desk(environment, setup, shell, Clock(limits.timeout), folder, output, events, mask, session)
         yield desk
 

@@ -7,6 +7,7 @@ from runner.agent.program import Program
 from runner.errors import BadInput
 from runner.gateway.providers import ProviderName, ready_providers
 from runner.gateway.script import Script
+from runner.masking import Masker, with_parts
 from runner.results import Record
 
 # The copy of --agent-dir, in the run's folder.
@@ -55,6 +56,10 @@ class Setup(Record):
             if len(value) < _SHORTEST_SECRET:
                 raise BadInput(f"{name} is too short to be masked. If it is no secret, pass it with --env.")
         return values
+
+    def grader_mask(self) -> Masker:
+        """Checks that see the agent's own container see its secrets. A regrade may lack their values."""
+        return Masker(with_parts(os.environ.get(name, "") for name in self.secrets))
 
     def variables(self) -> dict[str, str]:
         plain = {name: _from_host(name) if value is None else value for name, value in self.env.items()}

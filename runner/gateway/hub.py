@@ -44,13 +44,11 @@ class Access:
     # Stops the agent. It may block.
     halt: Callable[[HaltReason], None] = lambda _: None
     pause_clock: Callable[[], AbstractContextManager[None]] = nullcontext
-    # Sets variables for what runs in the container from now on.
-    set_env: Callable[[dict[str, str]], None] = lambda _: None
     tell: Callable[[str], None] = lambda _: None
 
     @property
     def needs_relay(self) -> bool:
-        return bool(self.providers) or isinstance(self.network, list) or isinstance(self.afterwards, list)
+        return bool(self.providers) or isinstance(self.network, list)
 
 
 @dataclass

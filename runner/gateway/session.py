@@ -86,16 +86,15 @@ class Session:
         if self._linked.done():
             raise Fault("engine", "the relay to the gateway ended during the trial", transient=True)
         if self.access.afterwards is not None:
-            self._hand_to_grader(self.access.afterwards)
+            self._narrow(self.access.afterwards)
 
-    def _hand_to_grader(self, network: Network) -> None:
-        """What the agent left running keeps neither its model nor its hosts."""
-        unset = dict.fromkeys(self.hosts.env, "") if self.hosts.rules else {}
+    def _narrow(self, network: Network) -> None:
+        """What the agent left running loses its model, and reaches no more than the checks do."""
         self.access.providers = ()
-        self.hosts = self.proxy.hosts = HostList(network if isinstance(network, list) else [])
-        self.access.set_env(unset | self.env)
-        if (network == "open") != (self.access.network == "open"):
-            self.set_online(network == "open")
+        if network != "open":
+            self.proxy.hosts = HostList(network if isinstance(network, list) else [])
+            if self.access.network == "open":
+                self.set_online(False)
 
     def close(self) -> None:
         self._outbox.put(b"")
@@ -162,44 +161,37 @@ class Session:
 
 
 @contextmanager
-def open_session(gateway: Gateway, access: Access, engine: "Engine", lifetime: float) -> Iterator[Session]:
-    """Starts a relay, which ends by itself after `lifetime`, or as soon as this process does."""
+def open_session(
+    gateway: Gateway,
+    access: Access,
+    engine: "Engine",
+    lifetime: float,
+    join: str | None = None,
+    ports: tuple[int, int] = PORTS,
+) -> Iterator[Session]:
+    """Starts a relay, which ends by itself after `lifetime`, or as soon as this process does.
+
+    With `join`, it listens on that running container's loopback.
+    """
     from runner.sandbox.base import ensure_base
     from runner.sandbox.container import Container
 
-    source = Path(relay.__file__).read_text()
+    command = ["python3", "-IS", "-c", Path(relay.__file__).read_text(), ",".join(map(str, ports))]
     with (
         Container(
             engine,
             ensure_base(engine),
             lifetime=lifetime,
-            network="open" if "open" in (access.network, access.afterwards) else "none",
+            network=f"container:{join}" if join else "open" if access.network == "open" else "none",
             network_disabled=False,
-            entrypoint=[
-                "timeout",
-                f"{lifetime:.0f}",
-                "python3",
-                "-IS",
-                "-c",
-                source,
-                f"{MODEL_PORT},{PROXY_PORT}",
-            ],
+            entrypoint=["timeout", f"{lifetime:.0f}", *command],
             user="65534",
             stdin_open=True,
         ) as container,
         closing(container.attach()) as stream,
     ):
-        if access.afterwards == "open" != access.network:
-            container.set_online(False)
         container.start()
-        with closing(Session(gateway, access, stream)) as session:
+        with closing(Session(gateway, access, stream, ports)) as session:
             session.network = f"container:{container.name}"
             session.set_online = container.set_online
             yield session
-
-
-@contextmanager
-def open_hosts(engine: "Engine", hosts: list[str], lifetime: float) -> Iterator[Session]:
-    """A way to these hosts alone, for a container that calls no model."""
-    with Gateway() as gateway, open_session(gateway, Access(network=hosts), engine, lifetime) as session:
-        yield session

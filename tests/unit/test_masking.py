@@ -3,7 +3,8 @@ import json
 import random
 from urllib.parse import quote
 
-from runner.masking import Masker, StreamMasker, masked
+from runner.masking import Masker, StreamMasker, masked, with_parts
+from runner.results import CheckResult
 
 
 def test_a_secret_is_found_as_json_and_addresses_write_it():
@@ -20,6 +21,13 @@ def test_a_secret_is_found_as_json_and_addresses_write_it():
 
 def test_the_longer_of_two_secrets_goes_whole_and_an_empty_one_masks_nothing():
     assert Masker(["token", "token-and-more", ""])(b"token-and-more, token") == b"[masked], [masked]"
+
+
+def test_a_record_is_masked_though_its_text_was_cut_inside_a_secret():
+    secret = "made-up-0123456789abcdefghijklmn"
+    found = CheckResult(name=secret, passed=False, detail=f"it holds {secret[:27]}...")
+    found = Masker(with_parts([secret])).record(found)
+    assert (found.name, found.detail) == ("[masked]", f"it holds {'[masked]' * 3}ghi...")
 
 
 def test_a_stream_holds_back_only_what_may_be_a_secret():
