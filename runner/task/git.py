@@ -69,7 +69,7 @@ def checkout(source: str, ref: str, *, history: bool, relative_to: Path) -> Path
         if not folder.exists():
             with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
                 draft = Path(scratch, "tree")
-                _copy_commit(repo, commit, draft, history)
+                copy_commit(repo, commit, draft, history)
                 draft.rename(folder)
     return folder
 
@@ -100,7 +100,7 @@ def _commit(repo: Path, source: str, ref: str) -> str:
     return found.decode().strip()
 
 
-def _copy_commit(repo: Path, commit: str, folder: Path, history: bool) -> None:
+def copy_commit(repo: Path, commit: str, folder: Path, history: bool = False) -> None:
     git(folder.parent, "init", "--quiet", "--template=", "--initial-branch=main", folder.name)
     depth = [] if history else ["--depth=1"]
     # A fetch packs only what the commit reaches, where a local clone would link every object.

@@ -1,0 +1,64 @@
+"""`grading: snapshot` and `grading: live`, with their `repro` and `regrade`."""
+
+import yaml
+
+AS_ROOT = {"user": "root", "workdir": "/srv/app"}
+SERVE = """setsid python3 -m http.server 8123 --bind 127.0.0.1 >/dev/null 2>&1 </dev/null &
+until bash -c ': </dev/tcp/127.0.0.1/8123' 2>/dev/null; do sleep 0.1; done"""
+
+
+def edit(task, **changes):
+    file = task / "task.yaml"
+    file.write_text(yaml.safe_dump(yaml.safe_load(file.read_text()) | changes))
+
+
+def test_snapshot_grades_work_outside_the_workspace_and_keeps_a_failure_for_repro_and_regrade(airlock):
+    checks = [{"run": "pwd; greet", "stdout": "/srv/app\nhello"}, {"file": "/etc/greet.conf"}]
+    task = airlock.task(checks=checks, grading="snapshot", **AS_ROOT)
+    agent = """[ $AIRLOCK_TRIAL = 1 ] && word=hello || word=hi
+        echo "echo $word" > /usr/local/bin/greet; chmod +x /usr/local/bin/greet
+        touch /etc/greet.conf && chown nobody /etc/greet.conf"""
+    airlock("run", task, "--agent-cmd", agent, "--trials", "2", code=1)
+    run, (right, wrong) = airlock.latest, airlock.trials()
+    assert [(t["status"], t["grading"]) for t in (right, wrong)] == [
+        ("pass", "snapshot"),
+        ("partial", "snapshot"),
+    ]
+    assert "snapshot" in (run / "SUMMARY.md").read_text()
+
+    assert airlock.json("repro", wrong.folder)["repeats"]
+    shown = airlock("repro", wrong.folder, "--shell", "--", "sh", "-c", "greet; stat -c %U /etc/greet.conf")
+    assert shown.stdout.split() == ["hi", "nobody"]
+    for command in (("repro", right.folder), ("regrade", run)):
+        assert "none is kept of a trial that passed" in airlock(*command, code=2).stderr
+
+    (right.folder / "result.json").unlink()
+    edit(task, checks=[{"run": "greet", "stdout": "hi"}])
+    airlock("regrade", run, code=None)
+    assert [(t["trial"], t["status"]) for t in airlock.trials() if t["trial"] == 2] == [(2, "pass")]
+
+
+def test_a_server_that_the_agent_left_running_is_reached_only_under_live(airlock):
+    task = airlock.task(checks=[{"run": "bash -c ': </dev/tcp/127.0.0.1/8123'"}], grading="live")
+    trial = airlock.trial(task, SERVE, code=0)
+    assert (trial["status"], trial["grading"]) == ("pass", "live")
+    trial = airlock.trial(task, SERVE, "--grading", "snapshot", code=1)
+    assert (trial["status"], trial["grading"]) == ("fail", "snapshot")
+
+
+def test_a_live_failure_is_reproduced_and_regraded_from_its_snapshot(airlock):
+    task = airlock.task(checks=[{"run": "cat ~/answer", "stdout": "42"}], grading="live")
+    trial = airlock.trial(task, "echo 41 > ~/answer", code=1)
+    found = airlock.json("repro", trial.folder)
+    assert found["repeats"] and "was not started again" in " ".join(found["notes"])
+    edit(task, checks=[{"run": "cat ~/answer", "stdout": "41"}])
+    airlock("regrade", airlock.latest)
+    assert [(t["status"], t["grading"]) for t in airlock.trials()] == [("pass", "live")]
+
+
+def test_the_grader_has_a_network_only_if_grader_network_says_so(airlock):
+    checks = [{"file": "done.txt"}, {"run": "ls /sys/class/net | grep eth"}]
+    airlock.task("suite/closed", checks=checks)
+    airlock.task("suite/open", checks=checks, grader_network="open")
+    airlock("run", "suite", "--agent-cmd", "ls /sys/class/net | grep eth || touch done.txt", code=1)
+    assert {t["task"]: t["status"] for t in airlock.trials()} == {"closed": "partial", "open": "pass"}
