@@ -15,20 +15,28 @@ from runner.store import Run
 
 __all__ = ["Report", "print_summary", "write_reports"]
 
-# The second keeps SUMMARY.md within the 65,536 characters of a GitHub comment.
-_MOST_IN_TERMINAL, _MOST_IN_MARKDOWN = 10, 20
+_MOST_IN_TERMINAL = 10
+# A GitHub comment holds 65,536 characters.
+_MARKDOWN_ROOM = 60_000
 
 
 def write_reports(run: Run, pattern_files: Sequence[Path] = ()) -> Report:
     trials = read_trials(run)
     report = build_report(run, trials, pattern_files)
     report.write(run.folder / "report.json")
-    write_text(run.folder / "SUMMARY.md", markdown(summary(run, report, _MOST_IN_MARKDOWN)))
+    write_text(run.folder / "SUMMARY.md", _pull_request_comment(run, report))
     for task in task_summaries(run, report):
         task.write(run.task_summary(task.task))
     write_junit(run.folder / "junit.xml", report, trials)
     write_page(run.folder / "report.html", report, trials)
     return report
+
+
+def _pull_request_comment(run: Run, report: Report) -> str:
+    for most in (20, 10, 3, 0):
+        if len(text := markdown(summary(run, report, most))) <= _MARKDOWN_ROOM:
+            break
+    return text
 
 
 def print_summary(run: Run, report: Report) -> None:

@@ -1,12 +1,14 @@
 """The improvement cycle: a small file with the accepted result, those before it, and a history."""
 
+import json
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, Field, ValidationError
 
 from runner.errors import BadInput
+from runner.files import read_text, write_text
 from runner.report.blocks import Block, Heading, Item, Table, percent, show
 from runner.report.compare import Comparison, compare, difference, match
 from runner.report.harbor import open_run
@@ -14,9 +16,12 @@ from runner.report.sides import Side, sides_of
 from runner.report.verdict import describe, write_comparison
 from runner.results import Record
 from runner.store import Run
+from runner.text import counted, one_line
 
 # How many earlier baselines the file keeps to roll back to.
 _KEPT = 3
+_MOST_BYTES = 64 << 20
+_LONGEST_WINDOW = timedelta(days=3650)
 Action = Literal["promoted", "forced", "rolled back"]
 
 
@@ -44,6 +49,9 @@ class Baseline(Record):
     previous: list[Entry]
     history: list[Happening]
 
+    def write(self, path: Path) -> None:
+        write_text(path, _for_review(self.as_json()) + "\n")
+
 
 class Decision(Record):
     """What a command did. `ok` is false for a refusal or a regression."""
@@ -64,7 +72,14 @@ def read(path: Path) -> Baseline:
         raise BadInput(
             f"{path} is not a baseline file. Make one with `airlock baseline promote RUN --file FILE`."
         )
-    return Baseline.read(path)
+    try:
+        # Git and editors may have changed its encoding and line ends.
+        return Baseline.model_validate_json(read_text(path, _MOST_BYTES))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = one_line(f"{'.'.join(map(str, problem['loc']))} {problem['msg']}")
+        fix = "Upgrade Airlock" if problem["loc"] == ("format",) else "Restore it from git, or name another"
+        raise BadInput(f"{path} is not a baseline that can be read ({cause}). {fix}.") from None
 
 
 def open_sides(path: Path) -> tuple[list[Side], Run | None]:
@@ -88,6 +103,8 @@ def gate(baseline: Baseline, run: Run, max_drop: float | None) -> int:
 
 
 def promote(path: Path, run: Run, *, window: float, max_drop: float, force: bool) -> Decision:
+    if window > _LONGEST_WINDOW.total_seconds():
+        raise BadInput(f"--window is over {_LONGEST_WINDOW.days} days. Give a shorter one, like 7d.")
     sides = sides_of(run)
     if not any(_rate(side) is not None for side in sides):
         raise BadInput(f"{run.folder} has no scored trial. Finish it with `airlock resume` first.")
@@ -107,6 +124,8 @@ def promote(path: Path, run: Run, *, window: float, max_drop: float, force: bool
         current=entry, previous=previous[:_KEPT], history=[*(old.history if old else []), happening]
     ).write(path)
     message = f"Promoted {entry.run}; it is monitored until {until:%Y-%m-%d %H:%M} UTC. Commit {path}."
+    if unscored := sum(tally.errors + tally.unfinished for side in sides for tally in side.tasks.values()):
+        message += f" It lacks {counted(unscored, 'trial')} that errored or did not finish."
     return Decision(
         ok=True, message=message, baseline=entry.run, objections=objections, comparison=comparison
     )
@@ -195,6 +214,17 @@ def _happening(action: Action, entry: Entry, reason: str) -> Happening:
 def _rate(side: Side) -> float | None:
     rates = [tally.count.rate for tally in side.tasks.values() if tally.n]
     return round(sum(rates) / len(rates), 4) if rates else None
+
+
+def _for_review(value: object, indent: str = "") -> str:
+    """JSON with a line for each task, so that a promotion is a diff that one can read."""
+    inner = indent + "  "
+    if isinstance(value, list) and value:
+        return "[\n" + ",\n".join(inner + _for_review(item, inner) for item in value) + f"\n{indent}]"
+    if isinstance(value, dict) and value and not isinstance(value.get("digest"), str):
+        lines = (f"{inner}{json.dumps(key)}: {_for_review(item, inner)}" for key, item in value.items())
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+    return json.dumps(value)
 
 
 def _now() -> datetime:

@@ -6,16 +6,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import get_args
 
+from runner.errors import BadInput
 from runner.report import causes, evidence, patterns
 from runner.report.figures import Trial, agent_reports, on_task
-from runner.report.model import Outcome, Report, TaskSummary, TrialReport
-from runner.store import Run
+from runner.report.model import Attempt, Outcome, Report, TaskSummary, TrialReport
+from runner.results import Result
+from runner.store import ERROR_LOG, RESULT, Run
 from runner.text import counted, printable
 
 # The key of Manifest.settings that marks a run as imported, and names its source.
 IMPORTED_FROM = "imported_from"
 # Patterns read the end of each failure's output: this much in all, within bounds for one trial.
-_SCAN_ALL, _SCAN_LEAST, _SCAN_MOST = 2 << 20, 1 << 10, 64 << 10
+_SCAN_ALL, _SCAN_LEAST, _SCAN_MOST = 1 << 20, 512, 64 << 10
 
 
 def shown(path: Path) -> str:
@@ -32,7 +34,7 @@ def build_report(run: Run, trials: Sequence[Trial], pattern_files: Sequence[Path
     known = patterns.load(pattern_files) if failed or pattern_files else []
     room = min(_SCAN_MOST, max(_SCAN_LEAST, _SCAN_ALL // max(1, len(failed))))
     for row, result in failed:
-        output = printable(evidence.read_ends(run.folder / row.path / "output.log", 0, room))
+        output = printable(evidence.read_ends(f"{run.folder}/{row.path}/output.log", 0, room))
         row.cause = causes.cause_of(result, patterns.hints(known, output))
     counts = Counter(row.status for row in rows)
     return Report(
@@ -75,7 +77,8 @@ def _row(run: Run, prefix: str, trial: Trial) -> TrialReport:
         return TrialReport(**place, status="unfinished", reason=reason, damaged=bool(trial.damage))
     log = None
     if result.status == "error":
-        log = f"{path}/error.log" if (slot.folder / "error.log").exists() else "run.log"
+        logs = (f"{path}/{ERROR_LOG}", "run.log")
+        log = next((name for name in logs if (run.folder / name).exists()), None)
     command = f"airlock repro {shlex.quote(f'{prefix}/{path}')}"
     return TrialReport(
         **place,
@@ -84,11 +87,25 @@ def _row(run: Run, prefix: str, trial: Trial) -> TrialReport:
         stop=result.stop,
         flags=result.flags,
         attempt=result.attempt,
+        earlier_attempts=list(_earlier_attempts(run, path)) if result.attempt > 1 else [],
         scripted=bool(result.traffic and result.traffic.scripted),
         log=log,
         repro=None if IMPORTED_FROM in run.manifest.settings else command,
         routing=evidence.routing(slot.folder),
     )
+
+
+def _earlier_attempts(run: Run, path: str) -> Iterator[Attempt]:
+    names = (folder.name for folder in (run.folder / path).glob("attempts/*/"))
+    for number in sorted(filter(str.isdecimal, names), key=int):
+        place = f"{path}/attempts/{number}"
+        try:
+            result = Result.read(run.folder / place / RESULT)
+        except BadInput:
+            yield Attempt(path=place, status="unfinished", reason=f"it has no readable {RESULT}")
+        else:
+            cost = result.usage.cost_usd
+            yield Attempt(path=place, status=result.status, reason=result.reason, cost_usd=cost)
 
 
 def _notices(run: Run, rows: Sequence[TrialReport]) -> Iterator[str]:
@@ -100,4 +117,4 @@ def _notices(run: Run, rows: Sequence[TrialReport]) -> Iterator[str]:
     if scripted := sum(row.scripted for row in rows):
         yield f"{counted(scripted, 'trial')} had a scripted model, which says nothing of a real one."
     if retried := sum(row.attempt > 1 for row in rows):
-        yield f"{counted(retried, 'trial')} had more than one attempt: see attempts/ in the trial's folder."
+        yield f"{counted(retried, 'trial')} had more than one attempt. Only the last counts in the figures."

@@ -13,7 +13,7 @@ from runner.text import printable
 _SHORTEST_ENTRY = 240
 
 
-def read_ends(path: Path, head: int, tail: int) -> str:
+def read_ends(path: Path | str, head: int, tail: int) -> str:
     """The first and last bytes of a file, with a line that counts those between."""
     try:
         with open(path, "rb", buffering=0) as file:
@@ -40,7 +40,7 @@ def clip(text: str, room: int) -> str:
 
 
 def routing(folder: Path) -> Routing | None:
-    text = read_ends(folder / "metrics.json", 1 << 20, 0)
+    text = read_ends(f"{folder}/metrics.json", 1 << 20, 0)
     try:
         return Routing.model_validate(json.loads(text)["routing"]) if '"routing"' in text else None
     except (ValueError, KeyError, TypeError, RecursionError):

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -98,6 +98,11 @@ class _Trial(_Span, _Step):
     agent_execution: _Span | None = None
     verifier: _Span | None = None
 
+    def task(self) -> str:
+        """Airlock names a task after its folder, and Harbor after task.toml where that has a name."""
+        path = str(_mapping(self.config.get("task")).get("path") or "")
+        return Path(path).name.strip(".") or self.task_name.rpartition("/")[2]
+
     def contender(self) -> Contender:
         return Contender(
             agent=self.agent_info.name, model=self.agent_info.model and self.agent_info.model.name
@@ -119,19 +124,27 @@ def _import(job: Path, folders: list[Path]) -> Run:
             broken.append(folder)
     if not trials:
         raise BadInput(
-            f"{job} has no Harbor trial with a readable {RESULT}. Name a job that has finished one."
+            f"{job} has no Harbor trial with a readable {RESULT}. "
+            "Name one job's folder, like jobs/NAME, that has finished a trial."
         )
     cells: dict[tuple[str, str], list[tuple[Path, _Trial]]] = defaultdict(list)
     entries: dict[str, TaskEntry] = {}
     contenders: dict[str, Contender] = {}
     for folder, trial in sorted(trials.items(), key=lambda item: str(item[1].started_at)):
-        entry = _entry(trial, trial.task_name.rpartition("/")[2])
+        entry = _entry(trial, trial.task())
         if entries.get(entry.name, entry).digest != entry.digest:
             entry = _entry(trial, f"{entry.name}-{trial.task_checksum[:8]}")
         entries[entry.name] = entry
         contender = contenders.setdefault(trial.contender().label, trial.contender())
         contender.tasks = list(dict.fromkeys([*(contender.tasks or []), entry.name]))
         cells[entry.name, contender.label].append((folder, trial))
+    planned = Counter({cell: len(members) for cell, members in cells.items()})
+    for folder in broken:
+        name, label = _place_of_unfinished(folder, trials, cells)
+        entries.setdefault(name, TaskEntry(name=name, digest=DIGEST_PREFIX, source=name, grading="live"))
+        if label:
+            contenders[label].tasks = list(dict.fromkeys([*(contenders[label].tasks or []), name]))
+            planned[name, label] += 1
     notices = [
         f"Imported from the Harbor job {job}. Harbor stores no Changes, so no trial can be reproduced."
     ]
@@ -148,7 +161,7 @@ def _import(job: Path, folders: list[Path]) -> Run:
         airlock_version=__version__,
         tasks=sorted(entries.values(), key=lambda entry: entry.name),
         agents=list(contenders.values()),
-        trials=max(map(len, cells.values())),
+        trials=max(planned.values()),
         settings={IMPORTED_FROM: str(job)},
         notices=notices,
     ).write(run.folder / MANIFEST)
@@ -158,6 +171,24 @@ def _import(job: Path, folders: list[Path]) -> Run:
             _result(trial, entries[slot.task], slot.number).write(slot.folder / RESULT)
             _copy_logs(folder, slot.folder)
     return run
+
+
+def _place_of_unfinished(
+    folder: Path, trials: dict[Path, _Trial], cells: dict[tuple[str, str], list[tuple[Path, _Trial]]]
+) -> tuple[str, str | None]:
+    """Its task and agent, going by the finished trials with the same folder prefix and agent settings."""
+    prefix, agent = folder.name.rpartition("__")[0], None
+    with suppress(ValueError, AttributeError, RecursionError):
+        agent = _who(json.loads(read_ends(folder / "config.json", 1 << 20, 0)))
+    names = (name for (name, _), own in cells.items() if own[0][0].name.rpartition("__")[0] == prefix)
+    labels = {trial.contender().label for trial in trials.values() if agent in (None, _who(trial.config))}
+    return next(names, prefix), labels.pop() if len(labels) == 1 else None
+
+
+def _who(config: dict[str, Any]) -> tuple[object, object]:
+    """With no name, the agent is Harbor's default."""
+    agent = _mapping(config.get("agent"))
+    return agent.get("import_path") or agent.get("name") or "oracle", agent.get("model_name")
 
 
 def _entry(trial: _Trial, name: str) -> TaskEntry:

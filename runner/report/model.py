@@ -1,4 +1,4 @@
-"""report.json. The docstrings are the descriptions in docs/report.schema.json."""
+"""report.json. The docstrings are the descriptions in docs/schemas/report.schema.json."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -91,6 +91,15 @@ class Routing(Record):
     timeline: list[Step] = Field(default_factory=list)
 
 
+class Attempt(Record):
+    """An earlier try at a trial. It counts in no figure."""
+
+    path: str
+    status: Outcome
+    reason: str
+    cost_usd: float | None = None
+
+
 class TrialReport(Record):
     """A planned trial. `path` and `log` start at the run's folder."""
 
@@ -103,6 +112,7 @@ class TrialReport(Record):
     stop: Stop | None = None
     flags: list[str] = Field(default_factory=list)
     attempt: int = 1
+    earlier_attempts: list[Attempt] = Field(default_factory=list)
     scripted: bool = False
     damaged: bool = False
     log: str | None = None

@@ -3,40 +3,42 @@
 import base64
 import hashlib
 import json
+import math
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from runner.files import write_text
+from runner import __version__
+from runner.files import cache_dir, write_text
 from runner.report import blocks, evidence, summary
 from runner.report.figures import Trial, tokens
 from runner.report.model import Report, TrialReport
 from runner.text import printable
 
 _TEMPLATES = Path(__file__).with_name("templates")
-# Characters of transcripts, diffs and logs: for the page, and the most for one trial.
-_ROOM, _MOST_ROOM = 16 << 20, 256 << 10
+# Characters of transcripts, diffs and logs: for the page, and the least and most for one trial.
+_ROOM, _LEAST_ROOM, _MOST_ROOM = 12 << 20, 8 << 10, 256 << 10
 # A trial that did not pass gets this many times the room of one that did.
 _FAILURE_SHARE = 3
 _MOST_CHECKS = 50
 
 
 def write_page(path: Path, report: Report, trials: Sequence[Trial]) -> None:
-    shares = [1 if row.status == "pass" else _FAILURE_SHARE for row in report.trials]
-    unit = _ROOM // max(1, sum(shares))
-    details = [
-        _details(row, trial, min(_MOST_ROOM, unit * share))
-        for row, trial, share in zip(report.trials, trials, shares, strict=True)
-    ]
+    details = map(_details, report.trials, trials, _rooms(report.trials))
     group_of = {trial: number for number, group in enumerate(report.groups) for trial in group.trials}
     index = {
         "trials": [
             [t.task, t.label, t.trial, t.status, t.flags, group_of.get(t.path)] for t in report.trials
         ],
         "agents": [
-            [agent.label, [[task.task, task.verdict, task.passes, task.n] for task in agent.tasks]]
+            [
+                agent.label,
+                [[task.task, task.verdict, task.passes, task.n, task.flakiness] for task in agent.tasks],
+            ]
             for agent in report.agents
         ],
     }
@@ -57,6 +59,7 @@ def write_page(path: Path, report: Report, trials: Sequence[Trial]) -> None:
 def render(template: str, path: Path, **values: object) -> None:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
+        bytecode_cache=_compiled_templates(),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -64,13 +67,38 @@ def render(template: str, path: Path, **values: object) -> None:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters.update(percent=blocks.percent, span=blocks.span)
-    environment.globals.update(dollars=blocks.dollars, duration=blocks.duration)
+    environment.globals.update(dollars=blocks.dollars, duration=blocks.duration, round_up=_round_up)
     write_text(path, environment.get_template(template).render(values))
+
+
+def _round_up(value: float) -> float:
+    """The end of an axis: a round number whose half is round too."""
+    power = 10.0 ** math.floor(math.log10(value))
+    return next((step * power for step in (1, 2, 3, 4, 6, 8) if step * power >= value), 10 * power)
+
+
+def _compiled_templates() -> jinja2.BytecodeCache | None:
+    """Compiling them would be most of the time that a small run's reports take."""
+    with suppress(OSError):
+        if os.access(folder := cache_dir("pages", __version__), os.W_OK):
+            return jinja2.FileSystemBytecodeCache(str(folder))
+    return None
+
+
+def _rooms(rows: Sequence[TrialReport]) -> list[int]:
+    """Where not all trials fit, failures come first, and every task's first trials before its later ones."""
+    shares = [1 if row.status == "pass" else _FAILURE_SHARE for row in rows]
+    unit, left, rooms = _ROOM // max(1, sum(shares)), _ROOM, [0] * len(rows)
+    for at in sorted(range(len(rows)), key=lambda at: (-shares[at], rows[at].trial)):
+        room = min(_MOST_ROOM, max(_LEAST_ROOM, unit * shares[at]))
+        if room <= left:
+            rooms[at], left = room, left - room
+    return rooms
 
 
 def _details(row: TrialReport, trial: Trial, room: int) -> dict[str, Any]:
     details = row.model_dump(
-        include={"path", "reason", "repro", "log", "cause", "routing"}, exclude_none=True
+        include={"path", "reason", "repro", "log", "cause", "routing", "earlier_attempts"}, exclude_none=True
     )
     details["marks"] = summary.marks(row)
     if (result := trial.result) is None:
@@ -83,13 +111,21 @@ def _details(row: TrialReport, trial: Trial, room: int) -> dict[str, Any]:
         figures.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out")
     if usage.cost_usd is not None:
         figures.append(blocks.dollars(usage.cost_usd))
-    transcript = evidence.transcript(folder, room // 2)
-    return details | {
+    if used := result.resources:
+        figures.append(f"{used.peak_memory_bytes >> 20:,} MB at the peak, {used.cpu_seconds:.1f} s of CPU")
+    details |= {
         "figures": figures,
         "seconds": {phase: round(seconds, 2) for phase, seconds in result.seconds.items()},
-        "checks": [[c.name, c.passed, evidence.clip(c.detail, max(200, room // 100))] for c in shown],
+        "checks": [
+            [printable(c.name), c.passed, evidence.clip(c.detail, max(200, room // 100))] for c in shown
+        ],
         "more_checks": len(checks) - len(shown),
         "message": evidence.clip(result.final_message, max(200, room // 16)),
+    }
+    if not room:
+        return details | {"linked_only": True}
+    transcript = evidence.transcript(folder, room // 2)
+    return details | {
         "transcript": transcript,
         "output.log": evidence.excerpt(folder / "output.log", room // (8 if transcript else 2)),
         "changes.diff": evidence.excerpt(folder / "changes.diff", room // 4),

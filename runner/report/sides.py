@@ -56,8 +56,8 @@ def sides_of(run: Run) -> list[Side]:
                     **{name: value for name, value in task if isinstance(value, int)},
                     digest=entries[task.task].digest,
                     conditions=entries[task.task].limits | {"grading": task.grading},
-                    cost_usd=task.cost_usd.per_trial,
-                    seconds=task.seconds.per_trial,
+                    cost_usd=task.cost_usd.per_trial and round(task.cost_usd.per_trial, 6),
+                    seconds=task.seconds.per_trial and round(task.seconds.per_trial, 3),
                 )
                 for task in agent.tasks
             },

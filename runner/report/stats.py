@@ -81,14 +81,14 @@ def p_value(pairs: Pairs) -> float:
         seen += weight * new.passes
         mean += weight * new.n * (base.passes + new.passes) / n
         variance += weight**2 * _spread(base, new) * base.n * new.n / n
+    # The tail is the one that the change points to, so rounded weights can never prove the opposite.
+    way = 1 if change(pairs) > 0 else -1
     if variance >= _NORMAL_FROM * _WEIGHT_STEPS**2:
-        return min(1.0, 2 * _NORMAL.cdf((_WEIGHT_STEPS / 2 - abs(seen - mean)) / sqrt(variance)))
+        return min(1.0, 2 * _NORMAL.cdf((_WEIGHT_STEPS / 2 - way * (seen - mean)) / sqrt(variance)))
     chances = {0: 1.0}
     for weight, pair in zip(weights, mixed, strict=True):
         chances = _add(chances, weight, *pair)
-    below = sum(chance for total, chance in chances.items() if total <= seen)
-    above = sum(chance for total, chance in chances.items() if total >= seen)
-    return min(1.0, 2 * min(below, above))
+    return min(1.0, 2 * sum(chance for total, chance in chances.items() if way * (total - seen) >= 0))
 
 
 def trials_needed(pairs: Pairs, size: float, alpha: float = ALPHA) -> int:

@@ -18,7 +18,7 @@ from runner.report.blocks import (
 )
 from runner.report.build import shown
 from runner.report.causes import KINDS
-from runner.report.model import AgentReport, Figures, Report, TrialReport
+from runner.report.model import AgentReport, Figures, Report, TaskReport, TrialReport
 from runner.store import Run
 from runner.text import counted
 
@@ -118,9 +118,11 @@ def _tasks(report: Report, most: int) -> Iterator[Block]:
             task.task + (f" ({task.grading})" if len(report.grading) > 1 else ""),
             agent.label,
             f"{task.passes}/{task.n}",
-            task.verdict if task.trials else "unfinished",
+            _verdict(task),
             ", ".join(
-                f"{n} {s.upper()}" for s in report.counts if (n := statuses[task.task, agent.label][s])
+                [f"{n} {s.upper()}" for s in report.counts if (n := statuses[task.task, agent.label][s])]
+                + ([counted(task.false_completions, "false completion")] if task.false_completions else [])
+                + ([f"{task.complete_timeouts} complete but late"] if task.complete_timeouts else [])
             ),
             duration(task.seconds.per_trial),
         ]
@@ -128,6 +130,12 @@ def _tasks(report: Report, most: int) -> Iterator[Block]:
     ]
     yield Table(["Task", "Agent", "Passed", "Verdict", "Trials", "Time/trial"], rows)
     yield from the_rest(len(cells), most, _PAGE)
+
+
+def _verdict(task: TaskReport) -> str:
+    if task.verdict == "flaky":
+        return f"flaky ({task.flakiness:.2f})"
+    return task.verdict if task.trials else "unfinished"
 
 
 def _causes(report: Report) -> list[Block]:
@@ -161,7 +169,8 @@ def _unusual(trial: TrialReport) -> bool:
 def _item(run: Run, trial: TrialReport) -> Item:
     notes = f" ({', '.join(marks(trial))})" if marks(trial) else ""
     log = shown(run.folder / trial.log) if trial.log else ""
-    details = [("reason", trial.reason), ("log", log), ("reproduce", trial.repro or "")]
+    earlier = [("earlier attempt", f"{a.status}: {a.reason}") for a in trial.earlier_attempts[-3:]]
+    details = [("reason", trial.reason), *earlier, ("log", log), ("reproduce", trial.repro or "")]
     return Item(f"{trial.status.upper()} {trial.title}{notes}", details)
 
 
@@ -181,4 +190,4 @@ def _routing(report: Report) -> list[Block]:
 
 def _unfinished(report: Report) -> list[Block]:
     trials = sorted((t for t in report.trials if t.status == "unfinished"), key=lambda t: not t.damaged)
-    return [Item(trial.title, [(trial.path, trial.reason)]) for trial in trials]
+    return [Item(trial.title, [("folder", trial.path), ("reason", trial.reason)]) for trial in trials]

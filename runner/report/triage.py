@@ -18,6 +18,7 @@ from runner.store import Run
 from runner.text import counted, ending, printable
 
 _EXAMPLES = 3
+_OWN_FILES = {"transcript": "session.jsonl", "diff": "changes.diff", "output": "output.log"}
 _WITHHELD = "(withheld: it may quote a hidden file)"
 _SEEN_BY_AGENT = {"template", "environment", "prompt.md", "instruction.md"}
 # Shorter lines, like `return x`, are in any text.
@@ -77,9 +78,9 @@ def _work_order(
             yield Item(f"{row.status.upper()} {row.title}", list(_evidence(run, row, trial.result)))
     yield Heading("Reproduce")
     for row, _ in examples:
-        yield Item(
-            row.title, [("command", row.repro or ""), ("transcript and diff", shown(run.folder / row.path))]
-        )
+        files = {name: run.folder / row.path / file for name, file in _OWN_FILES.items()}
+        present = [(name, shown(file)) for name, file in files.items() if file.exists()]
+        yield Item(row.title, [("command", row.repro or ""), *present])
     yield "That command, grader.log, result.json and the run's tasks/ can reveal the hidden graders."
     yield Heading("Acceptance criteria")
     again = f"airlock run --only-failed {shlex.quote(shown(run.folder))}"
@@ -104,7 +105,7 @@ def _evidence(run: Run, row: TrialReport, result: Result) -> Iterator[tuple[str,
     names = list(dict.fromkeys(map(_check_name, failed_checks(result))))
     yield "failed", ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
     diff = read_ends(run.folder / row.path / "changes.diff", 1 << 18, 0)
-    yield "edited", ", ".join(re.findall(r"^\+\+\+ b/(.+)", diff, re.MULTILINE)[:10])
+    yield "edited", ", ".join(list(dict.fromkeys(re.findall(r"^\+\+\+ b/(.+)", diff, re.MULTILINE)))[:10])
     yield "final message", ending(safe(result.final_message), 500)
     for hint in row.cause.hints if row.cause else []:
         yield f"hint, unproven ({hint.name}: {hint.description})", safe(hint.excerpt)

@@ -4,6 +4,9 @@ import json
 import random
 from datetime import UTC, datetime
 
+from click.testing import CliRunner
+
+from runner.cli import main
 from runner.results import Result
 from runner.store import Contender, Manifest, Run, TaskEntry
 from tests.support import write_files
@@ -106,3 +109,32 @@ def _lifelike(rng, chance, price, steps):
             "cost_usd": price * size,
         },
     }
+
+
+def command(*arguments, code=0):
+    """The real command in this process, which is quicker where a test needs many."""
+    done = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == code, done.output
+    return done
+
+
+def command_json(*arguments, code=0):
+    return json.loads(command(*arguments, "--json", code=code).stdout)
+
+
+HOSTILE = (
+    "</script><script>window.owned=1</script><img src=x onerror='window.owned=1'> ]]><!-- `a`` | [x](y) "
+    "@someone {{ 7*7 }} \x1b[2J\x1b]0;title\x07\x00\u202e\n# heading\n::error::forged"
+)
+
+
+def hostile_run(out):
+    """Every text that an agent can choose is HOSTILE. Names are as odd as a user may make them."""
+    steps = [{"iteration": 1, "hat": HOSTILE, "events": [HOSTILE]}]
+    routing = {"diagnosis": "no_events", "evidence": [HOSTILE], "advice": HOSTILE, "timeline": steps}
+    files = dict.fromkeys(["output.log", "changes.diff", "grader.log"], "prompt is too long " + HOSTILE)
+    files["metrics.json"] = json.dumps({"routing": routing})
+    files["session.jsonl"] = session(("message", {"role": HOSTILE, "text": HOSTILE}), (HOSTILE, {"a": 1}))
+    failure = {"grade": graded(HOSTILE, HOSTILE), "final_message": HOSTILE, "files": files}
+    error = LETTERS["E"] | {"error": {"category": "provider", "message": HOSTILE}}
+    return stored_run(out, {"<b>a|b</b>@*m*": {"<i>t</i> [x](y)": [failure, failure, error]}})

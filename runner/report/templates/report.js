@@ -1,6 +1,5 @@
 "use strict";
 // Stored text reaches the page only through append(), which never parses it.
-const ROWS_AT_ONCE = 250;
 const byId = (id) => document.getElementById(id);
 const index = JSON.parse(byId("index").textContent);
 const labels = index.agents.map(([label]) => label);
@@ -8,6 +7,8 @@ const trials = index.trials.map(([task, label, number, status, flags, cause], id
   { id, task, agent: labels.indexOf(label), status, flags, cause, title: `${task} / ${label} #${number}` }));
 const tallies = index.agents.map(([, tasks]) => new Map(tasks.map(([task, ...tally]) => [task, tally])));
 const [grid, dialog] = [byId("grid"), byId("trial")];
+// As many tasks as hold about 1,500 trials: laying out more would slow the page's opening.
+const ROWS_AT_ONCE = Math.ceil(1500 * new Set(trials.map(({ task }) => task)).size / trials.length);
 let matching = [], rowLimit = ROWS_AT_ONCE, detailLines, opened;
 
 function make(tag, properties, ...children) {
@@ -54,6 +55,7 @@ function drawGrid() {
   );
   grid.querySelector("button")?.setAttribute("tabindex", 0);
   byId("more").hidden = rows.size <= rowLimit;
+  byId("more").textContent = `Show more tasks (${rows.size - rowLimit} left)`;
   byId("shown").textContent = `${matching.length} of ${trials.length}`;
 }
 
@@ -106,7 +108,7 @@ function routing({ diagnosis, evidence, advice, timeline }) {
 
 function diff(text) {
   const colours = { "+": "pass", "-": "fail", "@": "timeout" };
-  return pre(text.split("\n").map((line) => make("span", { className: colours[line[0]] ?? "" }, `${line}\n`)));
+  return pre(text.trimEnd().split("\n").map((line) => make("span", { className: colours[line[0]] ?? "" }, `${line}\n`)));
 }
 
 function body(trial, detail) {
@@ -117,13 +119,18 @@ function body(trial, detail) {
   const event = ([kind, heading, text]) => make("div", { className: `event ${kind}` }, make("b", {}, heading), text && pre(text));
   const hint = ({ name, category, description, excerpt, issue }) => (
     make("div", {}, muted(`Hint from the output, unproven: ${name} (${category}). ${description} ${issue ?? ""}`), pre(excerpt)));
-  const { cause, transcript = [], checks = [] } = detail;
+  const attempt = ({ path, status, reason, cost_usd }) => make("div", {}, badge(status),
+    ` Attempt ${path.split("/").at(-1)}${cost_usd ? ` · $${cost_usd.toFixed(4)}` : ""}`, reason && pre(reason), link("its folder", `${path}/`));
+  const { cause, transcript = [], checks = [], earlier_attempts: earlier } = detail;
+  const [verdict, passes, n, flakiness] = tallies[trial.agent].get(trial.task);
+  const onTask = `${passes} of ${n} passed on this task${verdict === "flaky" ? `, flakiness ${flakiness.toFixed(2)}` : ""}`;
   return [
-    muted([...detail.marks, ...(detail.figures ?? [])].join(" · ")),
+    muted([...detail.marks, ...(detail.figures ?? []), onTask].join(" · ")),
     detail.reason && pre(detail.reason),
     cause && [make("p", {}, [`Category: ${cause.category.replace("_", " ")}`, ...cause.facts].join(" · ")), cause.hints.map(hint)],
     detail.log && link(detail.log.split("/").at(-1), detail.log),
     detail.repro && section("Reproduce", true, command(detail.repro)),
+    earlier.length && section("Earlier attempts", true, earlier.map(attempt)),
     checks.length && section("Checks", trial.status !== "pass", checks.map(check), detail.more_checks && muted(`And ${detail.more_checks} more in result.json.`)),
     detail.message && section("Final message", true, pre(detail.message)),
     detail.routing && routing(detail.routing),
@@ -132,6 +139,8 @@ function body(trial, detail) {
     transcript.length && section("Transcript", true, transcript.map(event), link("session.jsonl")),
     file("Agent output", "output.log", !transcript.length),
     file("Grader output", "grader.log", false),
+    detail.linked_only && section("Files", true, muted("This run is too large for the page to hold every trial's files."),
+      ["session.jsonl", "changes.diff", "output.log", "grader.log"].map((name) => link(name))),
   ];
 }
 
