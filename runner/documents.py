@@ -54,6 +54,8 @@ class Document:
         key = ".".join(map(str, location))
         if kind == "missing":
             return f"{place}: '{key}' is missing. Add it."
+        if problem["input"] is None:
+            return f"{place}: '{key}' has no value. Give it one, or drop the key."
         message = _PLAINER.get(kind) or problem["msg"].removeprefix("Value error, ").replace("Input ", "", 1)
         return f"{place}: {key + ': ' if key else ''}{message.rstrip('.')}{'' if message[-1] == '?' else '.'}"
 
@@ -94,12 +96,23 @@ def read_yaml(path: Path, *, typed: bool = False) -> Document:
         mark = getattr(error, "problem_mark", None)
         line = mark.line if mark else text.count("\n", 0, getattr(error, "position", 0))
         has_tab = "\t" in "".join(text.split("\n")[line : line + 1])
-        fix = (
-            "Indent with spaces, not tabs" if has_tab else "Check the indentation, and quote text with : or #"
-        )
+        fix = "Indent with spaces, not tabs" if has_tab else pasting_fix(text, line + 1)
+        fix = fix or "Check the indentation, and quote text with : or #"
         problem = getattr(error, "problem", None) or getattr(error, "reason", "")
         raise BadInput(f"{path}:{line + 1}: is not valid YAML ({problem}). {fix}.") from None
     return document
+
+
+def pasting_fix(text: str, line: int) -> str | None:
+    """For a syntax error on `line` that comes of copying from a page, and is hard to see."""
+    if text.lstrip().startswith("```"):
+        return "Remove the ``` lines around it"
+    lines = text.split("\n")
+    # A parser may stumble only on the next line.
+    for number in range(min(line, len(lines)), max(line - 2, 0), -1):
+        if "\xa0" in lines[number - 1]:
+            return f"Line {number} has a no-break space. Type a plain one"
+    return None
 
 
 def load_yaml(path: Path, model: type[Model]) -> Model:

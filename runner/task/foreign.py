@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
-from runner.documents import MAX_DEPTH, MAX_VALUES, Document, Location
+from runner.documents import MAX_DEPTH, MAX_VALUES, Document, Location, pasting_fix
 from runner.errors import BadInput, suggest
 from runner.files import read_text
 from runner.task.model import NOTE_FOLDERS
@@ -45,7 +45,7 @@ def read_toml(path: Path) -> Document:
     text = read_text(path)
     if _LONG_KEY.search(text):
         raise _too_big(path)
-    document = _read(path, "TOML", lambda: tomllib.loads(text, parse_float=_Decimal))
+    document = _read(path, text, "TOML", lambda: tomllib.loads(text, parse_float=_Decimal))
     table: Location = ()
     for number, line in enumerate(text.split("\n"), 1):
         if found := _TOML_LINE.match(line):
@@ -66,7 +66,7 @@ def read_json(path: Path) -> Document:
 
     text = read_text(path)
     document = _read(
-        path, "JSON", lambda: json.loads(text, object_pairs_hook=without_repeats, parse_float=_Decimal)
+        path, text, "JSON", lambda: json.loads(text, object_pairs_hook=without_repeats, parse_float=_Decimal)
     )
     if not isinstance(document.data, dict):
         raise BadInput(f'{path}: should hold one object. Write it like {{"key": "value"}}.')
@@ -98,7 +98,7 @@ def starting_files(folder: Path, *hidden: str) -> dict[str, Entry]:
     return read_tree(folder, lambda path: path in (*hidden, *NOTE_FOLDERS) or Path(path).name == ".git")
 
 
-def _read(path: Path, language: str, parse: Callable[[], Any]) -> Document:
+def _read(path: Path, text: str, language: str, parse: Callable[[], Any]) -> Document:
     try:
         data = parse()
     except RecursionError:
@@ -106,9 +106,9 @@ def _read(path: Path, language: str, parse: Callable[[], Any]) -> Document:
     except ValueError as error:
         line = re.search(r"line (\d+)", str(error))
         place = f"{path}:{line[1]}" if line else path
-        raise BadInput(
-            f"{place}: is not valid {language} ({error}). Check the quotes, commas and brackets there."
-        ) from None
+        fix = pasting_fix(text, int(line[1]) if line else 1) or _json_fix(error, text)
+        fix = fix or "Check the quotes, commas and brackets there"
+        raise BadInput(f"{place}: is not valid {language} ({error}). {fix}.") from None
     level, values = [data], 0
     for _ in range(MAX_DEPTH + 1):
         groups = [
@@ -121,6 +121,18 @@ def _read(path: Path, language: str, parse: Callable[[], Any]) -> Document:
     if level or values > MAX_VALUES:
         raise _too_big(path)
     return Document(path, data)
+
+
+def _json_fix(error: ValueError, text: str) -> str | None:
+    if not isinstance(error, json.JSONDecodeError):
+        return None
+    if not text.strip():
+        return "The file is empty: save it again"
+    if text.startswith(("//", "/*"), error.pos):
+        return "Remove the comment, since JSON has none"
+    if re.match(r",\s*[\]}]", text[max(text.rfind(",", 0, error.pos + 1), 0) : error.pos + 200]):
+        return "Remove the comma after the last item"
+    return None
 
 
 def _too_big(path: Path) -> BadInput:

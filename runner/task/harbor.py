@@ -41,8 +41,8 @@ def load(folder: Path) -> Task:
     spec = Document(document.path, fields).parse(Spec)
     grader, solution = _uploaded(folder / "tests"), _uploaded(folder / "solution")
     is_bundled = spec.verifier and (spec.verifier.image or "Dockerfile" in grader)
-    if "test.sh" not in grader and not is_bundled:
-        raise BadInput(f"{folder}: tests/test.sh is missing, so nothing grades the task. Add it.")
+    if not grader.get("test.sh", Entry()).size and not is_bundled:
+        raise BadInput(f"{folder}: tests/test.sh is missing or empty, so nothing grades the task. Add it.")
     has_recipe = (folder / "environment/Dockerfile").exists() or compose.find(folder / "environment")
     looser = {LIVE_NOTICE: spec.grading == "live", OPEN_NOTICE: spec.network == "open"}
     return Task(

@@ -111,8 +111,8 @@ def with_runnable_scripts(tree: Tree) -> dict[str, Entry]:
         if script.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             script = script.decode("utf-16", errors="replace").encode()
         # A CR further down may be a here-document's data: the first line tells how the file was saved.
-        if script.partition(b"\n")[0].endswith(b"\r"):
-            script = script.replace(b"\r\n", b"\n")
+        if b"\n" not in script or script.partition(b"\n")[0].endswith(b"\r"):
+            script = script.replace(b"\r\n", b"\n") if b"\n" in script else script.replace(b"\r", b"\n")
         return Entry(script.removeprefix(codecs.BOM_UTF8), executable=True)
 
     return {path: mend(path, entry) for path, entry in tree.items()}

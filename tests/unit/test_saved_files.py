@@ -34,6 +34,7 @@ SAVES = {
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": lambda text: f"\ufeff{text}".encode("utf-16-be"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
 }
 
 
@@ -105,6 +106,12 @@ def test_unquoted_words_and_numbers_stay_as_typed_where_text_is_meant(tmp_path):
 ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 20))
 REFUSED = {
     "tabs in yaml": ("airlock", "checks:\n\t- file: a", "task.yaml:2: .*spaces, not tabs"),
+    "code fence": ("harbor", "```toml\n[agent]\n```", "task.toml:1: .*Remove the ``` lines"),
+    "no-break space": ("airlock", "prompt:\xa0a\ntags: []", "Line 1 has a no-break space"),
+    "no value": ("airlock", "checks: [{file: a}]\ntags:", "task.yaml:2: 'tags' has no value"),
+    "last comma": ("cline", '{"a": [1, 2],\n}', "Remove the comma after the last item"),
+    "comment": ("cline", "// Mine\n{}", "Remove the comment"),
+    "empty json": ("exercism", "", "The file is empty"),
     "latin-1": ("harbor", b"# \n# caf\xe9", "task.toml:2: is not UTF-8"),
     "utf-16 with no bom": ("cline", "{}".encode("utf-16-le"), "UTF-16 with no BOM"),
     "alias bomb": ("airlock", ALIAS_BOMB, "fewer aliases"),
