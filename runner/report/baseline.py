@@ -3,9 +3,9 @@
 import json
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, Field, ValidationError
+from pydantic import AfterValidator, AwareDatetime, Field, ValidationError
 
 from runner.errors import BadInput
 from runner.files import read_text, write_text
@@ -23,19 +23,20 @@ _KEPT = 3
 _MOST_BYTES = 64 << 20
 _LONGEST_WINDOW = timedelta(days=3650)
 Action = Literal["promoted", "forced", "rolled back"]
+Moment = Annotated[AwareDatetime, AfterValidator(lambda moment: moment.astimezone(UTC))]
 
 
 class Entry(Record):
     run: str
-    started: AwareDatetime
-    watched_until: AwareDatetime
+    started: Moment
+    watched_until: Moment
     agents: list[Side] = Field(min_length=1)
 
 
 class Happening(Record):
     """`run` is the baseline from then on."""
 
-    at: AwareDatetime
+    at: Moment
     action: Action
     run: str
     pass_rates: dict[str, float]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import Field, model_validator
+from pydantic import Field, FiniteFloat, model_validator
 
 from runner.errors import BadInput, suggest
 from runner.report import stats
@@ -23,8 +23,8 @@ class Tally(Record):
     unfinished: int
     false_completions: int
     complete_timeouts: int
-    cost_usd: float | None
-    seconds: float | None
+    cost_usd: FiniteFloat | None
+    seconds: FiniteFloat | None
 
     @model_validator(mode="after")
     def _possible(self) -> "Tally":

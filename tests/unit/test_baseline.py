@@ -81,7 +81,13 @@ def test_a_file_saved_on_windows_is_read(make, file, encoding):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [("{", "<<<<<<< HEAD\n{"), ('"passes": 3', '"passes": 4'), ('"format": 1', '"format": 2')]
+    ("old", "new"),
+    [
+        ("{", "<<<<<<< HEAD\n{"),
+        ('"passes": 3', '"passes": 4'),
+        ('"seconds": 2.0', '"seconds": NaN'),
+        ('"format": 1', '"format": 2'),
+    ],
 )
 def test_a_damaged_file_is_refused_and_kept(make, file, old, new):
     promote(make("PPP"))
