@@ -126,12 +126,13 @@ class Run:
         return self.folder.parent.parent if self.folder.parent.name == "results" else None
 
     def link_logs(self, slot: Slot) -> None:
-        """logs/<task>/<timestamp>, and `latest` beside it."""
+        """logs/<task>/<timestamp>, and `latest` beside it. A preset gets such links too."""
         if self.out is None:
             return
-        folder = self.out / "logs" / safe_name(slot.task)
-        link(folder / f"{datetime.now(UTC):%Y%m%d_%H%M%S_%f}", slot.folder)
-        link(folder / "latest", slot.folder)
+        names = {slot.task, slot.contender.setup.get("options", {}).get("preset_name") or slot.task}
+        for folder in (self.out / "logs" / safe_name(name) for name in names):
+            link(folder / f"{datetime.now(UTC):%Y%m%d_%H%M%S_%f}", slot.folder)
+            link(folder / "latest", slot.folder)
 
     def slots(self) -> Iterator[Slot]:
         """Round by round, so that a run cut short has tried each task and agent about as often."""

@@ -29,6 +29,8 @@ from runner.task.tree import Tree
 from runner.text import printable
 from runner.workbench import Workbench
 
+_CHECKPOINT_SECONDS = 600
+
 
 @dataclass
 class Trial:
@@ -84,7 +86,9 @@ class Trial:
     def _seat(self, grader: Grader, kit: Kit) -> Iterator[Desk]:
         records.write_surroundings(self.folder, grader.environment, self.setup, self.result)
         place = (grader.environment, kit, self.bench.gateway, self.folder, self.result.trial)
-        with seat(*place, echo=self.echo, replay=self.replay) as desk:
+        # A loop's checkpoints are taken off the clock.
+        pauses = _CHECKPOINT_SECONDS if self.setup.kind == "multimodel" else 0
+        with seat(*place, echo=self.echo, replay=self.replay, extra_seconds=pauses) as desk:
             try:
                 yield desk
             finally:

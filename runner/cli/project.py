@@ -9,7 +9,10 @@ from runner.errors import BadInput, suggest
 
 _FILE_NAMES = ("airlock.yaml", "airlock.yml")
 # A flag that names an agent replaces all that the file says of its own.
-_OF_THE_AGENT = ("agent", "agent_cmd", "model", "agent_dir", "gateway")
+_OF_THE_AGENT = (
+    *("agent", "agent_cmd", "model", "agent_dir", "gateway", "backend", "preset", "max_iterations"),
+    *("promise", "check", "council", "codex_mode", "phases", "stall_after"),
+)
 _TAKE_A_RUN = ("resume", "regrade", "repro", "report", "triage")
 
 

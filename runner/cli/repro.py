@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -78,15 +79,23 @@ def repro_command(path: Path, command: tuple[str, ...], as_json: bool, **flags: 
                 notice(f"Left out, to protect this machine: {', '.join(left_out[:10])}")
             print_json({"folder": str(folder), "left_out": left_out}) if as_json else say(f"Wrote {folder}.")
         elif flags["shell"]:
-            call = flags["stop_at"]
-            work = replay.work_before_call(engine, subject, scratch, call) if call else subject.work(engine)
-            notes = None if flags["iteration"] else scratch if call else subject.slot.folder
-            with reproduce.restored(Environment(engine, subject.task), work, notes) as shell:
-                sys.exit(interact(shell, command))
+            sys.exit(_open_shell(engine, subject, scratch, flags["stop_at"], command))
         elif flags["replays"]:
             _tell(replay.replay(engine, subject, scratch, echo), as_json)
         else:
             _tell(reproduce.grade_again(engine, subject, echo), as_json)
+
+
+def _open_shell(
+    engine: Engine, subject: Subject, scratch: Path, call: int | None, command: tuple[str, ...]
+) -> int:
+    with ExitStack() as stack:
+        work = replay.work_before_call(engine, subject, scratch, call) if call else subject.work(engine)
+        if call:
+            stack.callback(work.drop_snapshot, engine)
+        return interact(
+            stack.enter_context(reproduce.restored(Environment(engine, subject.task), work)), command
+        )
 
 
 def _check_flags(flags: dict[str, Any], command: tuple[str, ...]) -> None:

@@ -139,7 +139,7 @@ def compared(subject: Subject, now: Result) -> Reproduction:
 
 
 @contextmanager
-def restored(environment: Environment, work: Work, notes: Path | None = None) -> Iterator[Shell]:
+def restored(environment: Environment, work: Work) -> Iterator[Shell]:
     """A container that holds the work as the agent left it."""
     if work.changes.too_large:
         raise BadInput(
@@ -153,7 +153,7 @@ def restored(environment: Environment, work: Work, notes: Path | None = None) ->
                 apply(environment, shell, work.changes.deleted, work.changes.members())
             except Unappliable as error:
                 raise Fault("engine", f"{error} Try --export.") from None
-            tree = read_tree(notes / NOTES_FOLDER) if notes else {}
+            tree = read_tree(work.changes.file.parent / NOTES_FOLDER)
             tree = {path if path.startswith(".ralph") else f".agent/{path}": e for path, e in tree.items()}
             shell.container.put(Upload().tree("", tree, environment.layout.owner), environment.layout.workdir)
         yield shell

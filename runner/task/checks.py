@@ -62,6 +62,8 @@ class Check(Strict):
     junit: InnerPath | None = None
     stdin: str | None = None
     stdout: str | None = None
+    # Patterns of tests that the reference may skip. Any other skip fails calibration.
+    may_skip: list[str] = []
 
     # A command that finds grader/ at /tests and writes its verdict to /logs/verifier, as Harbor's do.
     reward: str | None = None
