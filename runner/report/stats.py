@@ -95,6 +95,8 @@ def trials_needed(pairs: Pairs, size: float, alpha: float = ALPHA) -> int:
     """Per task and side, to find a change of `size` with 80% power. Always more than the smaller side has."""
     # Tasks that never varied would have to vary for such a change to exist.
     spread = max(fmean(_spread(base, new) for base, new in pairs), size / 2 * (1 - size / 2))
+    # An estimate from few trials can exceed what any pass rate allows.
+    spread = min(spread, 0.25)
     noise = (_NORMAL.inv_cdf(1 - alpha / 2) + _NORMAL.inv_cdf(POWER)) * sqrt(2 * spread)
     # The root of size = noise / sqrt(total) + 1 / total, whose last term allows for whole passes.
     total = ((noise + sqrt(noise**2 + 4 * size)) / (2 * size)) ** 2

@@ -83,8 +83,12 @@ def _work_order(
         yield Item(row.title, [("command", row.repro or ""), *present])
     yield "That command, grader.log, result.json and the run's tasks/ can reveal the hidden graders."
     yield Heading("Acceptance criteria")
-    again = f"airlock run --only-failed {shlex.quote(shown(run.folder))}"
-    yield Item("The affected tasks pass in a new run.", [("command", again if examples[0][0].repro else "")])
+    again = f"airlock run --only-failed {shlex.quote(shown(run.folder))} --agent AGENT"
+    yield Item(
+        "The affected tasks pass in a new run of the fixed agent. Give its flags in place of --agent AGENT: "
+        "a pass by oracle proves nothing.",
+        [("command", again if examples[0][0].repro else "")],
+    )
     check = f"airlock compare {shlex.quote(shown(run.folder))} .eval/results/latest"
     yield Item("A new run of the whole suite is no worse.", [("command", check)])
     yield Item("The fix is general: it holds no task's answer, and weakens no grader or check.")

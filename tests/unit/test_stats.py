@@ -87,6 +87,10 @@ def test_a_real_drop_is_found():
     assert power(0.3, 20, 3, 100) > 0.85
 
 
+def test_a_total_collapse_needs_few_trials():
+    assert 4 <= stats.trials_needed([(Count(1, 1), Count(0, 1))], 1) <= 6
+
+
 def test_the_advised_trials_give_the_promised_power():
     rng = random.Random(3)
     trials = stats.trials_needed([(Count(3, 5), Count(2, 5))] * 5, 0.2)

@@ -14,6 +14,7 @@ def test_one_work_order_for_each_group(tmp_path):
     order = Path(files[0]).read_text()
     for words in ("## Evidence", "`test_add`", f"airlock repro {run.folder}/trials/t/a/1", "--only-failed"):
         assert words in order
+    assert f"--only-failed {run.folder} --agent AGENT" in order
     assert "already exists" in command("triage", run.folder, "--output", tmp_path / "todo", code=2).stderr
 
 
