@@ -77,7 +77,7 @@ class Airlock:
         process = self.start(*arguments, env=env)
         stdout, stderr = process.communicate()
         assert code in (None, process.returncode), f"exit {process.returncode}\n{stdout}\n{stderr}"
-        assert "Traceback (most recent call last)" not in stderr, stderr
+        assert "\nTraceback (most recent call last)" not in f"\n{stderr}", stderr
         return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
 
     def json(self, *arguments, **options):

@@ -51,7 +51,9 @@ def apply(environment: Environment, shell: Shell, deleted: Iterable[str], files:
 def export(environment: Environment, changes: Changes, folder: Path) -> list[str]:
     """Writes the workspace as the agent left it. Returns the paths that were left out to protect the host."""
     folder.mkdir(parents=True, exist_ok=True)
-    replaced = {member.name for member, _ in changes.members() if not member.isdir()} | set(changes.deleted)
+    folders = {path for path, node in environment.manifest.items() if node.kind == "folder"}
+    new = (member for member, _ in changes.members() if not (member.isdir() and member.name in folders))
+    replaced = {*changes.deleted, *(member.name for member in new)}
     left_out: list[str] = []
     with Container(environment.engine, environment.image) as container:
         kept = (item for item in environment.workspace(container) if item[0].name not in replaced)

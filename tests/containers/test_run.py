@@ -1,0 +1,106 @@
+"""Whole runs: the smoke suite, their folders, and what a terminal shows."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+
+from tests.engine import client, containers_of
+from tests.support import ROOT, write_files
+
+
+def test_the_smoke_suite_passes_with_the_oracle_and_fails_with_the_liar(airlock):
+    done = airlock("run")
+    assert [trial["status"] for trial in airlock.trials()] == ["pass"] * 8
+    assert "scores no model" in done.stdout and "[8/8] PASS" in done.stderr
+    events = [json.loads(line) for line in (airlock.latest / "run.log").read_text().splitlines()]
+    assert sum(event["event"] == "trial_finished" and "task" in event for event in events) == 8
+
+    assert airlock.json("run", "--agent", "liar", code=1)["agents"][0]["pass_at_k"] == {"1": 0}
+    assert [("false_completion" in t["flags"], t["status"]) for t in airlock.trials()] == [(True, "fail")] * 8
+    assert (airlock.latest / "SUMMARY.md").read_text().count("airlock repro ") == 8
+    assert "The verdict repeats" in airlock("repro").stdout
+
+
+def test_a_crash_inside_airlock_spoils_one_trial_only(airlock):
+    breaking = (
+        "from runner.agent import kinds; from runner.cli import main; work = kinds.work\n"
+        "kinds.work = lambda desk: 1 / (desk.folder.name != '2') and work(desk); main()"
+    )
+    arguments = ["run", airlock.task(), "--agent-cmd", "touch done.txt", "-n3"]
+    done = subprocess.run(
+        [sys.executable, "-c", breaking, *arguments], cwd=airlock.folder, capture_output=True
+    )
+    trials = airlock.trials()
+    assert (done.returncode, [trial["status"] for trial in trials]) == (125, ["pass", "error", "pass"])
+    summary = (airlock.latest / "SUMMARY.md").read_text()
+    assert "ZeroDivisionError" in summary and "2/error.log" in summary
+    assert "Traceback" in trials[1].text("error.log")
+
+
+def test_names_are_safe_and_only_the_failed_tasks_run_again(airlock):
+    for name in ("suite/a/same", "suite/b/same", "suite/report", "suite/naïve 任务"):
+        airlock.task(name, prompt=name)
+    agent = ("--agent-cmd", "grep -q same && touch done.txt")
+    airlock("run", "suite", *agent, "--min-pass-rate", "50%")
+    first = airlock.latest
+    assert [trial["task"] for trial in airlock.trials()] == ["a/same", "b/same", "naïve 任务", "report"]
+    assert "agents" in json.loads((first / "report.json").read_text())
+    airlock("run", "--only-failed", first, *agent, "--min-pass-rate", "0.1", code=1)
+    assert [trial["task"] for trial in airlock.trials()] == ["naïve 任务", "report"]
+    subprocess.run(["git", "init", "-q"], cwd=airlock.folder, check=True)
+    assert b".eval" not in subprocess.check_output(["git", "status", "--porcelain"], cwd=airlock.folder)
+
+
+def test_a_baseline_gates_a_run(airlock):
+    task, agent = (
+        airlock.task(),
+        ("--agent-cmd", 'test "$AIRLOCK_TRIAL" -le "$GOOD" && touch done.txt', "-n2"),
+    )
+    airlock("run", task, *agent, "--env", "GOOD=1", code=1)
+    airlock("baseline", "promote", airlock.latest, "--file", "base.json")
+    gate = ("--baseline", "base.json", "--max-drop", "10")
+    airlock("run", task, *agent, "--env", "GOOD=1", *gate, code=0)
+    airlock("run", task, *agent, "--env", "GOOD=0", *gate, code=1)
+
+
+def test_a_terminal_gets_a_live_display(airlock):
+    near, far = pty.openpty()
+    env = {"TERM": "xterm", "COLUMNS": "100"}
+    process = airlock.start(
+        "run", airlock.task(), "--agent-cmd", "sleep 1; touch done.txt", stderr=far, env=env
+    )
+    os.close(far)
+    shown = b""
+    try:
+        while data := os.read(near, 4096):
+            shown += data
+    except OSError:
+        os.close(near)
+    assert process.wait() == 0
+    assert b"\x1b[" in shown and b"100%" in shown and b"PASS" in shown
+    assert containers_of(process) == []
+
+
+def test_a_docker_context_names_the_engine(airlock):
+    link = airlock.folder / "d.sock"
+    env = {"DOCKER_CONFIG": str(airlock.folder / "docker"), "DOCKER_HOST": ""}
+    for command in (("create", "mine", "--docker", f"host=unix://{link}"), ("use", "mine")):
+        subprocess.run(["docker", "context", *command], env=os.environ | env, check=True, capture_output=True)
+    arguments = ("run", airlock.task(), "--agent-cmd", "touch done.txt")
+    assert "systemctl start docker" in airlock(*arguments, env=env, code=125).stderr
+    assert airlock.json("doctor", env=env, code=125)[0]["status"] == "problem"
+    assert not (airlock.folder / ".eval").exists()
+    link.symlink_to(client().api._custom_adapter.socket_path)
+    airlock(*arguments, env=env)
+    assert {"engine", "memory limit"} <= {
+        f["name"] for f in airlock.json("doctor", env=env) if f["status"] == "ok"
+    }
+
+
+def test_the_python_api_runs_tasks_and_reads_results(airlock):
+    example = (ROOT / "docs/python.md").read_text().split("```python\n")[1].split("```")[0]
+    write_files(airlock.folder, {"example.py": example})
+    shown = subprocess.check_output([sys.executable, "example.py"], cwd=airlock.folder, text=True)
+    assert "create-file oracle pass" in shown and "create-file liar fail" in shown

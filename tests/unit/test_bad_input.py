@@ -1,0 +1,71 @@
+"""Bad input gets one message and exit 2, before any engine is asked and anything is written."""
+
+import random
+
+import pytest
+
+from runner.errors import BadInput
+from runner.task.find import load_task
+from runner.units import format_duration, format_size, parse_duration, parse_size
+from tests.support import write_files
+
+GOOD = "prompt: Go.\nchecks:\n  - {file: a}\n"
+BAD_TASKS = {
+    GOOD + "limts: {}\n": r"task.yaml:4: unknown key 'limts'. Did you mean 'limits'\?",
+    GOOD + "limits:\n  memory: 128\n": r"task.yaml:5: limits.memory: '128' is not a size with a unit",
+    GOOD + "prompt: Again.\n": r"task.yaml:4: 'prompt' is also on line 1",
+    GOOD + "  - {file: a, contain: b}\n": r"task.yaml:4: unknown key 'contain'. Did you mean 'contains'\?",
+    GOOD + "  - {file: a, run: b}\n": r"task.yaml:4: .*exactly one of",
+    GOOD + "  - {pytest: test_a.py}\n": r"task.yaml:4: grader/test_a.py is missing",
+    GOOD + "  - {answer: '('}\n": r"task.yaml:4: .*not a regular expression",
+    GOOD + "  - {file: ../a}\n": r"task.yaml:4: .*leaves its folder",
+    GOOD + "network: example.org\n": r"task.yaml:4: .*a list like",
+    GOOD + "format: 2\n": r"task.yaml:4: format",
+    "prompt: Go.\n": r"task.yaml:1: 'checks' is missing",
+    "checks: [{file: a}]\n": r"task.yaml:1: there is no prompt",
+}
+BAD_COMMANDS = {
+    "run smok": "Did you mean 'smoke'?",
+    "run suite": "two/task.yaml:1",
+    "run --agent lair": "Did you mean 'liar'?",
+    "run --agent mine.yaml": "no such agent file",
+    "run suite/one": "one has none",
+    "run --model m": "oracle calls no model",
+    "run --memory 128": "like 512M",
+    "run --memory 1K": "--memory",
+    "run --timeout soon": "like 90s",
+    "run --trials 0": "--trials",
+    "run --min-pass-rate 80": "0.8 or 80%",
+    "run --env NOT_SET_ANYWHERE": "Export it",
+    "run --env 1=2": "not a variable's name",
+    "run --agent-dir nowhere": "not a folder",
+    "run --baseline nothing.json": "not a baseline file",
+    "resume nowhere": "is not a run",
+    "repro nowhere": "neither a trial nor a run",
+    "repro --shell --rerun": "do not go together",
+    "shell smoke": "holds 8 tasks",
+}
+
+
+@pytest.mark.parametrize("text", BAD_TASKS)
+def test_a_bad_task_file_is_told_by_line_with_its_fix(tmp_path, text):
+    with pytest.raises(BadInput, match=BAD_TASKS[text]):
+        load_task(write_files(tmp_path, {"task.yaml": text}))
+
+
+@pytest.mark.parametrize("command", BAD_COMMANDS)
+def test_a_bad_command_writes_nothing(airlock, command):
+    write_files(
+        airlock.folder / "suite", {"one/task.yaml": GOOD, "two/task.yaml": "a: b: c", "three/task.yaml": GOOD}
+    )
+    done = airlock(*command.split(), code=2, env={"DOCKER_HOST": "unix:///nowhere"})
+    assert BAD_COMMANDS[command] in done.stderr
+    assert not done.stdout and not (airlock.folder / ".eval").exists()
+
+
+def test_units_read_back_what_they_write():
+    chance = random.Random(1)
+    for _ in range(2000):
+        size, seconds = chance.randint(1, 999) << chance.randint(0, 42), chance.randint(1, 10**7) / 100
+        assert parse_size(format_size(size)) == size
+        assert parse_duration(format_duration(seconds)) == pytest.approx(seconds)
