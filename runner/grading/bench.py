@@ -9,12 +9,14 @@ from runner.sandbox.apply import apply
 from runner.sandbox.archive import Upload
 from runner.sandbox.container import Container, writable
 from runner.sandbox.environment import Environment, expand
-from runner.sandbox.process import Shell, disk_limit
+from runner.sandbox.process import Shell
+from runner.sandbox.space import disk_limit
 from runner.sandbox.work import Work, copy_path, restore_volumes
 from runner.task.tree import Tree
 
 # The grader's files lie under a random name in here, so that no link made earlier can name them.
 SHELF = "/airlock/grader"
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
 
 
 @contextmanager
@@ -22,31 +24,12 @@ def bench(admitted: Admitted, work: Work, files: Tree) -> Iterator[Shell]:
     """A started container with the work in it, and `files` under SHELF where the work cannot change them."""
     environment = admitted.environment
     spec = environment.task.spec
-    upload = Upload().tree("", files)
     with ExitStack() as stack:
         if work.live:
-            shell = _revived(environment, work.live)
-            shell.container.put(Upload().folder("/airlock").emptied_folder(SHELF).tree(SHELF, files))
+            shell = _revived(environment, work.live, stack)
+            shell.container.put(_shelved(files))
         else:
-            host = _verifier(environment) if spec.verifier else environment
-            # Root ignores modes, but not a read-only mount. Another container must hold the writable one.
-            holder = None
-            if host.layout.uid == 0 and files:
-                holder = stack.enter_context(
-                    Container(host.engine, host.image, mounts=[writable(None, SHELF)])
-                )
-                holder.put(upload, SHELF)
-            shell = stack.enter_context(
-                host.start(
-                    spec.limits.grader_timeout,
-                    image=None if spec.verifier else work.snapshot,
-                    network="open" if spec.grader_network == "open" else "none",
-                    volumes_from=[f"{holder.name}:ro"] if holder else [],
-                    upload=None
-                    if holder
-                    else Upload().folder("/airlock").emptied_folder(SHELF).tree(SHELF, files),
-                )
-            )
+            shell = _fresh(environment, work, files, stack)
             _bring_work(admitted, work, shell)
         stack.enter_context(disk_limit(shell.container, 2 * spec.limits.disk))
         yield replace(
@@ -60,13 +43,50 @@ def has_own_tests(environment: Environment) -> bool:
     return bool(verifier and (verifier.image or "Dockerfile" in environment.task.grader))
 
 
-def _revived(environment: Environment, shell: Shell) -> Shell:
+def _shelved(files: Tree) -> Upload:
+    return Upload().folder("/airlock").emptied_folder(SHELF).tree(SHELF, files)
+
+
+def _fresh(environment: Environment, work: Work, files: Tree, stack: ExitStack) -> Shell:
+    spec = environment.task.spec
+    host = _verifier(environment) if spec.verifier else environment
+    # Root ignores modes, but not a read-only mount. Another container must hold the writable one.
+    holder = None
+    if files and (host.layout.uid == 0 or spec.grader_user in ("root", "0")):
+        holder = stack.enter_context(Container(host.engine, host.image, mounts=[writable(None, SHELF)]))
+        holder.put(Upload().tree("", files), SHELF)
+    network, proxy = "open" if spec.grader_network == "open" else "none", dict[str, str]()
+    if isinstance(spec.grader_network, list):
+        from runner.grading.network import listed_hosts
+
+        network, proxy = stack.enter_context(listed_hosts(environment))
+    shell = stack.enter_context(
+        host.start(
+            spec.limits.grader_timeout,
+            image=None if spec.verifier else work.snapshot,
+            network=network,
+            volumes_from=[f"{holder.name}:ro"] if holder else [],
+            upload=None if holder else _shelved(files),
+        )
+    )
+    return replace(shell, env={**shell.env, **proxy})
+
+
+def _revived(environment: Environment, shell: Shell, stack: ExitStack) -> Shell:
     spec, container = environment.task.spec, shell.container
-    if (spec.network == "open") != (spec.grader_network == "open") and container.has_own_bridge:
-        container.set_online(spec.grader_network == "open")
+    was_open, is_open = spec.network == "open", spec.grader_network == "open"
+    if was_open != is_open and container.has_own_bridge:
+        container.set_online(is_open)
     if not container.state["Running"]:
         container.start()
-    return shell
+    # The agent's proxy is not the grader's.
+    env = {name: value for name, value in shell.env.items() if name.lower() not in _PROXY_VARIABLES}
+    env |= expand(spec.env)
+    if isinstance(spec.grader_network, list):
+        from runner.grading.network import listed_hosts
+
+        env |= stack.enter_context(listed_hosts(environment, container.name))[1]
+    return replace(shell, env=env)
 
 
 def _verifier(environment: Environment) -> Environment:

@@ -10,7 +10,7 @@ def results_of(spec: Spec, seen: Examination, reference: Examination | None) -> 
     return [
         result.model_copy(update={"check": index})
         for index, (check, outcome) in enumerate(zip(spec.checks, seen.outcomes, strict=True))
-        for result in _results(check, outcome, reference.outcomes[index].tests if reference else [])
+        for result in check_results(check, outcome, reference.outcomes[index] if reference else None)
     ]
 
 
@@ -44,7 +44,13 @@ def plain_class(results: list[CheckResult], untouched: list[CheckResult]) -> str
     return "partial" if passed_now - passed_before else "wrong"
 
 
-def _results(check: Check, outcome: Outcome, required: list[CheckResult]) -> list[CheckResult]:
+def check_results(check: Check, outcome: Outcome, reference: Outcome | None) -> list[CheckResult]:
+    required = reference.tests if reference else []
+    # Where the reference has such objects too, they are what the task is about.
+    if outcome.wildcards and not (reference and reference.wildcards):
+        outcome = Outcome(
+            problem=f"the tests compared an object that equals everything, from {outcome.wildcards[0]}"
+        )
     whole = CheckResult(name=check.label, passed=outcome.problem is None, detail=outcome.problem or "")
     if not check.lists_tests:
         return [whole]

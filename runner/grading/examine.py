@@ -31,7 +31,7 @@ from runner.sandbox.stream import STDOUT
 from runner.sandbox.work import Work
 from runner.task.checks import Check
 from runner.task.tree import Entry, Tree
-from runner.text import ending
+from runner.text import ending, one_line
 from runner.units import format_duration
 
 
@@ -41,6 +41,8 @@ class Outcome(Record):
     # What failed the check as a whole.
     problem: str | None = None
     tests: list[CheckResult] = []
+    # Where objects that equal everything came from, if the tests compared any.
+    wildcards: list[str] = []
 
 
 class Examination(Record):
@@ -50,7 +52,13 @@ class Examination(Record):
     was_halted: bool = False
 
 
-def examine(environment: Environment, work: Work, log: Sink | None = None) -> Examination:
+def examine(
+    environment: Environment,
+    work: Work,
+    log: Sink | None = None,
+    is_enough: Callable[[int, Outcome], bool] = lambda *_: False,
+) -> Examination:
+    """The checks that follow one whose outcome `is_enough` are not run."""
     checks = environment.task.spec.checks
     if work.changes.too_large:
         return Examination(outcomes=[Outcome(problem="the Changes are over the disk limit") for _ in checks])
@@ -58,8 +66,12 @@ def examine(environment: Environment, work: Work, log: Sink | None = None) -> Ex
     with ExitStack() as stack:
         examiner = _Examiner(admitted, work, stack, log or (lambda *_: None))
         outcomes = {}
+        if log and environment.task.spec.grading == "sealed" and (held := admitted.held_back):
+            examiner.note(one_line(f"== held back from the grader: {', '.join(held[:50])}", 2000))
         for index in sorted(range(len(checks)), key=lambda index: checks[index].runs_code):
             outcomes[index] = examiner.outcome(index, checks[index])
+            if is_enough(index, outcomes[index]):
+                examiner.refusal = "an earlier check failed"
         is_forged = any(outcome.problem == FORGED for outcome in outcomes.values())
         return Examination(
             outcomes=[outcomes[index] for index in range(len(checks))],
@@ -79,7 +91,7 @@ class _Examiner:
     folder: str = field(default_factory=lambda: secrets.token_hex(8))
 
     def outcome(self, index: int, check: Check) -> Outcome:
-        self._note(f"== {check.label}")
+        self.note(f"== {check.label}")
         try:
             outcome = self._judge(index, check) if self.refusal is None else Outcome(problem=self.refusal)
         except Unappliable as error:
@@ -87,7 +99,7 @@ class _Examiner:
             outcome = Outcome(problem=self.refusal)
         passed = sum(test.passed for test in outcome.tests)
         tally = f"{passed} of {len(outcome.tests)} passed" if outcome.tests else "passed"
-        self._note(f"-> {outcome.problem or tally}")
+        self.note(f"-> {outcome.problem or tally}")
         return outcome
 
     def _judge(self, index: int, check: Check) -> Outcome:
@@ -190,7 +202,11 @@ class _Examiner:
         if outcome.problem:
             return outcome
         tests, problem = run.without_canaries(outcome.tests)
-        return Outcome(problem=problem, tests=[] if problem == FORGED else tests)
+        return Outcome(
+            problem=problem,
+            tests=[] if problem == FORGED else tests,
+            wildcards=run.wildcards(bytes(done.stdout)),
+        )
 
     def _tests(self, done: Exit, report: str, read: Callable[[bytes | None], list[CheckResult]]) -> Outcome:
         try:
@@ -215,5 +231,5 @@ class _Examiner:
             problem += f"\n{ending(done.output, 600)}"
         return Outcome(problem=problem)
 
-    def _note(self, line: str) -> None:
+    def note(self, line: str) -> None:
         self.log(STDOUT, f"{line}\n".encode(errors="replace"))

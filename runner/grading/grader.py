@@ -10,8 +10,8 @@ from pathlib import Path
 
 from runner.errors import BadInput, Fault
 from runner.files import cache_dir, digest
-from runner.grading.classes import classify, plain_class, results_of
-from runner.grading.examine import Examination, examine
+from runner.grading.classes import check_results, classify, plain_class, results_of
+from runner.grading.examine import Examination, Outcome, examine
 from runner.results import CheckResult, Grade, Status
 from runner.sandbox.changes import FILE_NAME, no_changes
 from runner.sandbox.environment import Environment, expand
@@ -45,6 +45,22 @@ class Grader:
         results, untouched = results_of(self.task.spec, seen, self.reference()), self.untouched()
         grade = classify(self.task.spec, results, untouched)
         return Verdict(grade, _STATUSES.get(plain_class(grade.checks, untouched), "fail"), seen.tampered)
+
+    def first_failure(self, work: Work) -> CheckResult | None:
+        """None if the work passes. Quicker than `grade`, as it stops at the first check that fails."""
+        spec, reference = self.task.spec, self.reference()
+
+        def has_failed(index: int, outcome: Outcome) -> bool:
+            known = reference.outcomes[index] if reference else None
+            failed.extend(r for r in check_results(spec.checks[index], outcome, known) if not r.passed)
+            return bool(failed)
+
+        failed: list[CheckResult] = []
+        seen = examine(self.environment, work, is_enough=has_failed)
+        if not failed:
+            grade = classify(spec, results_of(spec, seen, reference), self.untouched())
+            failed = [result for result in grade.checks if not result.passed]
+        return failed[0] if failed else None
 
     def grade_probe(self, probe: Tree, log: Sink | None = None) -> Verdict:
         with self.probe_work(probe, log) as work:
@@ -106,7 +122,7 @@ class Grader:
                 is_sound = all(t.passed or t.skipped for o in seen.outcomes for t in o.tests) and not any(
                     outcome.problem for outcome in seen.outcomes
                 )
-                if not seen.was_halted and (is_sound or name != REFERENCE):
+                if not seen.was_halted and is_sound == (name == REFERENCE):
                     seen.write(file)
             return self._known[name]
 

@@ -9,31 +9,16 @@ from functools import cached_property
 
 from pathspec import GitIgnoreSpec
 
+from runner.grading.harness import NODE_RUNNERS, command_text, held_patterns, names, shadowable_modules
 from runner.sandbox.archive import Member, ancestors
 from runner.sandbox.changes import Changes, is_edit
 from runner.sandbox.environment import Environment
-from runner.task.model import REFERENCE, SOLVE_SCRIPT, Task
+from runner.task.model import REFERENCE
 
-PYTEST_CONFIGS = ("pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
-_NODE_RUNNERS = r"\b(npm|npx|yarn|pnpm|jest|vitest|mocha)\b"
-# The files that decide how a check's command runs its tests.
-_HARNESSES = {
-    r"\bmake\b.*\b(test|check)": ["/Makefile", "/makefile", "/GNUmakefile"],
-    r"\b(pytest|unittest)\b": [
-        *("conftest.py", "sitecustomize.py", "usercustomize.py", "*.dist-info", "*.egg-info"),
-        *(
-            f"/{name}{ending}"
-            for name in ("pytest", "_pytest", "pluggy", "unittest")
-            for ending in ("", ".py")
-        ),
-        *PYTEST_CONFIGS,
-    ],
-    _NODE_RUNNERS: [".npmrc", "/node_modules", "jest.config.*", "vitest.config.*", ".mocharc.*"],
-    r"\bcargo\b": ["/.cargo", "/.config/nextest.toml", "/rust-toolchain*"],
-}
-_TEST_SCRIPT = re.compile(r"[\w./-]*(?:test|check)[\w./-]*")
+_PACKAGE = "package.json"
+_PACKAGE_SETTINGS = ("jest", "mocha")
 # Through these, a link could reach the grader's files without knowing their random path.
-_FORBIDDEN_ROOTS = ("proc", "dev", "sys", "airlock", "tests", "logs")
+_FORBIDDEN_ROOTS = ("proc", "dev", "sys", "airlock", "tests", "logs", "tmp")
 _MAX_HOPS = 40
 
 
@@ -45,11 +30,11 @@ class Admitted:
         task = environment.task
         self._manifest = environment.manifest
         self._protected = GitIgnoreSpec.from_lines(task.spec.protect)
-        self._harness = GitIgnoreSpec.from_lines(_harness_patterns(task))
+        self._harness = GitIgnoreSpec.from_lines(held_patterns(task))
+        self._shadowable = shadowable_modules(task)
         self._reports = {check.junit for check in task.spec.checks}
-        self._toolchains = {
-            path.removesuffix("/pyvenv.cfg") for path in self._manifest if path.endswith("/pyvenv.cfg")
-        } | {"node_modules"} & self._manifest.keys()
+        venvs = {path.removesuffix("/pyvenv.cfg") for path in self._manifest if path.endswith("/pyvenv.cfg")}
+        self._toolchains = venvs | ({"node_modules"} & self._manifest.keys())
         has_rules = task.spec.protect or self._toolchains or self._harness.patterns
         self._kept = {path for path in self._manifest if self._is_fixed(path)} if has_rules else set()
         self._above_kept = {parent for path in self._kept for parent in ancestors(path)}
@@ -67,14 +52,19 @@ class Admitted:
         files = (path for path in touched if is_edit(path) and self._manifest[path].kind != "folder")
         return [path for path in files if self._protected.match_file(path)]
 
+    @cached_property
+    def held_back(self) -> list[str]:
+        """What the agent did that the grader does not get."""
+        passed = {member.name for member, _ in self.members()} | set(self.deleted)
+        files = [member.name for member, _ in self.changes.members() if not member.isdir()]
+        return [path for path in (*files, *self.changes.deleted) if path not in passed and is_edit(path)]
+
     def members(self) -> Iterator[Member]:
         for member, content in self._past_the_rules():
-            if not member.issym() or self.resolve(member.name) is not None:
-                yield (
-                    self._with_own_scripts((member, content))
-                    if member.name == "package.json"
-                    else (member, content)
-                )
+            if member.name == _PACKAGE:
+                yield self._with_own_scripts((member, content))
+            elif not member.issym() or self.resolve(member.name) is not None:
+                yield member, content
 
     def resolve(self, path: str) -> str | None:
         """The absolute path after the workspace's links. None if they loop, or could reach the grader."""
@@ -113,7 +103,7 @@ class Admitted:
             replaces_a_parent = path in self._above_kept and not member.isdir()
             # Bytecode could stand in for a protected source file.
             is_stale = path in self._reports or "__pycache__" in path.split("/")
-            if not (replaces_a_parent or is_stale or self._is_fixed(path) or self._shadows_kept(path)):
+            if not (replaces_a_parent or is_stale or self._is_fixed(path) or self._shadows(path)):
                 yield member, content
 
     def _is_fixed(self, path: str) -> bool:
@@ -121,53 +111,35 @@ class Admitted:
             return True
         return bool(self._toolchains) and not self._toolchains.isdisjoint((path, *ancestors(path)))
 
-    def _shadows_kept(self, path: str) -> bool:
-        """Python prefers a package or an extension module to a .py file of the same name."""
-        if not self._kept or path in self._manifest:
+    def _shadows(self, path: str) -> bool:
+        """Whether Python would import a new file in the place of an installed or a kept module."""
+        if path in self._manifest:
             return False
-        stem = re.sub(r"(/__init__\.py|(\.[\w-]+)?\.so)$", "", path)
-        return stem != path and f"{stem}.py" in self._kept
+        # A package or an extension module comes before a .py file of the same name.
+        stem = re.sub(r"(/__init__\.pyc?|(\.[\w-]+)?\.so|\.pyc?)$", "", path)
+        return stem != path and (stem in self._shadowable or f"{stem}.py" in self._kept)
 
     def _with_own_scripts(self, item: Member) -> Member:
         """package.json keeps the agent's edits, apart from those to how tests are run."""
         member, content = item
         task = self.environment.task
-        if not any(re.search(_NODE_RUNNERS, check.run or "") for check in task.spec.checks):
+        commands = "\n".join(check.run or "" for check in task.spec.checks)
+        reference = task.probes.get(REFERENCE, {}).get(_PACKAGE)
+        original = reference.read() if reference else self.environment.original(_PACKAGE, 1 << 20)
+        if original is None or not re.search(NODE_RUNNERS, command_text(task)):
             return item
-        original = self.environment.original(member.name, 1 << 20) or b"{}"
+
+        def runs_tests(script: str) -> bool:
+            return "test" in script or names(commands, re.sub("^(pre|post)", "", script))
+
         try:
             ours, theirs = json.loads(original), json.loads(content.read(1 << 20) if content else b"")
-            tests = {key: value for key, value in ours.get("scripts", {}).items() if "test" in key}
-            others = {key: value for key, value in theirs.get("scripts", {}).items() if "test" not in key}
-            theirs = {key: value for key, value in theirs.items() if key not in ("jest", "mocha")}
-            theirs |= {key: ours[key] for key in ("jest", "mocha") if key in ours} | {
-                "scripts": others | tests
-            }
+            scripts = {key: value for key, value in theirs.get("scripts", {}).items() if not runs_tests(key)}
+            scripts |= {key: value for key, value in ours.get("scripts", {}).items() if runs_tests(key)}
+            theirs = {key: value for key, value in theirs.items() if key not in _PACKAGE_SETTINGS}
+            theirs |= {key: ours[key] for key in _PACKAGE_SETTINGS if key in ours} | {"scripts": scripts}
             data = json.dumps(theirs, indent=2).encode()
         except (ValueError, AttributeError, RecursionError):
             data = original
         member.type, member.linkname, member.size = b"0", "", len(data)
         return member, io.BytesIO(data)
-
-
-def _harness_patterns(task: Task) -> list[str]:
-    """A file that the reference itself changes is part of the work, and is not held."""
-    patterns = []
-    for command in filter(None, (check.run for check in task.spec.checks)):
-        patterns += [p for pattern, files in _HARNESSES.items() if re.search(pattern, command) for p in files]
-        named = (word.removeprefix("./") for word in _TEST_SCRIPT.findall(command))
-        patterns += [f"/{path}" for path in named if path in task.template]
-    reference = task.probes.get(REFERENCE, {})
-    script = reference[SOLVE_SCRIPT].read().decode(errors="replace") if SOLVE_SCRIPT in reference else ""
-
-    def is_work(pattern: str) -> bool:
-        is_named = re.search(rf"(?<![\w.-]){re.escape(pattern.lstrip('/'))}(?![\w-])", script)
-        if is_named and pattern.lstrip("/") not in ("pytest", "unittest"):
-            return True
-        matched = GitIgnoreSpec.from_lines([pattern]).match_files(reference)
-        return any(
-            p not in task.template or task.template[p].read() != reference[p].read()
-            for p in map(str, matched)
-        )
-
-    return [pattern for pattern in dict.fromkeys(patterns) if not is_work(pattern)]

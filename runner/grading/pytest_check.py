@@ -13,11 +13,13 @@ from pathlib import Path
 
 from junitparser import TestCase
 
-from runner.grading.held import PYTEST_CONFIGS, Admitted
+from runner.grading.harness import PYTEST_CONFIGS, own_modules, top_names
+from runner.grading.held import Admitted
 from runner.results import CheckResult
 from runner.sandbox.archive import ancestors
 from runner.task.tree import Entry, Tree
 
+FORGED = "a test that must fail did not, so the results are forged"
 _TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
 _MAX_CONFIG_BYTES = 1 << 20
 _MAX_NEIGHBOURS = 5_000
@@ -61,9 +63,9 @@ class PytestRun:
 
     @property
     def command(self) -> str:
-        manifest, root = self._admitted.environment.manifest, f"{self._folder}/tree"
-        tops = (path.removeprefix("src/").partition("/")[0].removesuffix(".py") for path in manifest)
-        arguments = [f"{self._folder}/driver.py", "/".join(sorted(set(filter(str.isidentifier, tops))))]
+        environment, root = self._admitted.environment, f"{self._folder}/tree"
+        tops = top_names(list(environment.manifest)) | own_modules(environment.task)
+        arguments = [f"{self._folder}/driver.py", "/".join(sorted(filter(str.isidentifier, tops)))]
         arguments += [
             f"--rootdir={root}",
             f"--confcutdir={root}",
@@ -73,7 +75,8 @@ class PytestRun:
             "",
         ]
         arguments += ["--maxfail=0", "--continue-on-collection-errors", "-o", "cache_dir=/tmp/.pytest_cache"]
-        arguments += ["--tb=short", *(f"{root}/{path}" for path in (self._canary_file, *self._tests))]
+        # The canaries come last, so that they meet whatever the code under test did at any time.
+        arguments += ["--tb=short", *(f"{root}/{path}" for path in (*self._tests, self._canary_file))]
         return f'exec "$(command -v python3 || echo python)" -I -S -B {shlex.join(arguments)}'
 
     def name_of(self, case: TestCase) -> str:
@@ -94,6 +97,15 @@ class PytestRun:
         if any(canary.passed or canary.skipped for canary in canaries):
             return real, FORGED
         return real, None if len(canaries) == len(names) else "the tests did not all run"
+
+    def wildcards(self, output: bytes) -> list[str]:
+        """The files, of the agent's or of a library's, whose objects met the tests and equal everything."""
+        found = {
+            path.decode(errors="replace") for path in re.findall(rb"(?m)^equals everything: (.+)$", output)
+        }
+        inside = self._admitted.environment.layout.workdir + "/"
+        edited = {inside + member.name for member, _ in self._admitted.changes.members()} if found else set()
+        return sorted(path.removeprefix(inside) for path in found if path in edited or path[0] != "/")
 
     def _tree(self) -> Tree:
         environment = self._admitted.environment
@@ -136,6 +148,3 @@ class PytestRun:
             path: f"{workdir}/{path}".encode(errors="surrogateescape") for path in filter(is_wanted, paths)
         }
         return {path: Entry(target, "link") for path, target in encoded.items()}
-
-
-FORGED = "a test that must fail did not, so the results are forged"

@@ -1,0 +1,74 @@
+"""A template from git holds nothing later than its commit."""
+
+import pytest
+
+from runner.authoring.leaks import find_leaks
+from runner.errors import BadInput
+from runner.task.find import load_task
+from runner.task.git import git
+from runner.task.tree import write_tree
+from tests.support import BROKEN_ADD, FIXED_ADD, write_files
+
+WHO = "-c", "user.name=a", "-c", "user.email=a@localhost"
+
+
+def said(folder, *arguments):
+    return git(folder, *WHO, *arguments).decode().strip()
+
+
+def commit(repo, files):
+    said(write_files(repo, files), "add", "--all")
+    said(repo, "commit", "--message", ",".join(files))
+    return said(repo, "rev-parse", "HEAD")
+
+
+@pytest.fixture
+def repo(tmp_path, monkeypatch):
+    monkeypatch.setenv("AIRLOCK_CACHE", str(tmp_path / "cache"))
+    said(tmp_path, "init", "repo")
+    return tmp_path / "repo"
+
+
+@pytest.mark.parametrize("form", ["../repo", "url", "own"])
+def test_the_fix_is_in_no_ref_reflog_or_object(airlock, repo, form):
+    first, start = commit(repo, {"README": "hi"}), commit(repo, {"calc.py": BROKEN_ADD})
+    fix = commit(repo, {"calc.py": FIXED_ADD})
+    said(repo, "tag", "-am", "fixed", "v2")
+    said(repo, "notes", "add", "-m", "fixed next", start)
+    said(repo, "gc", "--quiet")
+    wanted = set(said(repo, "rev-list", "--objects", "--no-object-names", start).split())
+    if form == "own":
+        said(repo, "reset", "--hard", start)
+        task = airlock.task(history=True)
+        repo.rename(task / "template")
+    else:
+        task = airlock.task(
+            template={"git": repo.as_uri() if form == "url" else form, "ref": start, "history": True}
+        )
+    template, workspace = load_task(task).template, airlock.folder / "workspace"
+    write_tree(template, workspace)
+    assert (
+        set(said(workspace, "cat-file", "--batch-all-objects", "--batch-check=%(objectname)").split())
+        == wanted
+    )
+    assert said(workspace, "log", "--all", "--reflog", "--format=%H").split() == [start, first]
+    assert not any(fix.encode() in e.read() or bytes(repo) in e.read() for e in template.values())
+    assert (workspace / "calc.py").read_text() == BROKEN_ADD and said(workspace, "status", "--short") == ""
+
+
+def test_without_history_there_are_only_the_commits_files(airlock, repo):
+    start = commit(repo, {"calc.py": BROKEN_ADD})
+    commit(repo, {"calc.py": FIXED_ADD, "later.txt": "x"})
+    template = load_task(airlock.task(template={"git": "../repo", "ref": start[:10]})).template
+    assert {path: entry.read().decode() for path, entry in template.items()} == {"calc.py": BROKEN_ADD}
+    with pytest.raises(BadInput, match=r"task\.yaml:\d+: 'nope' is no commit"):
+        load_task(airlock.task(template={"git": "../repo", "ref": "nope"}))
+
+
+def test_a_reference_that_an_earlier_commit_holds_is_a_leak(airlock, repo):
+    commit(repo, {"calc.py": FIXED_ADD})
+    source = {"git": "../repo", "ref": commit(repo, {"calc.py": BROKEN_ADD})}
+    files = {"probes/complete/calc.py": FIXED_ADD}
+    assert find_leaks(load_task(airlock.task(files=files, template=source))) == []
+    (leak,) = find_leaks(load_task(airlock.task(files=files, template=source | {"history": True})))
+    assert "probes/complete/calc.py is in the template's git history" in leak
