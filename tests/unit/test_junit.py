@@ -7,10 +7,12 @@ import pytest
 
 from runner.grading.junit import BadReport, read_report
 
-REPORT = b"""<testsuites><testsuite><testcase classname="a" name="ok"><system-out>noise</system-out></testcase>
+REPORT = b"""<testsuites><testsuite>
+<testcase classname="a" name="ok"><system-out>noise</system-out></testcase>
 <testcase name="failed"><failure message="1 != 2"/></testcase><testcase name="failed"/>
 <testcase name="broken"><error/></testcase>
-<testsuite><testcase name="skipped"><skipped message="later"/></testcase></testsuite></testsuite></testsuites>"""
+<testsuite><testcase name="skipped"><skipped message="later"/></testcase></testsuite>
+</testsuite></testsuites>"""
 
 
 def test_only_a_case_with_no_problem_passes_and_a_twin_hides_no_failure():
