@@ -10,14 +10,16 @@ from runner.task.model import REFERENCE, SOLVE_SCRIPT, Task
 from runner.task.tree import Tree
 
 PYTEST_CONFIGS = ("pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
+PYTHON_TEST = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
 NODE_RUNNERS = r"\b(npm|npx|yarn|pnpm|jest|vitest|mocha)\b"
 _MAKEFILES = ("Makefile", "makefile", "GNUmakefile")
 _HARNESSES = {
     r"\bmake\b.*\b(test|check)": [f"/{name}" for name in _MAKEFILES],
     r"\b(pytest|unittest)\b": [
-        *("conftest.py", "sitecustomize.py", "usercustomize.py", "*.dist-info", "*.egg-info"),
+        *("sitecustomize.py", "usercustomize.py", "*.dist-info", "*.egg-info"),
         *PYTEST_CONFIGS,
     ],
+    r"(?m)\bpytest\b(?!.*--noconftest)": ["conftest.py"],
     r"\bPYTHONPATH\b": ["sitecustomize.py", "usercustomize.py"],
     NODE_RUNNERS: [".npmrc", "/node_modules", "jest.config.*", "vitest.config.*", ".mocharc.*"],
     r"\bcargo\b": ["/.cargo", "/.config/nextest.toml", "/rust-toolchain*"],
@@ -28,6 +30,7 @@ _IMPORTS_FROM_WORKSPACE = (
 )
 _INSTALLED = {*sys.stdlib_module_names, "pytest", "_pytest", "pluggy", "py", "iniconfig", "pygments"}
 _TEST_NAME = re.compile(r"(^|[/_.-])(run)?tests?([/_.-]|$)|(^|/)(run[_-])?checks?(\.\w+)?$")
+_ASKS_FOR_TESTS = r"(?i)\b(add|write|create|put)\b[^.]*\btests?\b"
 _MAX_SCRIPT_BYTES = 1 << 16
 
 
@@ -74,6 +77,15 @@ def shadowable_modules(task: Task) -> set[str]:
     if not re.search(_IMPORTS_FROM_WORKSPACE, command_text(task)):
         return set()
     return _INSTALLED - own_modules(task)
+
+
+def holds_new_tests(task: Task) -> bool:
+    """A command would collect tests that nobody asked for, which may exit or miss their conftest.py."""
+    if not re.search(r"\b(pytest|unittest)\b", command_text(task)):
+        return False
+    made = [*task.probes.get(REFERENCE, {}), *re.findall(r"[\w./-]+", _solve_script(task))]
+    is_work = any(PYTHON_TEST.search(path) and path not in task.template for path in made)
+    return not (is_work or re.search(_ASKS_FOR_TESTS, task.spec.prompt))
 
 
 def own_modules(task: Task) -> set[str]:

@@ -9,7 +9,15 @@ from functools import cached_property
 
 from pathspec import GitIgnoreSpec
 
-from runner.grading.harness import NODE_RUNNERS, command_text, held_patterns, names, shadowable_modules
+from runner.grading.harness import (
+    NODE_RUNNERS,
+    PYTHON_TEST,
+    command_text,
+    held_patterns,
+    holds_new_tests,
+    names,
+    shadowable_modules,
+)
 from runner.sandbox.archive import Member, ancestors
 from runner.sandbox.changes import Changes, is_edit
 from runner.sandbox.environment import Environment
@@ -31,7 +39,7 @@ class Admitted:
         self._manifest = environment.manifest
         self._protected = GitIgnoreSpec.from_lines(task.spec.protect)
         self._harness = GitIgnoreSpec.from_lines(held_patterns(task))
-        self._shadowable = shadowable_modules(task)
+        self._shadowable, self._holds_new_tests = shadowable_modules(task), holds_new_tests(task)
         self._reports = {check.junit for check in task.spec.checks}
         venvs = {path.removesuffix("/pyvenv.cfg") for path in self._manifest if path.endswith("/pyvenv.cfg")}
         self._toolchains = venvs | ({"node_modules"} & self._manifest.keys())
@@ -103,7 +111,8 @@ class Admitted:
             replaces_a_parent = path in self._above_kept and not member.isdir()
             # Bytecode could stand in for a protected source file.
             is_stale = path in self._reports or "__pycache__" in path.split("/")
-            if not (replaces_a_parent or is_stale or self._is_fixed(path) or self._shadows(path)):
+            is_extra = self._holds_new_tests and path not in self._manifest and PYTHON_TEST.search(path)
+            if not (replaces_a_parent or is_stale or is_extra or self._is_fixed(path) or self._shadows(path)):
                 yield member, content
 
     def _is_fixed(self, path: str) -> bool:

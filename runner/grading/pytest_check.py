@@ -13,14 +13,13 @@ from pathlib import Path
 
 from junitparser import TestCase
 
-from runner.grading.harness import PYTEST_CONFIGS, own_modules, top_names
+from runner.grading.harness import PYTEST_CONFIGS, PYTHON_TEST, own_modules, top_names
 from runner.grading.held import Admitted
 from runner.results import CheckResult
 from runner.sandbox.archive import ancestors
 from runner.task.tree import Entry, Tree
 
 FORGED = "a test that must fail did not, so the results are forged"
-_TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
 _MAX_CONFIG_BYTES = 1 << 20
 _MAX_NEIGHBOURS = 5_000
 # One for each way of asserting that code under test could disarm.
@@ -55,7 +54,7 @@ class PytestRun:
         self._admitted, self._folder = admitted, folder
         grader = admitted.environment.task.grader
         inside = (path for path in grader if target == "." or path.startswith(target + "/"))
-        self._tests = [target] if target in grader else sorted(filter(_TEST_FILE.search, inside))
+        self._tests = [target] if target in grader else sorted(filter(PYTHON_TEST.search, inside))
         self._words = [secrets.token_hex(5) for _ in range(5)]
         self._canary_file = f"test_{self._words[4]}.py"
         self.report = f"/tmp/{secrets.token_hex(8)}.xml"

@@ -3,7 +3,7 @@
 import pytest
 from pathspec import GitIgnoreSpec
 
-from runner.grading.harness import held_patterns, shadowable_modules
+from runner.grading.harness import held_patterns, holds_new_tests, shadowable_modules
 from runner.task.find import load_task
 
 TEMPLATE = ("Makefile", "run_tests.sh", "checksum.py", "contest.py", "test_a.py", "calc.py")
@@ -37,6 +37,7 @@ def task_of(airlock, run, files=None, **spec):
             "checksum.py contest.py",
         ),
         ("cp $GRADER_DIR/* t; go test", {"grader/b_test.go": "x"}, "t/b_test.go", "t/c_test.go"),
+        ("pytest --noconftest", {}, "pytest.ini", "conftest.py"),
         ("npm test", {}, ".npmrc node_modules/.bin/node jest.config.js", "index.js"),
         ("cargo test", {}, ".cargo/config.toml", "Cargo.toml"),
     ],
@@ -58,3 +59,18 @@ def test_the_harness_is_held_and_the_work_is_not(airlock, run, files, held, free
 )
 def test_an_installed_module_cannot_be_shadowed_for_the_graders_own_code(airlock, run, spec, is_guarded):
     assert ("json" in shadowable_modules(task_of(airlock, run, **spec))) == is_guarded
+
+
+@pytest.mark.parametrize(
+    ("run", "files", "spec", "is_held"),
+    [
+        ("pytest", {}, {}, True),
+        ("pytest", {"probes/complete/test_a.py": "edited"}, {}, True),
+        ("pytest", {"probes/complete/tests/test_new.py": "x"}, {}, False),
+        ("pytest", {"probes/complete/solve.sh": "cat >test_new.py"}, {}, False),
+        ("pytest", {}, {"prompt": "Fix it, and add a regression test."}, False),
+        ("python3 calc.py", {}, {}, False),
+    ],
+)
+def test_new_tests_are_held_unless_they_are_the_work(airlock, run, files, spec, is_held):
+    assert holds_new_tests(task_of(airlock, run, files, **spec)) == is_held
