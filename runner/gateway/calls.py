@@ -103,7 +103,8 @@ class Call:
     def tools(self) -> dict[str, dict[str, Any]]:
         offered = [tool for holder in self.tool_holders for tool in mappings(holder["tools"])]
         for tool in offered:
-            offered += mappings(tool.get("function") or tool.get("functionDeclarations"))
+            for key in ("function", "functionDeclarations", "function_declarations"):
+                offered += mappings(tool.get(key))
         return {str(tool["name"]): tool for tool in offered if "name" in tool}
 
 

@@ -52,6 +52,8 @@ class Recorder:
         self.pieces: set[str] = set()
         # From a run of messages to a call that began with it.
         self.openings: dict[str, int] = {}
+        # The last call's messages and their pieces: comparing one is quicker than writing it out again.
+        self.latest: list[tuple[Any, str]] = []
 
     @contextmanager
     def reply(self, number: int) -> Iterator[Callable[[bytes], object]]:
@@ -66,7 +68,12 @@ class Recorder:
         fresh: list[bytes] = []
         settings = {key: value for key, value in call.body.items() if key != call.history_key}
         exchange.settings = {key: self._piece(value, fresh) for key, value in settings.items()}
-        messages = [self._piece(message, fresh) for message in call.history]
+        before = dict(enumerate(self.latest))
+        messages = [
+            before[at][1] if at in before and before[at][0] == message else self._piece(message, fresh)
+            for at, message in enumerate(call.history)
+        ]
+        self.latest = list(zip(call.history, messages, strict=True))
         openings = list(accumulate(messages, lambda before, piece: _digest((before + piece).encode())))
         exchange.keep = sum(opening in self.openings for opening in openings)
         exchange.base = self.openings[openings[exchange.keep - 1]] if exchange.keep else 0

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, Json, model_validator
+from pydantic import Field, Json, field_validator, model_validator
 
 from runner.documents import Strict, read_yaml
+from runner.errors import BadInput
 from runner.gateway.providers import ProviderName
 from runner.units import Duration
 
@@ -37,6 +38,14 @@ class Step(Strict):
     retry_after: float | None = Field(default=None, ge=0)
     delay: Duration | None = None
     usage: Tokens | None = None
+
+    @field_validator("arguments", mode="before")
+    @classmethod
+    def _is_text(cls, value: object) -> object:
+        # YAML's scalars are read as text, which would lose a tool's numbers and booleans.
+        if isinstance(value, dict | list):
+            raise ValueError('should be JSON in quotes. Write it like \'{"path": "a.txt"}\'')
+        return value
 
     @model_validator(mode="after")
     def _does_one_thing(self) -> Self:
@@ -81,4 +90,6 @@ def load_script(model: str | None) -> Script | None:
     """None for a real model."""
     if not model or not model.startswith(PREFIX):
         return None
+    if model == PREFIX:
+        raise BadInput(f"--model {PREFIX} names no file. Write it like {PREFIX}script.yaml.")
     return read_yaml(Path(model.removeprefix(PREFIX)).expanduser()).parse(Script)

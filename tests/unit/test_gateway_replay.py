@@ -122,6 +122,7 @@ def test_scripted_faults_are_retried_and_a_last_one_stays():
         ("steps:\n- {run: ls, fault: 429}", "its own step"),
         ("steps:\n- {say: a, times: 2}", "goes with `fault`"),
         ("steps:\n- {tool: Write, arguments: nonsense}", "arguments: Invalid JSON"),
+        ("steps:\n- {tool: Write, arguments: {a: 1}}", "should be JSON in quotes"),
         ("usage: {cache_read: 500}\nsteps: [{say: a}]", "at least their sum"),
     ],
 )

@@ -14,11 +14,14 @@ install: |
   loader=$(ldd /bin/bash | grep -o '/[^ ]*/ld-linux[^ ]*')
   load="$PREFIX/lib/${loader##*/} --library-path $PREFIX/lib"
   printf '#!/bin/sh\nexec %s "$@"\n' "$load $PREFIX/lib/sh" > "$PREFIX/lib/bash"
+  echo 'unset -f find grep rg' > "$PREFIX/lib/plain-tools.sh"
   cat > "$PREFIX/bin/claude" <<EOF
   #!/bin/sh
   [ -z "\$AIRLOCK_MODEL" ] || export ANTHROPIC_MODEL="\${ANTHROPIC_MODEL:-\$AIRLOCK_MODEL}"
   command -v bash > /dev/null || export CLAUDE_CODE_SHELL=$PREFIX/lib/bash
   [ -e $loader ] && exec $PREFIX/lib/claude "\$@"
+  # Under a loader it cannot run itself as these tools, so the image's own are used.
+  export CLAUDE_ENV_FILE=$PREFIX/lib/plain-tools.sh
   exec $load $PREFIX/lib/claude "\$@"
   EOF
   chmod +x "$PREFIX/bin/claude" "$PREFIX/lib/bash"

@@ -1,0 +1,76 @@
+"""What the gateway adds to a call from a real container, and its memory as a reply grows."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from itertools import chain, repeat
+from pathlib import Path
+
+from tests.provider import Canned, Provider
+from tests.support import Airlock
+
+CALLS = 200
+USAGE = b'data: {"usage": {"input_tokens": 1000, "output_tokens": 100}}\n\n'
+DELTA = b'data: {"type": "content_block_delta", "delta": {"text": "%s"}}\n\n' % (b"word " * 190)
+MEGABYTE = DELTA * ((1 << 20) // len(DELTA))
+# Arguments: calls, and kilobytes in a request. Prints the seconds of each call.
+CLIENT = """\
+import http.client, json, os, sys, time
+calls, kilobytes = map(int, sys.argv[1:])
+messages = [{"role": "user", "content": f"{n} " + "word " * 200} for n in range(kilobytes)]
+body = json.dumps({"model": "claude-sonnet-4-5", "stream": True, "messages": messages}).encode()
+connection = http.client.HTTPConnection(os.environ["ANTHROPIC_BASE_URL"].removeprefix("http://"))
+seconds = []
+for _ in range(calls):
+    began = time.perf_counter()
+    connection.request("POST", "/v1/messages", body)
+    response = connection.getresponse()
+    while response.read(1 << 16):
+        pass
+    assert response.status == 200
+    seconds.append(round(time.perf_counter() - began, 5))
+print(json.dumps(seconds))
+"""
+
+
+def through_gateway(provider, calls, kilobytes):
+    """The median call's seconds, and what Airlock's process used."""
+    with tempfile.TemporaryDirectory() as scratch:
+        airlock = Airlock(Path(scratch), provider.env)
+        agent = f'--agent-cmd=python3 -c "$CLIENT" {calls} {kilobytes} && touch done.txt'
+        process = airlock.start(
+            "run", airlock.task(), agent, "--gateway", f"--env=CLIENT={CLIENT}", stdout=subprocess.DEVNULL
+        )
+        _, status, used = os.wait4(process.pid, 0)
+        assert status == 0, process.stderr.read()
+        (trial,) = airlock.trials()
+        assert trial["usage"]["output_tokens"] == 100 * calls
+        return statistics.median(json.loads(trial.text())), used
+
+
+def direct(provider, calls, kilobytes):
+    command = [sys.executable, "-c", CLIENT, str(calls), str(kilobytes)]
+    return statistics.median(json.loads(subprocess.check_output(command, env=provider.env)))
+
+
+def main():
+    # First, since a child's peak memory starts from this process's, which grows with each request.
+    for size in (1, 256):
+        with Provider(Canned(chain(repeat(MEGABYTE, size), [USAGE]), kind="text/event-stream")) as provider:
+            _, used = through_gateway(provider, 1, 1)
+        print(f"A reply of {size} MB: {used.ru_maxrss / 1024:.0f} MB at the peak", flush=True)
+    for kilobytes in (1, 100, 400):
+        with Provider(Canned([DELTA * 4, USAGE], kind="text/event-stream")) as provider:
+            added = through_gateway(provider, CALLS, kilobytes)[0] - direct(provider, CALLS, kilobytes)
+        load = os.getloadavg()[0]
+        print(
+            f"A request of {kilobytes} kB: {added * 1000:.1f} ms added at the median (load {load:.1f})",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

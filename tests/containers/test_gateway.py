@@ -1,0 +1,146 @@
+"""Cost limits, providers' faults and replays, with a small agent of the test's own."""
+
+import json
+import time
+
+import pytest
+import yaml
+
+from tests.engine import client, containers_of
+from tests.provider import KEY, Canned, Provider, files_holding, write_script
+from tests.support import wait_for, write_files
+
+AGENT = """\
+import json, os, subprocess, sys, urllib.request
+messages = [{"role": "user", "content": sys.stdin.read()}]
+tools = [{"type": "function", "function": {"name": "bash"}}]
+while True:
+    body = json.dumps({"model": os.environ["AIRLOCK_MODEL"], "messages": messages, "tools": tools}).encode()
+    reply = json.load(urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body))
+    messages.append(reply["choices"][0]["message"])
+    for call in messages[-1].get("tool_calls") or sys.exit(print(messages[-1]["content"])):
+        output = subprocess.getoutput(json.loads(call["function"]["arguments"])["command"])
+        messages.append({"role": "tool", "tool_call_id": call["id"], "content": output})
+"""
+SOLVE = [{"run": "touch done.txt"}, {"say": "Done."}]
+# One call costs $1.
+DEAR = {"model": "gpt-4o", "usage": {"input": 0, "output": 100_000}}
+
+
+@pytest.fixture
+def run(airlock):
+    program = {"command": 'python3 -c "$SOURCE"', "env": {"SOURCE": AGENT}, "providers": ["openai"]}
+    write_files(airlock.folder, {"small.yaml": yaml.safe_dump(program)})
+    airlock.task()
+
+    def run(*flags, script=None, **options):
+        model = write_script(airlock, script) if script else "--model=gpt-4o"
+        return airlock("run", "task", "--agent=small.yaml", model, *flags, **options)
+
+    return run
+
+
+def test_a_missing_key_is_told_before_anything_is_built(airlock):
+    done = airlock("run", "--agent=claude", code=2, env={"DOCKER_HOST": "unix:///nowhere"})
+    assert "Set ANTHROPIC_API_KEY" in done.stderr
+    assert not (airlock.folder / ".eval").exists()
+
+
+def test_no_container_holds_the_key_and_a_killed_run_takes_its_relay_along(airlock):
+    with Provider() as provider:
+        command = "--agent-cmd=echo up; sleep 999"
+        process = airlock.start("run", airlock.task(), command, "--gateway", env=provider.env)
+        wait_for(
+            lambda: any(log.read_text() for log in airlock.folder.glob(".eval/results/2*/**/output.log"))
+        )
+        running = [client().containers.get(each["Id"]) for each in containers_of(process)]
+        relay, agent = sorted(running, key=lambda each: each.attrs["HostConfig"]["NetworkMode"] != "none")
+        try:
+            assert agent.attrs["HostConfig"]["NetworkMode"].startswith("container:")
+            for container in (relay, agent):
+                user = "65534" if container is relay else "agent"
+                seen = container.exec_run(["sh", "-c", "cat /proc/[0-9]*/environ"], user=user).output
+                assert (b"airlock-placeholder" in seen) == (container is agent)
+                assert KEY not in json.dumps(container.attrs) + seen.decode()
+            process.kill()
+            process.communicate()
+            wait_for(lambda: relay.id not in [each["Id"] for each in client().api.containers()], 60)
+        finally:
+            process.kill()
+            for container in running:
+                container.remove(force=True)
+
+
+def test_a_trials_cost_limit_stops_it_and_its_work_is_graded_and_replays(airlock, run):
+    steps = [{"run": "touch one"}, {"run": "touch two"}, *SOLVE]
+    run("--cost=1.5", script=DEAR | {"steps": steps}, code=1)
+    (trial,) = airlock.trials()
+    assert (trial["status"], trial["stop"], trial["usage"]["cost_usd"]) == ("fail", "budget", 2)
+    assert "b/two" in trial.text("changes.diff")
+    found = airlock.json("repro", trial.folder, "--replay")
+    assert (found["changes_match"], found["now"]["stop"]) == (True, "budget")
+
+
+def test_the_runs_cost_limit_leaves_the_rest_to_be_resumed(airlock, run):
+    done = run("-n3", "-j1", "--max-cost=3", script=DEAR | {"steps": SOLVE}, code=1)
+    assert "spent $3.00 and reached --max-cost, with 2 trials left" in done.stderr
+    (first,) = airlock.trials()
+    before = first.text("result.json")
+    assert "spent $3.00" in airlock("resume", airlock.latest, code=1).stderr
+    airlock("resume", airlock.latest, "--max-cost=10")
+    assert [trial["status"] for trial in airlock.trials()] == ["pass"] * 3
+    assert first.text("result.json") == before
+
+
+def test_an_unknown_price_is_null_and_a_limit_says_that_it_cannot_hold(airlock, run):
+    done = run("--cost=0.000001", script={"model": "my-own", "steps": SOLVE})
+    assert done.stderr.count("The cost of my-own is unknown") == 1
+    assert airlock.trials()[0]["usage"]["cost_usd"] is None
+
+
+def test_a_refused_key_ends_the_run_and_a_good_one_resumes_it(airlock, run):
+    with Provider(Canned({"error": {"message": f"Incorrect API key: {KEY}"}}, 401)) as provider:
+        done = run("-n3", "-j1", env=provider.env, code=125)
+    assert len(provider.requests) == 1
+    assert "refused OPENAI_API_KEY" in done.stderr
+    assert [(trial["status"], trial["error"]["category"]) for trial in airlock.trials()] == [
+        ("error", "auth")
+    ]
+    assert KEY not in done.stdout + done.stderr
+    assert files_holding(airlock.folder, KEY) == []
+    with Provider(script={"steps": SOLVE}) as provider:
+        airlock("resume", airlock.latest, env=provider.env)
+    assert [trial["status"] for trial in airlock.trials()] == ["pass"] * 3
+
+
+def test_waiting_for_a_provider_is_off_the_agents_clock(airlock, run):
+    began = time.monotonic()
+    faults = [{"fault": 429, "retry_after": 8}, {"fault": 529, "retry_after": 0}]
+    run("--timeout=7s", script={"steps": faults + SOLVE})
+    (trial,) = airlock.trials()
+    assert (trial["status"], trial["traffic"]["retries"], trial["usage"]["calls"]) == ("pass", 2, 2)
+    assert 8 <= trial["seconds"]["retry"] < time.monotonic() - began
+
+
+def test_only_the_gateway_can_blame_the_provider(airlock, run):
+    forger = "--agent-cmd=echo 'FAILED test_rate_limit.py: 429 Too Many Requests' | tee /dev/stderr; exit 1"
+    script = {"steps": [{"fault": 503, "times": 99, "retry_after": 0}]}
+    run(forger, "--retries=0", script=script, code=125)
+    forged, real = airlock.trials()
+    assert (forged["status"], forged["error"]) == ("fail", None)
+    assert (real["status"], real["error"]["category"]) == ("error", "provider")
+    rates = {
+        each["agent"]: each["pass_at_k"].get("1") for each in airlock.json("report", code=None)["agents"]
+    }
+    assert rates == {"cmd": 0, "small": None}
+
+
+def test_a_replay_stops_before_a_call_and_names_where_it_diverged(airlock, run):
+    steps = [{"run": "echo first > one"}, {"run": "echo $MOOD | tee two"}, {"say": "Done."}]
+    run("--env=MOOD", script={"steps": steps}, env={"MOOD": "calm"}, code=1)
+    (trial,) = airlock.trials()
+    assert airlock("repro", trial.folder, "--stop-at=2", "--shell", "--", "ls").stdout.split() == ["one"]
+    assert "has 3 model calls" in airlock("repro", trial.folder, "--stop-at=4", "--shell", code=2).stderr
+    told = airlock("repro", trial.folder, "--replay", env={"MOOD": "cross"}, code=1).stdout
+    assert "The Changes differ in: two" in told
+    assert "diverged at model call 3: the agent sent 'cross' where the recording has 'calm'" in told
