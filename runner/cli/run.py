@@ -20,6 +20,7 @@ from runner.cli.common import (
     tag_option,
     tasks_argument,
 )
+from runner.cli.driver_options import loop_options, ralph_options
 from runner.cli.report import max_drop_option, run_argument
 from runner.errors import BadInput
 from runner.report import baseline, print_summary
@@ -37,10 +38,17 @@ from runner.task.model import Task
 @click.command()
 @tasks_argument
 @options.agent_options
+@ralph_options
+@loop_options
 @click.option("-n", "--trials", type=options.COUNT, metavar="N", default=1, help="Of each task and agent.")
 @tag_option
 @name_option
-@click.option("--only-failed", type=PATH, metavar="RUN", help="Only the tasks that did not pass in RUN.")
+@click.option(
+    "--only-failed",
+    type=PATH,
+    metavar="RUN",
+    help="The tasks that did not pass in RUN; by default, with its agents.",
+)
 @options.limit_options
 @options.grading_options
 @options.pace_options
@@ -65,15 +73,21 @@ def run_command(trials: int, out: Path, verbose: bool, as_json: bool, **flags: A
     settings = Settings(
         overrides=options.take_overrides(flags), **options.take(flags, *Settings.model_fields)
     )
-    chosen = _choose_tasks(*(flags.pop(name) for name in ("sources", "tags", "names", "only_failed")))
+    earlier = StoredRun(Run.open(path)) if (path := flags.pop("only_failed")) else None
+    chosen = _choose_tasks(flags.pop("sources"), flags.pop("tags"), flags.pop("names"), earlier)
     if not chosen:
         notice("Every task passed in that run, so there is nothing to run.")
         if as_json:
             print_json({"agents": []})
         return
-    tasks = [overridden(task, settings.overrides) for task in chosen]
     choice = take_choice(flags)
-    plan = Plan(tasks, line_up(choice, tasks), settings, trials, agent_files=read_agent_files(choice.folder))
+    if earlier and not (choice.agents or choice.commands):
+        plan = _plan_as_before(earlier, chosen, choice, settings, trials)
+    else:
+        tasks = [overridden(task, settings.overrides) for task in chosen]
+        plan = Plan(
+            tasks, line_up(choice, tasks), settings, trials, agent_files=read_agent_files(choice.folder)
+        )
     plan.check_host()
     _carry_out(lambda: plan.store(out), settings, verbose, as_json)
 
@@ -117,12 +131,33 @@ def take_choice(flags: dict[str, Any]) -> Choice:
     return replace(Choice(*chosen), options=options.take(flags, *flags))
 
 
+def _plan_as_before(
+    earlier: StoredRun, chosen: list[Task], choice: Choice, settings: Settings, trials: int
+) -> Plan:
+    """With the earlier run's agents. The default, oracle, would pass whatever had failed."""
+    if choice != Choice():
+        raise BadInput(
+            "--only-failed repeats that run's agents as they were. To change them, name one with --agent."
+        )
+    before, now = earlier.settings.overrides, settings.overrides
+    overrides = before | now | {"limits": before.get("limits", {}) | now.get("limits", {})}
+    tasks, settings = (
+        [overridden(task, overrides) for task in chosen],
+        settings.model_copy(update={"overrides": overrides}),
+    )
+    names = {task.name for task in tasks}
+    contenders = [
+        each for each in earlier.run.manifest.agents if each.tasks is None or names & set(each.tasks)
+    ]
+    return Plan(tasks, contenders, settings, trials, agent_files=earlier.agent_files)
+
+
 def _choose_tasks(
-    sources: list[str], tags: list[str], names: list[str], only_failed: Path | None
+    sources: list[str], tags: list[str], names: list[str], earlier: StoredRun | None
 ) -> list[Task]:
-    if only_failed is None:
+    if earlier is None:
         return load_tasks(sources, tags, names)
-    failed = failed_tasks(Run.open(only_failed))
+    failed = failed_tasks(earlier.run)
     if not sources:
         return [replace(load_task(entry.source), name=entry.name) for entry in failed]
     return [
