@@ -4,7 +4,7 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner.agent import kinds, records
@@ -130,10 +130,14 @@ class Trial:
         result.error = Error.of(endpoint.fault) if endpoint.fault else None
 
     def _grade(self, grader: Grader, work: Work) -> None:
-        with closing(
-            OutputLog(self.folder / "grader.log", self.task.spec.limits.output, echo=self.echo)
-        ) as log:
-            self.result = judged(self.result, grader.grade(work, log), work)
+        # Changes are masked already, but a snapshot or a live container is not.
+        mask = self.setup.grader_mask() if work.snapshot or work.live else None
+        limit = self.task.spec.limits.output
+        with closing(OutputLog(self.folder / "grader.log", limit, mask, self.echo)) as log:
+            verdict = grader.grade(work, log)
+        self.result = judged(
+            self.result, replace(verdict, grade=mask.record(verdict.grade)) if mask else verdict, work
+        )
 
     @contextmanager
     def _phase(self, name: str) -> Iterator[None]:

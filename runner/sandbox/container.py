@@ -61,6 +61,7 @@ class Container:
         # Why Airlock killed it, if that is the reason for its end.
         self.halted: Stop | None = None
         self.has_own_bridge = network == "open"
+        self.has_run = False
         self.peak_memory, self.cpu_seconds = 0, 0.0
         self._killed = False
         self._ends = time.monotonic() + lifetime

@@ -175,9 +175,8 @@ def _plan_layout(container: Container, task: Task, config: dict[str, Any], uploa
     """Adds to `upload` the user, the home and the folders that the image lacks."""
     spec = task.spec
     user, _, group = str(spec.user or config.get("User") or "root").partition(":")
-    passwd = (container.read("/etc/passwd", 1 << 20) or b"root:x:0:0::/root:/bin/sh\n").decode(
-        errors="replace"
-    )
+    own_passwd = container.read("/etc/passwd", 1 << 20)
+    passwd = (own_passwd or b"root:x:0:0::/root:/bin/sh\n").decode(errors="replace")
     accounts = [line.split(":") for line in passwd.splitlines() if line.count(":") == 6]
     account = next((fields for fields in accounts if user in (fields[0], fields[2])), None)
     if account is None:
@@ -192,6 +191,8 @@ def _plan_layout(container: Container, task: Task, config: dict[str, Any], uploa
         upload.file("/etc/passwd", f"{passwd.rstrip()}\n{':'.join(account)}\n")
         upload.file("/etc/group", f"{groups.rstrip()}\nagent:x:{account[3]}:\n".lstrip())
         upload.folder(account[5], (int(uid), int(account[3])))
+    elif not own_passwd:
+        upload.file("/etc/passwd", passwd)
     variables = dict(str(item).partition("=")[::2] for item in config.get("Env") or [])
     layout = Layout(
         workdir=str(spec.workdir or config.get("WorkingDir") or "/").rstrip("/") or "/",

@@ -13,9 +13,11 @@ from docker.errors import APIError
 from runner.errors import Fault, Interrupted
 from runner.sandbox.container import Container
 from runner.sandbox.stream import STDERR, STDOUT, Stream
+from runner.text import one_line
 
 Sink = Callable[[int, bytes], None]
 KEPT_BYTES = 1 << 20
+_NOT_STARTED = 126
 _TICK_SECONDS = 0.1
 _PULSE_SECONDS = 10
 
@@ -104,6 +106,10 @@ class Shell:
             self.container.note_use(*marker.use)
         if not self.container.halted:
             result.code = marker.code if marker and marker.code is not None else self.exit_code(identifier)
+        # Until something has run in the container, no agent can be why the engine fails to start a command.
+        if marker and marker.code is None and result.code == _NOT_STARTED and not self.container.has_run:
+            raise Fault("engine", f"could not start a command: {one_line(result.output)}", transient=True)
+        self.container.has_run = True
         return result
 
     def open(
