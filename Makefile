@@ -10,7 +10,7 @@ CLINE_BENCH := https://github.com/cline/cline-bench@d1085569fb0ae3f9613957e6fc27
 WHO = $(foreach name,$(AGENT),--agent $(name)) $(foreach name,$(MODEL),--model $(name))
 need = $(if $($(1)),,$(error Name one, as in: make $@ $(1)=$(2)))
 
-.PHONY: e2e chaos perf test-engines bench task shell repro test lint install lock
+.PHONY: presets test-ralph e2e chaos perf test-engines bench task shell repro test lint install lock
 
 bench: $(READY)
 	$(AIRLOCK) run $(TASKS) $(WHO) --trials $(TRIALS) $(if $(JOBS),--jobs $(JOBS))
@@ -24,6 +24,11 @@ shell: $(READY)
 e2e: $(READY)
 	$(AIRLOCK) run $(CLINE_BENCH) $(WHO) $(if $(NAME),--name '$(NAME)') $(if $(JOBS),--jobs $(JOBS))
 
+# A PRESET that is a file runs on all twelve tasks, and a bundled one on its own.
+presets: $(READY)
+	$(AIRLOCK) run presets --agent ralph $(if $(BACKEND),--backend $(BACKEND)) $(foreach name,$(MODEL),--model $(name)) \
+		$(foreach name,$(PRESET),$(if $(wildcard $(name)),--preset,--name) $(name)) $(if $(JOBS),--jobs $(JOBS))
+
 repro: $(READY)
 	$(AIRLOCK) repro $(TRIAL)
 
@@ -36,6 +41,10 @@ chaos: $(READY)
 # Starts Docker engines of its own, so it needs root.
 test-engines: $(READY)
 	$(BIN)/pytest tests/engines
+
+# Compiles Ralph the first time.
+test-ralph: $(READY)
+	$(BIN)/pytest tests/ralph
 
 perf: $(READY)
 	$(BIN)/python -m tests.benchmarks.perf $(ONLY)

@@ -28,7 +28,7 @@ _OTHER_KEYS = {
     "preset": "core events adapters memories tasks skills hooks features tui RObot agent agent_priority"
     " prompt_file max_iterations max_runtime max_cost verbose",
     "event_loop": "prompt prompt_file max_runtime_seconds max_cost_usd max_consecutive_failures persistent"
-    " cooldown_delay_seconds starting_hat cancellation_promise enforce_hat_scope context_window_tokens",
+    " cooldown_delay_seconds starting_hat enforce_hat_scope context_window_tokens",
     "hat": "backend_args args scratchpad disallowed_tools timeout",
 }
 
@@ -67,6 +67,7 @@ class Hat(_Section):
 class _EventLoop(_Section):
     starting_event: str | None = None
     completion_promise: str = DEFAULT_PROMISE
+    cancellation_promise: str = ""
     required_events: list[str] = []
     max_iterations: int = Field(default=100, ge=1)
 
@@ -177,7 +178,7 @@ def _dead_ends(preset: Preset) -> Iterator[_Finding]:
     hats, start = preset.hats, preset.event_loop.starting_event
     triggers = [trigger for hat in hats.values() for trigger in hat.triggers]
     published = {topic for hat in hats.values() for topic in hat.topics}
-    ends = {preset.promise, (preset.event_loop.model_extra or {}).get("cancellation_promise") or ""}
+    ends = {preset.promise, preset.event_loop.cancellation_promise}
     unheard = {topic for topic in published - ends if not any(hat.wakes_on(topic) for hat in hats.values())}
     if start and hats and not any(hat.wakes_on(start) for hat in hats.values()):
         message = (

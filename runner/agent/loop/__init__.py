@@ -1,0 +1,1 @@
+"""The multi-model loop. entry.py sets one up, and work.py runs it."""

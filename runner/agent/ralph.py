@@ -1,0 +1,194 @@
+"""The real Ralph, looping a backend through a preset's hats."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from runner.agent.desk import Desk, Ending, claims_done
+from runner.agent.lineup import Choice, Entry
+from runner.agent.program import Program, load_program
+from runner.agent.ralph_config import BACKENDS, NO_HATS, PresetFile, merged_config
+from runner.agent.recording import BANNER, Recording, read_recording
+from runner.agent.routing import diagnose
+from runner.agent.setup import Setup
+from runner.agent.transcript import SESSION_FILE, EventLog
+from runner.errors import BadInput, suggest
+from runner.files import write_text
+from runner.results import Record, Stop
+from runner.sandbox.archive import Upload
+from runner.task.model import Task
+
+NAME = "ralph"
+# Named by the command in images/agents/ralph/agent.yaml.
+_FOLDER = "/airlock/ralph"
+# In a trial's folder. The trial's own session.jsonl is Ralph's recording, and nothing else.
+_BACKEND_FOLDER = "backend"
+_EVENTS_FILE = "events.jsonl"
+_MAX_BYTES = 16 << 20
+_STOPS: dict[str | None, Stop] = {
+    "max_iterations": "iterations",
+    "max_runtime": "timeout",
+    "max_cost": "budget",
+}
+_OWN_LINES = re.compile(r"(?m)^(?:={20,}|\d{4}-\d\d-\d\dT\S+ +[A-Z]+ ralph.*|Iteration \d+/\d+ .*)$")
+
+
+class Config(Record):
+    preset: str
+    text: str
+    promise: str
+    has_hats: bool
+
+
+class RalphSettings(Record):
+    backend: str
+    # Of --preset. The run links logs/<name> to its trials.
+    preset_name: str | None = None
+    # By task. The key "" serves all.
+    configs: dict[str, Config]
+
+
+def entries(choice: Choice, tasks: Sequence[Task]) -> Iterator[Entry]:
+    backend = _backend(choice.options.get("backend", "claude"))
+    chosen = [PresetFile.find(source) for source in dict.fromkeys(choice.options.get("preset", ()))]
+    lineups = [(f"{NAME}-{preset.name}", {"": preset}) for preset in chosen]
+    for name, presets in lineups or [(NAME, {task.name: _own_preset(task) for task in tasks})]:
+        backends = {backend.name: backend}
+        for preset in presets.values():
+            backends |= {
+                other: _hat_backend(other, preset)
+                for other in preset.parsed.backends
+                if other not in backends
+            }
+        configs = {
+            key: Config(
+                preset=preset.name,
+                text=merged_config(preset, backend, choice.options.get("max_iterations")),
+                promise=preset.parsed.promise,
+                has_hats=bool(preset.parsed.hats),
+            )
+            for key, preset in presets.items()
+        }
+        named = presets[""].name if chosen else None
+        options = RalphSettings(backend=backend.name, preset_name=named, configs=configs).as_json()
+        programs = [_ralph_over(list(backends.values())), *backends.values()]
+        yield Entry(name, Setup(kind=NAME, programs=programs, options=options), tasks)
+
+
+def work(desk: Desk) -> Ending:
+    settings = RalphSettings.model_validate(desk.setup.options)
+    config = settings.configs.get("") or settings.configs[desk.task.name]
+    _write_surroundings(desk, settings, config)
+    upload = (
+        Upload().folder(_FOLDER, desk.environment.layout.owner).file(f"{_FOLDER}/config.yml", config.text)
+    )
+    desk.shell.container.put(upload)
+    (desk.folder / _BACKEND_FOLDER).mkdir(exist_ok=True)
+    desk.events.close()
+    with closing(EventLog(desk.folder / _BACKEND_FOLDER)) as desk.events:
+        ending = desk.run(desk.setup.programs[0])
+    recording = _fetch_recording(desk)
+    if not desk.shell.container.halted:
+        ending.stop = _STOPS.get(recording.reason, "exited" if ending.exit_code == 0 else "crashed")
+    ending.final_message = _final_message(desk)
+    # Ralph counts the iterations before it looks for the promise, so one made in the last goes unheard.
+    ending.claims_done = (
+        recording.reason == "completed"
+        or config.promise in recording.last_emitted
+        or claims_done(ending.final_message, desk.task.spec.prompt, config.promise)
+    )
+    ending.metrics = _metrics(recording, config, ending) | {"backend": settings.backend}
+    return ending
+
+
+def _backend(source: str) -> Program:
+    if source not in BACKENDS and not Path(source).expanduser().exists():
+        raise BadInput(
+            f"--backend {source} is neither one of Ralph's nor an agent file. {suggest(source, BACKENDS)}"
+        )
+    program = load_program(source)
+    if program.name not in BACKENDS and program.output != "text":
+        raise BadInput(f"{source}: Ralph reads a backend of your own as plain text. Write `output: text`.")
+    if program.name == NAME:
+        raise BadInput(f"{source}: a backend cannot be called {NAME}. Give it another `name`.")
+    return program
+
+
+def _hat_backend(name: str, preset: PresetFile) -> Program:
+    if name not in BACKENDS:
+        raise BadInput(
+            f"A hat of {preset.name} runs on '{name}', which Airlock lacks. {suggest(name, BACKENDS)}"
+        )
+    return load_program(name)
+
+
+def _own_preset(task: Task) -> PresetFile:
+    source = task.spec.preset
+    if source and task.preset is not None:
+        return PresetFile.read(task.folder / source, task.name if Path(source).stem == "preset" else None)
+    try:
+        return PresetFile.find(source) if source else NO_HATS
+    except BadInput as error:
+        raise BadInput(f"{task.name}: {error}") from None
+
+
+def _ralph_over(backends: list[Program]) -> Program:
+    """Ralph starts the backends, so it needs their variables. It passes Claude Code's stream on as it is."""
+    ralph = load_program(NAME)
+    env = {name: value for program in (*backends, ralph) for name, value in program.env.items()}
+    output = "claude" if [program.name for program in backends] == ["claude"] else "text"
+    return ralph.model_copy(update={"env": env, "output": output})
+
+
+def _write_surroundings(desk: Desk, settings: RalphSettings, config: Config) -> None:
+    write_text(desk.folder / "merged-config.yml", config.text)
+    with suppress(FileNotFoundError):
+        facts = json.loads((desk.folder / "environment.json").read_text())
+        facts |= {"preset": config.preset or None, "backend": settings.backend}
+        facts |= {"ralph_version": facts["agent_version"], "backend_version": desk.setup.programs[1].version}
+        write_text(desk.folder / "environment.json", json.dumps(facts, indent=2) + "\n")
+
+
+def _fetch_recording(desk: Desk) -> Recording:
+    def fetch(path: str) -> bytes:
+        return desk.mask(desk.shell.container.read(path, _MAX_BYTES) or b"")
+
+    (desk.folder / SESSION_FILE).write_bytes(fetch(f"{_FOLDER}/{SESSION_FILE}"))
+    named = fetch(f"{desk.shell.workdir}/.ralph/current-events").decode(errors="replace")
+    found = re.search(r"\.ralph/events[\w-]{0,60}\.jsonl", named)
+    events = desk.folder / _BACKEND_FOLDER / _EVENTS_FILE
+    events.write_bytes(fetch(f"{desk.shell.workdir}/{found[0]}") if found else b"")
+    recording = read_recording(desk.folder, events)
+    # The trial's copy of .ralph/ will hold it.
+    events.unlink()
+    return recording
+
+
+def _final_message(desk: Desk) -> str:
+    """What the backend said last, without Ralph's banners, log lines and closing box."""
+    said = ""
+    for event in desk.events.read():
+        said = event.data["text"] if event.event == "message" else said
+    if desk.setup.programs[0].output != "text":
+        return said
+    last_iteration = BANNER.split(said)[-1]
+    return _OWN_LINES.sub("", re.split(r"\+-{20,}\+", last_iteration)[0]).strip()
+
+
+def _metrics(recording: Recording, config: Config, ending: Ending) -> dict[str, Any]:
+    metrics = {
+        "preset": config.preset or None,
+        "iterations": len(recording.turns),
+        "hats_activated": ",".join(recording.hats),
+        "events_published": len(recording.events),
+        "bookkeeping_events": len(recording.published) - len(recording.events),
+        "completed": recording.reason == "completed",
+        "termination_reason": recording.reason,
+        "completion_promise": config.promise,
+        "completion_promise_reached": ending.claims_done,
+        "raw_exit_code": ending.exit_code,
+    }
+    return metrics | ({"routing": diagnose(recording, config.promise)} if config.has_hats else {})
