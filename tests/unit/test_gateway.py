@@ -258,6 +258,12 @@ def test_the_providers_own_web_tools_need_an_open_network(serve):
     assert provider.requests[0].body == body
 
 
+def test_a_replay_of_an_open_trial_keeps_the_tools_that_were_recorded(serve):
+    provider, session = serve(was_open=True)
+    session.post(MESSAGES, SONNET | {"tools": [{"type": "web_search_20250305", "name": "web_search"}]})
+    assert provider.requests[0].body["tools"][0]["name"] == "web_search"
+
+
 def test_cost_limits_stop_the_next_call_and_trials_are_metered_apart(serve):
     halts = []
     _, first = serve(PAID, limits=Limits(cost=0.009), halt=halts.append)
