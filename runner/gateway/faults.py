@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
-import structlog
 from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_exponential, wait_random
 
 from runner.gateway.calls import Call, Model, Reply, mappings
@@ -50,8 +49,13 @@ class Retrier:
         def hold_the_run(state: RetryCallState) -> None:
             self.retries += 1
             self.on_failure(call, _reply(state))
-            standing.resume_at = max(standing.resume_at, time.monotonic() + state.upcoming_sleep)
-            structlog.get_logger().info("model_retry", status=_reply(state).status, wait=state.upcoming_sleep)
+            now, pause = time.monotonic(), state.upcoming_sleep
+            # Trials that meet the same outage tell of it once.
+            if pause >= 1 and standing.resume_at <= now:
+                self.access.tell(
+                    f"{call.provider} answered {_reply(state).status}. Trying again in {pause:.0f} s."
+                )
+            standing.resume_at = max(standing.resume_at, now + pause)
 
         retrying = AsyncRetrying(
             retry=retry_if_result(is_transient),

@@ -116,7 +116,9 @@ def test_a_refused_key_ends_the_run_and_a_good_one_resumes_it(airlock, run):
 def test_waiting_for_a_provider_is_off_the_agents_clock(airlock, run):
     began = time.monotonic()
     faults = [{"fault": 429, "retry_after": 8}, {"fault": 529, "retry_after": 0}]
-    run("--timeout=7s", script={"steps": faults + SOLVE})
+    done = run("--timeout=7s", "--json", script={"steps": faults + SOLVE})
+    assert json.loads(done.stdout)["agents"]
+    assert "openai answered 429. Trying again in 8 s." in done.stderr
     (trial,) = airlock.trials()
     assert (trial["status"], trial["traffic"]["retries"], trial["usage"]["calls"]) == ("pass", 2, 2)
     assert 8 <= trial["seconds"]["retry"] < time.monotonic() - began
