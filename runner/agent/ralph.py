@@ -33,7 +33,8 @@ _STOPS: dict[str | None, Stop] = {
     "max_runtime": "timeout",
     "max_cost": "budget",
 }
-_OWN_LINES = re.compile(r"(?m)^(?:={20,}|\d{4}-\d\d-\d\dT\S+ +[A-Z]+ ralph.*|Iteration \d+/\d+ .*)$")
+_FOOTER = re.compile(r"(?m)^(?:\[iter \d+/\d+ done\]|\+-{20,}\+)")
+_OWN_LINES = re.compile(r"(?m)^(?:={20,}|\d{4}-\d\d-\d\dT\S+ +[A-Z]+ ralph.*)$")
 
 
 class Config(Record):
@@ -175,7 +176,7 @@ def _final_message(desk: Desk) -> str:
     if desk.setup.programs[0].output != "text":
         return said
     last_iteration = BANNER.split(said)[-1]
-    return _OWN_LINES.sub("", re.split(r"\+-{20,}\+", last_iteration)[0]).strip()
+    return _OWN_LINES.sub("", _FOOTER.split(last_iteration)[0]).strip()
 
 
 def _metrics(recording: Recording, config: Config, ending: Ending) -> dict[str, Any]:

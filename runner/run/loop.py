@@ -55,7 +55,7 @@ class Order:
 
     @property
     def name(self) -> str:
-        """By default the same goal on the same repository is the same loop, so the same command resumes it."""
+        """By default it follows from the goal and the repository, so the same command resumes it."""
         words = "-".join(re.findall(r"[a-z0-9]+", self.goal.lower())[:4])[:40]
         return safe_name(self.loop_id or f"{words}-{digest(self.goal, str(self.repo.resolve()))[:6]}")
 
@@ -113,7 +113,7 @@ def _task(order: Order) -> Task:
     task = Task(_TASK_NAME, order.repo.resolve(), spec, read_repo(order.repo, order.out))
     task = overridden(task, order.settings.overrides)
     shared = line_up(order.choice, [task])[0].setup.get("env", {})
-    env = {name: f"${{{name}}}" if value is None else value for name, value in shared.items()}
+    env = {name: f"${{{name}}}" if value is None else value.replace("${", "$${") for name, value in shared.items()}
     return task.with_spec(promise=promise, checks=checks, grader_network=task.spec.network, grader_env=env)
 
 
@@ -136,7 +136,9 @@ def _unfinished(home: Path, order: Order) -> tuple[Task, Path] | None:
         return None
     stored = StoredRun(Run.open(home))
     slot = next(stored.run.slots())
-    if not is_due(slot) or (attempt := journal.furthest_attempt(slot.folder)) is None:
+    # `airlock resume` finishes the trial, but hands nothing over.
+    is_over = not is_due(slot) and (slot.folder / PATCH).exists()
+    if is_over or (attempt := journal.furthest_attempt(slot.folder)) is None:
         return None
     task = stored.task(_TASK_NAME)
     if (task.spec.prompt, stored.run.manifest.tasks[0].source) != (order.goal, str(order.repo.resolve())):
