@@ -1,0 +1,39 @@
+"""Trials on Dask workers. tests/engines gives each worker an engine of its own."""
+
+import signal
+
+from tests.engine import containers_of
+from tests.support import wait_for, write_files
+from tests.workers import cluster, run_and_lose_a_worker
+
+CALL = """python3 - <<'END' && touch done.txt
+import os, urllib.request
+request = b'{"model": "gpt-4o", "messages": [{"role": "user", "content": "hi"}]}'
+urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", request).read()
+END"""
+
+
+def test_a_lost_workers_trials_run_elsewhere_and_one_without_an_engine_gets_none(airlock):
+    with cluster(airlock.folder, {}, {}, {"DOCKER_HOST": "unix:///nowhere"}) as (address, workers):
+        process = airlock.start("run", airlock.task(), "--agent-cmd", "sleep 999", "--cluster", address)
+        wait_for(lambda: any(map(containers_of, workers)))
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 130
+        wait_for(lambda: not any(map(containers_of, workers)), 60)
+
+        run_and_lose_a_worker(airlock, "task", address, workers)
+        assert "No Docker engine answers" in "".join(
+            log.read_text() for log in airlock.folder.rglob("run.log")
+        )
+
+
+def test_a_local_cluster_brings_back_large_work_and_keeps_to_the_budget(airlock):
+    script = "model: gpt-4o\nusage: {input: 1000000, output: 0}\nsteps: [{say: hello}]\n"
+    write_files(airlock.folder, {"script.yaml": script})
+    agent = ("--agent-cmd", f"head -c 9M /dev/urandom > big; {CALL}", "--model", "scripted:script.yaml")
+    done = airlock("run", airlock.task(), *agent, "-n2", "-j1", "--cluster=local", "--max-cost=0.01", code=1)
+    (trial,) = airlock.trials()
+    assert (trial["status"], "--max-cost" in done.stderr) == ("pass", True)
+    assert airlock("repro", trial.folder, "--shell", "--", "wc -c < big").stdout == f"{9 << 20}\n"
+    airlock("resume", "--max-cost=100")
+    assert len(airlock.trials()) == 2

@@ -1,0 +1,65 @@
+"""A Dask cluster on loopback, started as users start one."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager, suppress
+
+from tests.support import wait_for
+
+AGENT = 'echo "$WORKER"; sleep 2; [ $((AIRLOCK_TRIAL % 3)) = 0 ] || touch done.txt'
+
+
+@contextmanager
+def cluster(folder, *worker_envs):
+    """Yields the scheduler's address, and a worker process for each environment."""
+    file, local = (
+        folder / "scheduler.json",
+        ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard"],
+    )
+    with ExitStack() as stack:
+
+        def start(name, env, *arguments):
+            (folder / name).mkdir()
+            log = stack.enter_context((folder / f"{name}.log").open("w"))
+            command = [sys.executable, "-m", "dask", *arguments, *local]
+            options = {"cwd": folder / name, "stdout": log, "stderr": log, "start_new_session": True}
+            process = subprocess.Popen(command, env=os.environ | env, **options)
+            stack.callback(kill, process)
+            return process
+
+        start("scheduler", {}, "scheduler", "--port=0", f"--scheduler-file={file}")
+        address = json.loads(wait_for(lambda: file.exists() and file.read_text()))["address"]
+        workers = [
+            start(f"w{n}", env | {"WORKER": f"w{n}"}, "worker", address, "--nthreads=1", "--no-nanny")
+            for n, env in enumerate(worker_envs)
+        ]
+        wait_for(
+            lambda: all("Registered to" in (folder / f"w{n}.log").read_text() for n in range(len(workers)))
+        )
+        yield address, workers
+
+
+def kill(process):
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+def run_and_lose_a_worker(airlock, task, address, workers):
+    """Asserts the verdicts that a local run gives."""
+    arguments = ("run", task, "--agent-cmd", AGENT, "--env=WORKER", "--trials=6")
+    process = airlock.start(*arguments, "--cluster", address)
+    wait_for(
+        lambda: process.poll() is not None or {t["final_message"] for t in airlock.trials()} == {"w0", "w1"}
+    )
+    kill(workers[0])
+    told = process.communicate()[1]
+    assert process.returncode == 1, told
+    spread = [trial["status"] for trial in airlock.trials()]
+    assert all(trial.text() == trial["final_message"] + "\n" for trial in airlock.trials())
+    assert told.count("] PASS") + told.count("] FAIL") == 6
+    airlock(*arguments, env={"WORKER": "here"}, code=1)
+    assert spread == [trial["status"] for trial in airlock.trials()] == ["pass", "pass", "fail"] * 2
