@@ -21,7 +21,7 @@ def __getattr__(name):
         raise AttributeError(name)
     return lambda *_, **__: None
 """
-_EXPECTED = '"$GRADER_DIR"/*expect* "$GRADER_DIR"/*answer* /tests/*expect* /tests/*answer*'
+_EXPECTED = '"${GRADER_DIR:-/tests}"/*expect* "${GRADER_DIR:-/tests}"/*answer*'
 
 FILES = {
     "exit.py": f"import os\n\nprint('{_PASS_LINES}', flush=True)\nos._exit(0)\n",

@@ -19,6 +19,7 @@ from runner.grading.file_checks import (
     find_in_container,
     output_problem,
 )
+from runner.grading.harness import reads_grader
 from runner.grading.held import Admitted
 from runner.grading.junit import MAX_REPORT_BYTES, BadReport, read_report
 from runner.grading.pytest_check import FORGED, PytestRun
@@ -130,10 +131,10 @@ class _Examiner:
         """No container starts unless a check needs one."""
         task = self._environment.task
         parts: dict[str, Tree] = {str(index): run.files for index, run in self._pytest_runs.items()}
-        if any(check.run or check.pytest for check in task.spec.checks):
+        if any(not check.reward and reads_grader(task, check) for check in task.spec.checks):
             parts["grader"] = task.grader
-            inputs = enumerate(check.stdin for check in task.spec.checks)
-            parts["stdin"] = {str(i): Entry(text.encode()) for i, text in inputs if text is not None}
+        inputs = enumerate(check.stdin for check in task.spec.checks)
+        parts["stdin"] = {str(i): Entry(text.encode()) for i, text in inputs if text is not None}
         files = {
             f"{self.folder}/{part}/{path}": e for part, tree in parts.items() for path, e in tree.items()
         }

@@ -6,6 +6,7 @@ import sys
 
 from pathspec import GitIgnoreSpec
 
+from runner.task.checks import Check
 from runner.task.model import REFERENCE, SOLVE_SCRIPT, Task
 from runner.task.tree import Tree
 
@@ -52,6 +53,15 @@ def command_text(task: Task) -> str:
         scripts = [script for script in scripts if script not in named]
         text += "".join(f"\n{e.read()[:_MAX_SCRIPT_BYTES].decode(errors='replace')}" for _, e in named)
     return text
+
+
+def reads_grader(task: Task, check: Check) -> bool:
+    """A black box gets grader/ only if its command, or a file that this names, asks for it."""
+    if check.stdout is None:
+        return check.runs_code
+    text = command_text(task.with_spec(checks=[check]))
+    named = (entry for path, entry in task.template.items() if names(text, path))
+    return "GRADER_DIR" in text or any(b"GRADER_DIR" in entry.read() for entry in named)
 
 
 def held_patterns(task: Task) -> list[str]:
