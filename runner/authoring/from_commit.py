@@ -76,6 +76,7 @@ class _Draft:
         self._write_files()
         grader = self._proven()
         self._review_prompt()
+        self._allow_skips(grader)
         if self.recipe.probes:
             self._add_incomplete(grader)
             self._add_regressive(grader)
@@ -154,6 +155,15 @@ class _Draft:
                 "Say so in prompt.md, or loosen the tests."
             )
         self.outcome.to_do[:0] = notes
+
+    def _allow_skips(self, grader: Grader) -> None:
+        reference = grader.reference()
+        for check, seen in zip(self.spec["checks"], reference.outcomes if reference else [], strict=False):
+            if skipped := [test.name for test in seen.tests if test.skipped]:
+                check["may_skip"] = skipped
+                self.outcome.to_do.append(
+                    f"{counted(len(skipped), 'test')} skipped with the fix, and so not graded: see may_skip."
+                )
 
     def _add_incomplete(self, grader: Grader) -> None:
         needless = []

@@ -1,7 +1,10 @@
 """A commit's task before it has been tried: its settings, its image and what its prompt must say."""
 
+import builtins
+import keyword
 import re
 import shlex
+import sys
 import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -46,6 +49,8 @@ def settings(split: Split, recipe: Recipe) -> dict[str, Any]:
         "env": {"PYTHONPATH": "/workspace/src"} if has_src_layout else None,
         "limits": recipe.limits,
         "checks": _checks(split, recipe),
+        # The agent sees these as the grader has them. It may well add to the files that the commit added to.
+        "protect": [_literal(path) for path in split.tests if path not in split.changed_tests],
     }
     return {key: value for key, value in fields.items() if value}
 
@@ -68,6 +73,7 @@ def unguessable(split: Split, prompt: str) -> list[str]:
         return {"".join(found) for text in texts for found in _NAME_OR_TEXT.findall(_without_comments(text))}
 
     new = {word for word in words(split.fix) & words(split.changed_tests) if word not in prompt}
+    new -= {*dir(builtins), *keyword.kwlist, *sys.stdlib_module_names}
     for path in split.before:
         if new:
             text = text_of(split.before, path)
@@ -83,6 +89,10 @@ def text_of(tree: Tree, path: str) -> str:
     with suppress(UnicodeDecodeError):
         return entry.read().decode()
     return ""
+
+
+def _literal(path: str) -> str:
+    return "/" + re.sub(r"([*?[\\])", r"\\\1", path)
 
 
 def _without_comments(text: str) -> str:

@@ -44,7 +44,7 @@ class Commit:
 
     @property
     def task_name(self) -> str:
-        words = re.findall(r"[^\W\d_]+", self.subject.lower())
+        words = list(dict.fromkeys(re.findall(r"[^\W\d_]{2,}", self.subject.lower())))
         return safe_name("-".join([*words[:5], self.id[:7]]))
 
 

@@ -8,10 +8,16 @@ from tests.support import BROKEN_ADD, FIXED_ADD, write_files
 
 HEAD = "from calc import *\n\ndef test_neg():\n    assert neg(2) == -2\n"
 ADD = HEAD + "\ndef test_add():\n    assert add(2, 3) == 5\n\ndef test_db():\n    import no_such_module\n"
+ADD += "\ndef test_later():\n    import pytest\n    pytest.skip()\n"
+START = {
+    "src/calc.py": BROKEN_ADD,
+    "tests/test_calc.py": HEAD,
+    "tests/test_old[1].py": "def test_old(): ...\n",
+}
 DOUBLE = "\n\ndef double(a):\n    return 2 * a\n"
 # Message, files written, files deleted.
 HISTORY = [
-    ("Start", {"src/calc.py": BROKEN_ADD, "tests/test_calc.py": HEAD, "old.cfg": "x"}, []),
+    ("Start", START | {"old.cfg": "x"}, []),
     (
         "Fix add() for négatifs\n\nIt subtracted.\n\nSigned-off-by: A <a@localhost>",
         {"src/calc.py": FIXED_ADD, "tests/test_calc.py": ADD, "CHANGES.md": "Fixed add()."},
@@ -60,6 +66,9 @@ def test_a_range_keeps_the_commits_that_work_and_says_why_the_others_do_not(airl
     assert fix["left_out"] == ["tests/test_calc.py::test_db"]
     assert fix["probes"] == ["complete", "incomplete-polished", "regressive"]
     assert "# To do: Add probes/alternative-correct/" in (task / "task.yaml").read_text()
+    spec = yaml.safe_load((task / "task.yaml").read_text())
+    assert (spec["checks"][0]["may_skip"], spec["protect"]) == (["test_later"], [r"/tests/test_old\[1].py"])
+    assert "leaked" not in airlock("validate", task, code=None).stdout
     assert (task / "prompt.md").read_text() == "Fix add() for négatifs\n\nIt subtracted.\n"
     assert git(repo, "status", "--porcelain") == b""
 
