@@ -34,7 +34,13 @@ def read_report(data: bytes | None, name_of: Callable[[TestCase], str] = qualifi
     results: dict[str, CheckResult] = {}
     for case in cases:
         name = one_line(name_of(case), 300)
-        problems = [result.message or result.text or type(result).__name__ for result in case.result]
+        # Of a file that it cannot import, pytest gives the cause in the text alone.
+        problems = [
+            (result.message != "collection failure" and result.message)
+            or result.text
+            or type(result).__name__
+            for result in case.result
+        ]
         detail = ending("\n".join(problems)[:4000], 1000)
         skipped = bool(problems) and case.is_skipped and len(problems) == 1
         # A second entry of one name must not hide a failure of the first.

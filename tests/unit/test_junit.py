@@ -50,3 +50,8 @@ def test_a_damaged_report_is_read_or_refused():
         with suppress(BadReport):
             read += bool(read_report(bytes(data)))
     assert 0 < read < 500
+
+
+def test_a_collection_failure_shows_its_cause():
+    case = b'<testcase name="a"><error message="collection failure">ImportError</error></testcase>'
+    assert read_report(b"<testsuite>%s</testsuite>" % case)[0].detail == "ImportError"
