@@ -1,5 +1,6 @@
 """Times the loading of 1,000 tasks of each format, in a new process, imports included."""
 
+import os
 import shutil
 import statistics
 import subprocess
@@ -16,9 +17,10 @@ LOAD = f"import sys; from runner.task.find import load_tasks; assert len(load_ta
 
 
 def seconds(suite):
-    start = time.monotonic()
+    """By the clock, and of CPU time. On a busy machine only the second means much."""
+    start, cpu = time.monotonic(), sum(os.times()[2:4])
     subprocess.run([sys.executable, "-c", LOAD, suite], check=True)
-    return time.monotonic() - start
+    return time.monotonic() - start, sum(os.times()[2:4]) - cpu
 
 
 with tempfile.TemporaryDirectory() as scratch:
@@ -33,4 +35,7 @@ with tempfile.TemporaryDirectory() as scratch:
     for name, sample in samples.items():
         for number in range(COUNT):
             shutil.copytree(sample, Path(scratch, name, f"task-{number}"))
-        print(f"{name:20} {statistics.median(seconds(Path(scratch, name)) for _ in range(3)):.2f} s")
+        clock, cpu = map(
+            statistics.median, zip(*(seconds(Path(scratch, name)) for _ in range(3)), strict=True)
+        )
+        print(f"{name:20} {clock:.2f} s, {cpu:.2f} s of CPU", flush=True)
