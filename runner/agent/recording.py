@@ -64,7 +64,7 @@ class Turn:
 @dataclass
 class Recording:
     turns: list[Turn] = field(default_factory=list)
-    # All that crossed the bus.
+    # All that crossed the bus, but the starting event: Ralph publishes that before it records.
     published: list[Published] = field(default_factory=list)
     # Why Ralph ended, in its own word. Null if it was killed.
     reason: str | None = None
@@ -114,8 +114,7 @@ def read_recording(folder: Path, events_file: Path | None = None) -> Recording:
             kind, ts, data = line["event"], int(line["ts"]), line["data"]
             if kind == "bus.publish":
                 topic = one_line(data["topic"], 80)
-                # The first is the starting event, whatever the preset calls it.
-                is_own = not recording.published or bool(_BOOKKEEPING.fullmatch(topic))
+                is_own = bool(_BOOKKEEPING.fullmatch(topic))
                 recording.published.append(Published(topic, ts, bool(data.get("wave_id")), is_own))
                 if topic == "loop.terminate":
                     recording.reason = re.findall(r"## Reason\s+(\w+)", data["payload"])[0]
@@ -128,7 +127,7 @@ def read_recording(folder: Path, events_file: Path | None = None) -> Recording:
                 recording.reason = "completed" if word == "completion_promise" else word
                 declared = int(data["iterations"])
     ends, recording.last_emitted = _read_events_file(events_file or _events_file(folder))
-    routed = [event for event in recording.published[1:] if event.topic != "loop.terminate"]
+    routed = [event for event in recording.published if event.topic not in ("task.start", "loop.terminate")]
     count = min(declared, _MAX_ITEMS) or len(_longest_pauses(routed, _MAX_ITEMS)) + bool(routed)
     recording.turns = recording.turns or named or [Turn(number + 1, "unknown") for number in range(count)]
     # An iteration's events are routed after its summary, and before the next one's.

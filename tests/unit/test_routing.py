@@ -24,7 +24,6 @@ def logs(folder, turns, *, january=False, said="", reason="completed", pace=30_0
 
     bar, ts, output = "│" if january else "|", START, ""
     session = [{"ts": ts, "event": "_meta.loop_start", "data": {"max_iterations": 9}}]
-    session.append(publish(ts, "task.start" if january else "tdd.start"))
     for number, (hat, topics) in enumerate(turns, 1):
         banner = f" ITERATION {number} {bar} 🎭 {hat} {bar} 1m 2s elapsed {bar} {number}/9"
         output += f"\x1b[1m\x1b[36m{banner}\x1b[0m\r\n{said}\n" if january else f"{banner}\n{said}\n"
@@ -42,7 +41,7 @@ def routing(folder):
 def test_good_routing_in_both_formats(tmp_path, january):
     found = routing(logs(tmp_path, GOOD, january=january))
     assert found["diagnosis"] == "good"
-    assert found["evidence"] == ["2 events in 3 iterations, not counting 2 of Ralph's own."]
+    assert found["evidence"] == ["2 events in 3 iterations, not counting 1 of Ralph's own."]
     assert found["timeline"] == [
         {"iteration": 1, "hat": "writer", "events": ["test.written"]},
         {"iteration": 2, "hat": "coder", "events": ["test.passing"]},
