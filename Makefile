@@ -33,6 +33,7 @@ repro: $(READY)
 	$(AIRLOCK) repro $(TRIAL)
 
 test: $(READY)
+	$(BIN)/python -m compileall -q runner
 	$(BIN)/pytest -n 3 --dist worksteal --durations 10
 
 chaos: $(READY)

@@ -66,9 +66,10 @@ def _fresh(environment: Environment, work: Work, files: Tree, stack: ExitStack) 
             image=None if spec.verifier else work.snapshot,
             network=network,
             volumes_from=[f"{holder.name}:ro"] if holder else [],
-            upload=None if holder else _shelved(files),
         )
     )
+    if not holder and (files or work.snapshot):
+        shell.container.put(_shelved(files))
     return replace(shell, env={**shell.env, **proxy})
 
 

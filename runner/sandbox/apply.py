@@ -40,7 +40,8 @@ def apply(environment: Environment, shell: Shell, deleted: Iterable[str], files:
     for member, content in files:
         upload.member(member.name, member, content, layout.owner)
     try:
-        shell.container.put(upload, layout.workdir)
+        if not upload.is_empty:
+            shell.container.put(upload, layout.workdir)
     except Fault as fault:
         is_refusal = isinstance(fault.__cause__, APIError) and "no space" not in str(fault)
         if is_refusal and shell.container.state["Running"]:

@@ -46,6 +46,10 @@ class Upload:
         # Those added by name, relative to the root.
         self.paths: set[str] = set()
 
+    @property
+    def is_empty(self) -> bool:
+        return self._tar.offset == 0
+
     def member(self, path: str, member: tarfile.TarInfo, content: IO[bytes] | None, owner: Owner) -> Self:
         member.name, member.mtime = path.lstrip("/") or ".", self._now
         member.uid, member.gid = owner

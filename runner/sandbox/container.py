@@ -2,10 +2,11 @@
 
 import io
 import math
+import shlex
 import tarfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from datetime import datetime
 from typing import IO, Any, Self, cast
 
@@ -38,7 +39,7 @@ class Container:
     """Created, not yet started. Once started it idles, and ends by itself after `lifetime` seconds.
 
     `network` is none, open, or one of Docker's own modes. `limits=None` is for Airlock's own work.
-    `privileges` keeps Docker's default capabilities.
+    `privileges` keeps Docker's default capabilities. `texts` are files, by path, that it has once started.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class Container:
         volumes_from: Sequence[str] = (),
         entrypoint: Sequence[str] = (),
         labelled: bool = True,
+        texts: Mapping[str, str] | None = None,
         **overrides: Any,
     ) -> None:
         self.engine = engine
@@ -65,6 +67,10 @@ class Container:
         self.peak_memory, self.cpu_seconds = 0, 0.0
         self._killed = False
         self._ends = time.monotonic() + lifetime
+        self._texts = dict(texts or {})
+        # A copy through the engine costs over half a start, so a shell in the main process writes them.
+        self._writes_itself = bool(texts) and not entrypoint and "\0" not in "".join(self._texts.values())
+        script = ("sh; " if self._writes_itself else "") + f"exec sleep {math.ceil(lifetime)}"
         host = engine.api.create_host_config(
             init=True,
             network_mode={"open": "default"}.get(network, network),
@@ -76,8 +82,9 @@ class Container:
             **(_resources(limits, engine) if limits else {}),
         )
         options = {
-            "entrypoint": [*entrypoint, "sh", "-c", f"exec sleep {math.ceil(lifetime)}"],
+            "entrypoint": [*entrypoint, "sh", "-c", script],
             "command": [],
+            "stdin_open": self._writes_itself,
             # An unprivileged agent cannot signal root's `sleep`. An entrypoint keeps the image's user.
             "user": None if entrypoint else "0",
             "hostname": None if network.startswith(("container:", "host")) else HOSTNAME,
@@ -94,12 +101,30 @@ class Container:
         self.engine.remove(self.name)
 
     def start(self) -> None:
+        if not self._writes_itself:
+            self._put_texts()
+            self._start()
+            return
+        writes = " && ".join(f"printf %s {shlex.quote(text)} >{path}" for path, text in self._texts.items())
+        with closing(self.attach()) as stream:
+            self._start()
+            if stream.ask(f"{writes}; echo $?; exit\n".encode(), self.engine.api.timeout) != b"0\n":
+                self._put_texts()
+
+    def _start(self) -> None:
         with self.engine.calling("start a container") as api:
             api.start(self.name)
         self._killed, self.halted = False, None
 
+    def _put_texts(self) -> None:
+        if self._texts:
+            upload = Upload()
+            for path, text in self._texts.items():
+                upload.file(path, text)
+            self.put(upload)
+
     def attach(self) -> Stream:
-        """The main process's stdio. Call it before `start`, on a container made with `stdin_open=True`."""
+        """The main process's stdio. Call it before `start`. Its stdin needs `stdin_open=True`."""
         with self.engine.calling("attach to a container") as api:
             streams = {"stream": 1, "stdin": 1, "stdout": 1, "stderr": 1}
             return Stream(api, f"/containers/{self.name}/attach", params=streams)

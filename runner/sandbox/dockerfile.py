@@ -128,7 +128,9 @@ def _build(
     engine: Engine, context: Tree, recipe: str, name: str, seconds: float, args: dict[str, str]
 ) -> None:
     files = {**context, "Dockerfile": Entry(recipe.encode())}
-    upload = Upload().tree("", {path: entry for path, entry in files.items() if path != ".dockerignore"})
+    # The task's rules were applied already, but the engine must get the Dockerfile even if it is ignored.
+    own_rules = "" if "Dockerfile" in context else "Dockerfile\n"
+    upload = Upload().tree("", files | {".dockerignore": Entry(f"{own_rules}.dockerignore\n".encode())})
     builder = _with_buildkit if _NEEDS_BUILDKIT.search(recipe) else _with_api
     stops: list[Callable[[], None]] = []
     with _time_limit(engine, seconds, stops):

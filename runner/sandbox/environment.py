@@ -15,7 +15,7 @@ from docker.types import Mount
 
 from runner.errors import BadInput, Fault
 from runner.files import cache_dir, write_text
-from runner.sandbox.archive import Member, Upload
+from runner.sandbox.archive import Member
 from runner.sandbox.container import HOSTNAME, Container
 from runner.sandbox.engine import Engine
 from runner.sandbox.images import ensure_image
@@ -87,7 +87,7 @@ class Environment:
         online: bool = True,
         mounts: Sequence[Mount] = (),
         volumes_from: Sequence[str] = (),
-        upload: Upload | None = None,
+        texts: Mapping[str, str] | None = None,
     ) -> Iterator[Shell]:
         """A running container under the task's limits, for about `seconds` of work, as the task's user."""
         spec, layout = self.task.spec, self.layout
@@ -96,10 +96,9 @@ class Environment:
         if layout.entrypoint:
             options["user"] = layout.user
         lifetime = seconds + self._readiness_seconds() + _SLACK_SECONDS
+        # The engine writes this file only for a container with networking.
+        options["texts"] = {**(texts or {}), **({"/etc/hosts": _HOSTS} if network == "none" else {})}
         with Container(self.engine, image or self.image, lifetime=lifetime, **options) as container:
-            upload = upload or Upload()
-            # The engine writes this file only for a container with networking.
-            container.put(upload.file("/etc/hosts", _HOSTS) if network == "none" else upload)
             if not online:
                 container.set_online(False)
             container.start()
@@ -123,14 +122,13 @@ class Environment:
         online = network is not None or spec.network == "open"
         wants_bridge = online or (is_live and spec.grader_network == "open")
         network = network or ("open" if wants_bridge else "none")
-        prompt = Upload().file(PROMPT_FILE, spec.prompt)
         with self.start(
             seconds,
             image=image,
             network=network,
             online=online or not wants_bridge,
             mounts=mounts,
-            upload=prompt,
+            texts={PROMPT_FILE: spec.prompt},
         ) as shell:
             self._await_readiness(shell)
             yield shell

@@ -165,10 +165,14 @@ def _made_paths(container: Container, task: Task, layout: Layout, upload: Upload
     """All that the build will write, if that can be known."""
     if task.spec.setup or layout.workdir == "/" or container.stat(layout.workdir):
         return None
-    outermost = [path for path in upload.paths if upload.paths.isdisjoint(ancestors(path))]
-    # A layer would replace a parent that is a link, or has another mode, with a plain folder.
-    is_plain = all(path.rpartition("/")[0] in ("", "etc", "home") for path in outermost)
-    return sorted(f"/{path}" for path in outermost) if is_plain else None
+    made = set()
+    for path in (path for path in upload.paths if upload.paths.isdisjoint(ancestors(path))):
+        above = [] if path in ("etc/passwd", "etc/group", "home/agent") else ancestors(path)
+        # A layer would replace a parent that is a link, or has another mode, with a plain folder.
+        if above and container.stat(f"/{above[0]}"):
+            return None
+        made.add(f"/{above[0] if above else path}")
+    return sorted(made)
 
 
 def _plan_layout(container: Container, task: Task, config: dict[str, Any], upload: Upload) -> Layout:

@@ -44,6 +44,13 @@ class Stream:
                 channel, size = struct.unpack(">BxxxL", header)
                 yield channel, self._reader.read(size)
 
+    def ask(self, question: bytes, seconds: float) -> bytes:
+        """The first output after it. Empty if none comes in time."""
+        self._socket.settimeout(seconds)
+        with suppress(OSError):
+            self.write(question)
+        return next(self.frames(), (STDOUT, b""))[1]
+
     def raw(self) -> Iterator[bytes]:
         """A terminal's output, which has no frames."""
         with suppress(OSError, ValueError):

@@ -129,8 +129,8 @@ def with_steps(airlock, steps, condition, context=()):
 
 def test_dockerignore_rules_hold(airlock, grade):
     context = dict.fromkeys(("a.txt", "a.log", "deep/er/b.log", "deep/er/keep.log", "cache/c.txt"), "x")
-    context[".dockerignore"] = "**/*.log\r\n!deep/**/keep.log\r\ncache\r\n.dockerignore\r\n"
-    listing = '[ "$(cd /srv; find . -type f | sort | xargs)" = "./Dockerfile ./a.txt ./deep/er/keep.log" ]'
+    context[".dockerignore"] = "**/*.log\r\n!deep/**/keep.log\r\ncache\r\n.dockerignore\r\nDockerfile"
+    listing = '[ "$(cd /srv; find . -type f | sort | xargs)" = "./a.txt ./deep/er/keep.log" ]'
     assert grade(with_steps(airlock, "COPY . /srv", listing, context))[0] == "pass"
 
 

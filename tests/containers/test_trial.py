@@ -25,19 +25,20 @@ def test_an_old_scratchpad_is_gone_and_a_bare_promise_is_a_false_completion(airl
 
 
 def test_the_container_is_closed_and_the_prompt_arrives_unaltered(airlock):
-    prompt = 'Say $HOME `id` "it\'s" 日本語\n\n  twice \\n'
+    prompt = 'Say $HOME `id` "it\'s" 日本語 あいう %s\n\n  twice \\n'
     look = """
         cat > stdin.txt; cmp stdin.txt "$AIRLOCK_PROMPT_FILE" && cp stdin.txt .agent/prompt
         echo "$AIRLOCK_TRIAL $(id -un) $PWD $OMP_NUM_THREADS $GIVEN $PASSED $(git rev-list --all --count)"
         grep -E 'CapEff|NoNewPrivs' /proc/self/status; ls /sys/class/net; getent hosts localhost | wc -l
         find / -name 'test_calc.py' -o -name probes 2>/dev/null | grep -v ^/sys; echo ${UNASKED:-unset}
+        grep -c twice /proc/1/cmdline
     """
     flags = ("--env", "GIVEN=a=b", "--env", "PASSED")
     trial = airlock.trial(airlock.add_task(prompt=prompt), look, *flags, env={"PASSED": "c", "UNASKED": "d"})
     assert trial.text("agent/prompt") == prompt
     assert trial.text().split() == [
         *("1", "agent", "/workspace", "1", "a=b", "c", "1"),
-        *("CapEff:", "0000000000000000", "NoNewPrivs:", "1", "lo", "1", "unset"),
+        *("CapEff:", "0000000000000000", "NoNewPrivs:", "1", "lo", "1", "unset", "0"),
     ]
     assert trial["resources"]["peak_memory_bytes"] > 100_000
     assert trial["resources"]["cpu_seconds"] > 0
