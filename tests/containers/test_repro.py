@@ -12,7 +12,7 @@ import subprocess
 import termios
 
 from tests.engine import client
-from tests.support import FIX_ADD, wait_for, write_files
+from tests.support import FIX_ADD, ROOT, wait_for, write_files
 
 LISTING = (
     r"find . -path ./.agent -prune -o -type d -printf '%p %m\n' -o -printf '%p %m %s %l\n'"
@@ -98,3 +98,7 @@ def test_the_shell_is_a_real_terminal(airlock):
     os.write(near, b"exit 5\n")
     assert process.wait() == 5
     assert termios.tcgetattr(far)[3] & termios.ICANON
+
+
+def test_a_trial_of_the_first_release_reproduces(airlock):
+    assert airlock.json("repro", ROOT / "tests/fixtures/format-1/run")["now"]["flags"] == ["false_completion"]
