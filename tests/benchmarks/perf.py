@@ -1,0 +1,217 @@
+"""`make perf`: Airlock beside bare containers and Harbor, on one engine, as medians of interleaved runs.
+
+Name groups to run only those: batch, start, template, scale, long.
+"""
+
+import compileall
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+
+from runner.files import cache_dir
+from runner.sandbox.base import ensure_base
+from runner.sandbox.engine import Engine
+from tests.engine import client
+from tests.support import ROOT, write_files
+
+ROUNDS = int(os.environ.get("ROUNDS", "3"))
+HARBOR = "harbor==0.26.0"
+AIRLOCK = str(Path(sys.executable).with_name("airlock"))
+BATCH = ("--trials=24", "--jobs=4", "--overcommit")
+TOUCH = ("--agent-cmd", "touch done.txt")
+QUIET = {"HARBOR_TELEMETRY": "0", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "DOCKER_CLI_HINTS": "false"}
+ENV = {
+    k: v for k, v in os.environ.items() if not k.startswith(("ANTHROPIC", "OPENAI", "GEMINI", "GOOGLE"))
+} | QUIET
+FLOOR = """
+import docker, sys
+from concurrent.futures import ThreadPoolExecutor
+api = docker.from_env().api
+def one(_):
+    host = api.create_host_config(network_mode="none", log_config={"type": "none"})
+    made = api.create_container(sys.argv[1], ["touch", "/done.txt"], host_config=host, network_disabled=True)
+    api.start(made); assert api.wait(made)["StatusCode"] == 0; api.remove_container(made)
+list(ThreadPoolExecutor(4).map(one, range(24)))
+"""
+FILE_TASK = "prompt: Create done.txt.\nchecks: [{file: done.txt}]\n"
+TASKS = {
+    "file/task.yaml": FILE_TASK,
+    "code/task.yaml": "prompt: Create done.txt.\nchecks: [{run: test -f done.txt}]\n",
+    "harbor/instruction.md": "Create done.txt.\n",
+    "harbor/task.toml": 'version = "1.0"\n',
+    "harbor/environment/Dockerfile": "FROM airlock-base\nWORKDIR /app\nSTOPSIGNAL SIGKILL\n",
+    "harbor/solution/solve.sh": "#!/bin/bash\ntouch done.txt\n",
+    "harbor/tests/test.sh": "#!/bin/bash\nls done.txt && r=1; echo ${r:-0} > /logs/verifier/reward.txt\n",
+}
+
+
+@dataclass
+class Sample:
+    seconds: float
+    peak_mib: float
+    descriptors: int
+    results: list = field(default_factory=list)
+    stored_bytes: int = 0
+
+
+def measure(command, watch=False):
+    shutil.rmtree("out", ignore_errors=True)
+    with tempfile.TemporaryFile() as log:
+        began, descriptors = time.monotonic(), 0
+        process = subprocess.Popen(command, env=ENV, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        while not (ended := os.wait4(process.pid, os.WNOHANG if watch else 0))[0]:
+            descriptors = max(descriptors, len(os.listdir(f"/proc/{process.pid}/fd")))
+            time.sleep(0.1)
+        sample = Sample(time.monotonic() - began, ended[2].ru_maxrss / 1024, descriptors)
+        log.seek(0)
+        assert ended[1] == 0, log.read().decode()
+    for file in Path("out").glob("results/2*/trials/*/*/*/result.json"):
+        sample.results.append(json.loads(file.read_text()))
+        sample.stored_bytes = sum(path.stat().st_size for path in file.parent.rglob("*"))
+    for file in Path("out").glob("2*/*__*/result.json"):
+        assert json.loads(file.read_text())["verifier_result"]["rewards"]["reward"] == 1, file.read_text()
+    return sample
+
+
+def interleaved(commands, rounds=ROUNDS, warm_up=True):
+    """The first round builds images and fills caches, and is not counted."""
+    samples = defaultdict(list)
+    for number in range(0 if warm_up else 1, rounds + 1):
+        for name, command in commands.items():
+            sample = measure(command)
+            samples[name] += [sample] if number else []
+    for name, taken in samples.items():
+        results = [result["seconds"] for sample in taken for result in sample.results]
+        phases = ", ".join(
+            f"{p} {median(r[p] for r in results):.3f}" for p in (results[0] if results else ())
+        )
+        times = " ".join(f"{sample.seconds:.2f}" for sample in taken)
+        print(f"{name}: {times} s, {taken[-1].peak_mib:.0f} MiB. {phases}", file=sys.stderr)
+    return {name: median(sample.seconds for sample in taken) for name, taken in samples.items()}, samples
+
+
+def run(*arguments):
+    return [AIRLOCK, "run", *arguments, "--out=out"]
+
+
+def row(work, ours, theirs, against, target, faster=False):
+    ratio = theirs / ours if faster else ours / theirs
+    is_met = ratio >= target if faster else ratio <= target
+    wanted = f"{target}x faster" if faster else f"at most {target}x"
+    measured = f"{ratio:.1f}x{' faster' if faster else ''}"
+    cells = (work, f"{ours:.2f} s", f"{against}, {theirs:.2f} s", measured, wanted, "yes" if is_met else "no")
+    return f"| {' | '.join(cells)} |"
+
+
+def harbor_command():
+    """HARBOR names one that is installed. It needs Python 3.12 or later, and Docker's compose plugin."""
+    if named := os.environ.get("HARBOR"):
+        return named
+    home = cache_dir("perf") / HARBOR
+    if not (home / "bin/harbor").exists():
+        python = os.environ.get("HARBOR_PYTHON") or shutil.which("python3.13") or shutil.which("python3.12")
+        assert python, "Harbor needs Python 3.12 or later. Set HARBOR_PYTHON to one."
+        subprocess.run([python, "-m", "venv", home], check=True)
+        subprocess.run([home / "bin/pip", "install", "--quiet", HARBOR], check=True)
+    return str(home / "bin/harbor")
+
+
+def batch(base):
+    harbor = [harbor_command(), "run", "-p", "harbor", "-a", "oracle", "-o", "out"]
+    singles = {"Harbor, 1": harbor, "Harbor task, 1": run("harbor"), "code, 1": run("code", *TOUCH)}
+    one, _ = interleaved(singles | {"file, 1": run("file", *TOUCH)})
+    many, _ = interleaved(
+        {
+            "floor": [sys.executable, "-c", FLOOR, base],
+            "file": run("file", *TOUCH, *BATCH),
+            "code": run("code", *TOUCH, *BATCH),
+            "Harbor task": run("harbor", *BATCH),
+            "Harbor": [*harbor, "-k", "24", "-n", "4"],
+        },
+        warm_up=False,
+    )
+    yield row("24 x 4, the same Harbor task", many["Harbor task"], many["Harbor"], "Harbor", 8, faster=True)
+    yield row("24 x 4, sealed, a check that runs code", many["code"], many["floor"], "floor", 2.8)
+    yield row("24 x 4, sealed, file checks", many["file"], many["floor"], "floor", 1.8)
+    yield row("One sealed trial, command to exit", one["code, 1"], one["Harbor, 1"], "Harbor", 4, faster=True)
+
+
+def start(_):
+    commands = {word: [AIRLOCK, word] for word in ("--help", "list", "validate")}
+    took, _ = interleaved(commands | {"imports": [sys.executable, "-c", "import click, yaml, pydantic"]}, 15)
+    for word, target in (("--help", 1.5), ("list", 4), ("validate", 4)):
+        yield row(f"`airlock {word}`", took[word], took["imports"], "imports", target)
+
+
+def large_task(files):
+    chance = random.Random(files)
+    tree = {f"template/d{n // 100}/f{n}.txt": chance.randbytes(2500).hex() for n in range(files)}
+    return write_files(Path(f"files-{files}"), tree | {"task.yaml": FILE_TASK}).name
+
+
+def template(_):
+    edit = ("--agent-cmd", "for n in 1 2 3; do echo edit >> d0/f$n.txt; done; touch done.txt", "-n3", "-j1")
+    large, small = large_task(20_000), large_task(2_000)
+    commands = {
+        "trivial": run("file", *TOUCH, "-n3", "-j1"),
+        "large": run(large, *edit),
+        "small": run(small, *edit),
+    }
+    took, samples = interleaved(commands)
+    trial = {
+        name: median(r["seconds"]["total"] - r["seconds"]["build"] for s in taken for r in s.results)
+        for name, taken in samples.items()
+    }
+    image = json.loads(subprocess.check_output([AIRLOCK, "build", large, "--json"]))[0]["image"]
+    container, copies = client().containers.create(image, "true"), []
+    for _ in range(ROUNDS):
+        began = time.monotonic()
+        sum(map(len, container.get_archive("/workspace")[0]))
+        copies.append(time.monotonic() - began)
+    container.remove()
+    work = f"A trial's extra time among 20,000 files ({samples['large'][-1].stored_bytes >> 10} KiB stored)"
+    yield row(work, trial["large"] - trial["trivial"], median(copies), "`get_archive`", 2)
+    yield row("20,000 files, 3 trials, command to exit", took["large"], took["small"], "2,000 files", 11)
+
+
+def scale(_):
+    for count in (10, 100):
+        write_files(Path(f"tasks-{count}"), {f"t{n}/task.yaml": FILE_TASK for n in range(count)})
+    commands = {f"{n} tasks": run(f"tasks-{n}", *TOUCH) for n in (10, 100)}
+    took, _ = interleaved(
+        commands | {f"{n} trials": run("file", *TOUCH, f"-n{n}") for n in (10, 100)}, warm_up=False
+    )
+    for what in ("trials", "tasks"):
+        yield row(f"100 {what}", took[f"100 {what}"], took[f"10 {what}"], f"10 {what}", 11)
+
+
+def long(_):
+    short, full = (measure(run("file", *TOUCH, f"-n{n}"), watch=True) for n in (100, 1000))
+    held = [f"{sample.peak_mib:.0f} MiB, {sample.descriptors} descriptors" for sample in (full, short)]
+    yield row(f"1,000 trials ({held[0]})", full.seconds, short.seconds, f"100 trials ({held[1]})", 11)
+
+
+def main():
+    groups = {group.__name__: group for group in (batch, start, template, scale, long)}
+    compileall.compile_dir(ROOT / "runner", quiet=1)
+    with Engine() as engine, tempfile.TemporaryDirectory() as scratch:
+        os.chdir(write_files(Path(scratch), TASKS))
+        base = ensure_base(engine)
+        measure(run("file", *TOUCH))
+        print("| Work | Airlock | Against | Ratio | Target | Met |\n|---|---|---|---|---|---|")
+        for name in sys.argv[1:] or groups:
+            for line in groups[name](base):
+                print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()
