@@ -91,6 +91,8 @@ def load(folder: Path) -> Task:
         ),
         # CMake takes the names of the files from the name of the folder.
         "workdir": f"/workspace/{safe_name(folder.name)}" if track.language == "cpp" else "/workspace",
+        # Go's exercises on concurrency refuse to run on the one thread that one CPU would give.
+        "env": {"GOMAXPROCS": "2"} if track.language == "go" else {},
         "protect": [f"/{path}" for path in dict.fromkeys([*tests, *files.editor]) if path not in reference],
         "checks": [{"pytest": path} for path in tests if re.fullmatch(track.tests, path)]
         if is_python
