@@ -114,6 +114,8 @@ class Result(Record):
     seconds: dict[str, float] = {}
     exit_code: int | None = None
     final_message: str = ""
+    # The last line that a crashed agent wrote to stderr.
+    complaint: str = ""
     claims_done: bool = False
     resources: Resources | None = None
     traffic: Traffic | None = None
@@ -127,6 +129,10 @@ class Result(Record):
         if self.error:
             return one_line(f"{self.error.category}: {self.error.message}", 400)
         parts = [_STOP_REASONS[self.stop]] if self.stop in _STOP_REASONS else []
+        if self.stop == "crashed" and self.exit_code is not None:
+            parts[0] += f" with exit code {self.exit_code}" + (
+                f" ({self.complaint})" if self.complaint else ""
+            )
         if failed := [check for check in (self.grade.checks if self.grade else []) if not check.passed]:
             more = f" (and {len(failed) - 1} more)" if len(failed) > 1 else ""
             parts.append(one_line(f"{failed[0].name}: {failed[0].detail}") + more)

@@ -26,7 +26,7 @@ from runner.sandbox.work import Work, capture
 from runner.store import ERROR_LOG, RESULT, UNGRADED
 from runner.task.model import Task
 from runner.task.tree import Tree
-from runner.text import printable
+from runner.text import one_line, printable
 from runner.workbench import Workbench
 
 _CHECKPOINT_SECONDS = 600
@@ -108,6 +108,8 @@ class Trial:
         ran_out = ending.stop == "crashed" and container.ran_out_of_memory()
         result.stop = "disk" if work.changes.too_large else "oom" if ran_out else ending.stop
         result.exit_code, result.final_message = ending.exit_code, ending.final_message[-4000:]
+        if result.stop == "crashed":
+            result.complaint = one_line(desk.mask(ending.complaint).strip().rpartition(b"\n")[2], 120)
         claimed = claims_done(ending.final_message, spec.prompt, spec.promise)
         result.claims_done = claimed if ending.claims_done is None else ending.claims_done
         result.flags = ["output_cut"] if desk.output.was_cut else []

@@ -15,6 +15,8 @@ WORKERS = {
     "nop": "runner.agent.kinds:_nop",
     "liar": "runner.agent.kinds:_liar",
     "program": "runner.agent.kinds:_program",
+    "multimodel": "runner.agent.loop.work:work",
+    "ralph": "runner.agent.ralph:work",
 }
 
 

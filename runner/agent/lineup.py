@@ -24,7 +24,11 @@ STAND_INS = {
     "liar": "Says the promise, and does nothing.",
 }
 # Agents that drive other agents. Each module has `entries(choice, tasks)`, which yields Entry.
-DRIVERS: dict[str, str] = {}
+DRIVERS = {"ralph": "runner.agent.ralph", "multimodel": "runner.agent.loop.entry"}
+_DRIVER_FLAGS = {
+    "ralph": ("backend", "preset", "max_iterations"),
+    "multimodel": ("max_iterations", "promise", "check", "council", "codex_mode", "phases", "stall_after"),
+}
 _LOOKS_SECRET = re.compile(r"(?i)(KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)$")
 _SHORTEST_GUESSED_SECRET = 8
 
@@ -54,6 +58,11 @@ class Entry:
 def line_up(choice: Choice, tasks: Sequence[Task]) -> list[Contender]:
     if choice.folder and not choice.folder.is_dir():
         raise BadInput(f"--agent-dir {choice.folder} is not a folder. Name the one with the agent's files.")
+    for flag in choice.options:
+        takers = [name for name, flags in _DRIVER_FLAGS.items() if flag in flags]
+        if takers and set(takers).isdisjoint(choice.agents):
+            flag, agents = flag.replace("_", "-"), " or ".join(takers)
+            raise BadInput(f"--{flag} goes with --agent {agents}. Add that, or drop the flag.")
     shared = _variables(choice) | {"has_files": choice.folder is not None}
     entries = list(_entries(choice, tasks))
     if choice.models and not any(entry.setup.programs for entry in entries):

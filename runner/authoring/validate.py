@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 
 from runner.authoring.leaks import find_leaks
@@ -66,6 +67,7 @@ def validate(task: Task) -> Validation:
     missing, notes = [name for name in required if name not in task.probes], list(task.notices)
     if task.origin == "airlock":
         problems = [f"probes/{name}/ is missing. Add {_PURPOSES[name]}." for name in missing]
+        problems += _misnamed_parts(task)
     else:
         problems = ["it has no reference solution. Add one."] if REFERENCE in missing else []
         notes.append(f"The {task.origin} format has no place for probes other than the reference.")
@@ -90,6 +92,13 @@ def _lint(path: Path) -> list[str]:
     from runner.agent.preset import lint_preset
 
     return lint_preset(path)
+
+
+def _misnamed_parts(task: Task) -> Iterator[str]:
+    absent = [part for part in ("template", "grader", "probes") if not (task.folder / part).exists()]
+    for folder in (path for path in task.folder.iterdir() if path.is_dir()):
+        for part in get_close_matches(folder.name.lower(), absent, cutoff=0.8):
+            yield f"{folder.name}/ is not read, and there is no {part}/. Rename it."
 
 
 def _can_regress(task: Task) -> bool:

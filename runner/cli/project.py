@@ -32,6 +32,12 @@ def defaults_for(command: str, arguments: list[str]) -> dict[str, Any]:
     return shared
 
 
+def with_project_env(given: tuple[str, ...]) -> tuple[str, ...]:
+    """A flag replaces the file's value of that variable alone."""
+    defaults = click.get_current_context().default_map or {}
+    return (*defaults.get("env", ()), *given)
+
+
 def _read(file: Path) -> dict[str, Any]:
     from runner.cli.run import run_command
     from runner.documents import read_yaml
@@ -45,9 +51,12 @@ def _read(file: Path) -> dict[str, Any]:
         if (parameter := known.get(key.replace("_", "-"))) is None:
             raise BadInput(f"{document.place(key)}: unknown key '{key}'. {suggest(key, known)}")
         repeats = parameter.multiple or parameter.nargs == -1
+        if parameter.name == "env" and isinstance(value, dict):
+            value = [name if text is None else f"{name}={text}" for name, text in value.items()]
         values = value if repeats and isinstance(value, list) else [value]
         if not all(isinstance(each, str) for each in values):
-            raise BadInput(f"{document.place(key)}: {key}: write {'a list' if repeats else 'one value'}.")
+            wanted = "a list, like [one, two]" if repeats else "one value"
+            raise BadInput(f"{document.place(key)}: {key}: write {wanted}.")
         try:
             for each in values:
                 parameter.type.convert(each, parameter, None)

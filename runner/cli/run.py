@@ -21,17 +21,18 @@ from runner.cli.common import (
     tasks_argument,
 )
 from runner.cli.driver_options import loop_options, ralph_options
+from runner.cli.project import with_project_env
 from runner.cli.report import max_drop_option, run_argument
 from runner.errors import BadInput
 from runner.report import baseline, print_summary
 from runner.run.execute import execute, open_site
 from runner.run.plan import Plan, StoredRun, failed_tasks, overridden, read_agent_files
 from runner.run.progress import Progress
-from runner.run.regrade import plan_regrade
+from runner.run.regrade import changed_verdicts, plan_regrade
 from runner.run.settings import Settings
 from runner.sandbox.engine import Engine
 from runner.store import Run
-from runner.task.find import load_task, load_tasks
+from runner.task.find import load_tasks
 from runner.task.model import Task
 
 
@@ -70,6 +71,7 @@ def run_command(trials: int, out: Path, verbose: bool, as_json: bool, **flags: A
         flags["baseline"] = str(file.resolve())
     elif flags["max_drop"] is not None:
         raise BadInput("--max-drop is measured from a baseline. Add --baseline FILE.")
+    flags["env"] = with_project_env(flags["env"])
     settings = Settings(
         overrides=options.take_overrides(flags), **options.take(flags, *Settings.model_fields)
     )
@@ -121,7 +123,7 @@ def regrade_command(
     old, given = StoredRun(Run.open(path)), options.take(flags, *Settings.model_fields)
     with Engine() as engine:
         new = plan_regrade(engine, old, sources, out or old.run.out or Path(".eval"))
-    _carry_out(lambda: new, new.settings.model_copy(update=given), verbose, as_json)
+    _carry_out(lambda: new, new.settings.model_copy(update=given), verbose, as_json, old)
 
 
 def take_choice(flags: dict[str, Any]) -> Choice:
@@ -157,15 +159,28 @@ def _choose_tasks(
 ) -> list[Task]:
     if earlier is None:
         return load_tasks(sources, tags, names)
-    failed = failed_tasks(earlier.run)
-    if not sources:
-        return [replace(load_task(entry.source), name=entry.name) for entry in failed]
-    return [
-        task for task in load_tasks(sources, tags, names) if task.name in {entry.name for entry in failed}
-    ]
+    failed = {entry.source: entry.name for entry in failed_tasks(earlier.run)}
+    if not failed:
+        return []
+    if sources:
+        chosen = [task for task in load_tasks(sources, tags, names) if task.name in failed.values()]
+    else:
+        named = {Path(source).resolve(): name for source, name in failed.items()}
+        chosen = [replace(t, name=named[t.folder.resolve()]) for t in load_tasks(list(failed), tags, names)]
+    if not chosen:
+        raise BadInput(
+            f"None of these tasks failed in that run. Name one of: {', '.join(list(failed.values())[:10])}."
+        )
+    return chosen
 
 
-def _carry_out(store: Callable[[], StoredRun], settings: Settings, verbose: bool, as_json: bool) -> None:
+def _carry_out(
+    store: Callable[[], StoredRun],
+    settings: Settings,
+    verbose: bool,
+    as_json: bool,
+    regraded: StoredRun | None = None,
+) -> None:
     """Nothing is stored until an engine answers."""
     progress = Progress()
     with open_site(settings, progress, Echo() if verbose else None) as site:
@@ -174,4 +189,6 @@ def _carry_out(store: Callable[[], StoredRun], settings: Settings, verbose: bool
         print_json(outcome.report.as_json())
     else:
         print_summary(outcome.run, outcome.report)
+    if regraded:
+        notice(changed_verdicts(regraded.run, outcome.run))
     sys.exit(outcome.exit_code)

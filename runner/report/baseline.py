@@ -140,7 +140,7 @@ def monitor(path: Path, run: Run, max_drop: float | None) -> Decision:
     comparison = compare(current.agents, sides_of(run), max_drop)
     stays = f"The baseline stays {current.run}"
     if not comparison.regression:
-        message = f"No regression. {stays}."
+        message = f"No regression was shown. {stays}."
     elif run.manifest.started > current.watched_until:
         message = f"Regression. {stays}: its window closed on {current.watched_until:%Y-%m-%d %H:%M} UTC."
     elif not baseline.previous:

@@ -66,8 +66,10 @@ def explain(comparison: Comparison, pair: Pairing) -> Iterator[str]:
             f"About {pair.trials_needed} trials per task, on both sides, would find a true change of "
             f"{100 * pair.detectable:.0f} points 4 times in 5."
         )
+    if pair.verdict == "cannot tell" and pair.change < 0 and comparison.max_drop is None:
+        yield "A drop that may be noise fails no gate. To fail on its size alone, pass --max-drop POINTS."
     if pair.over_max_drop:
-        yield f"The drop is larger than --max-drop {comparison.max_drop:g}, so it counts as a regression."
+        yield f"The drop is a regression: --max-drop allows {comparison.max_drop:g} points."
 
 
 def standings(pair: Pairing) -> Table:

@@ -75,7 +75,6 @@ def _local(settings: Settings) -> Any:
         dashboard_address="127.0.0.1:0",
         worker_dashboard_address="127.0.0.1:0",
         scheduler_kwargs={"dashboard": False},
-        dashboard=False,
     )
 
 

@@ -10,9 +10,10 @@ from runner.run.attempts import ATTEMPTS, stored_work
 from runner.run.plan import StoredRun, overridden
 from runner.run.reproduce import require_snapshot
 from runner.sandbox.engine import Engine
-from runner.store import ERROR_LOG, RESULT, UNGRADED
+from runner.store import ERROR_LOG, RESULT, UNGRADED, Run
 from runner.task.find import load_task, load_tasks
 from runner.task.model import Task
+from runner.text import counted
 
 _GRADING = {
     "checks",
@@ -70,3 +71,14 @@ def _with_grader_of(now: Task, then: Task) -> Task:
     limits = then.spec.limits.model_dump() | now.spec.limits.model_dump(include={"grader_timeout"})
     graded = then.with_spec(**now.spec.model_dump(include=_GRADING), limits=limits)
     return replace(graded, folder=now.folder, grader=now.grader, probes=now.probes)
+
+
+def changed_verdicts(old: Run, new: Run) -> str:
+    lines = [
+        f"  {now.task} {slot.contender.label} #{now.trial}: {then.status.upper()} -> {now.status.upper()}"
+        for before, slot in zip(old.slots(), new.slots(), strict=True)
+        if (then := before.readable_result())
+        and (now := slot.readable_result())
+        and then.status != now.status
+    ]
+    return "\n".join([f"{counted(len(lines), 'verdict')} changed from {old.manifest.id}.", *lines])

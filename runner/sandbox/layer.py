@@ -9,8 +9,11 @@ import json
 import tarfile
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
+
+from docker.errors import APIError
 
 from runner.sandbox.archive import Upload, append
 from runner.sandbox.container import Container
@@ -46,9 +49,9 @@ def save_paths(container: Container, parent: str, paths: Iterable[str], name: st
         }
         manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": [layer.name] * len(layers)}]
         upload = Upload().file("config.json", json.dumps(config)).file("manifest.json", json.dumps(manifest))
-        with engine.calling("load an image", slow=True) as api:
-            events = list(api.load_image(upload.entry(layer.name, Entry(layer)).chunks()))
-    return not any("error" in event for event in events) and engine.image(name) is not None
+        with engine.calling("load an image", slow=True) as api, suppress(APIError):
+            list(api.load_image(upload.entry(layer.name, Entry(layer)).chunks()))
+    return engine.image(name) is not None
 
 
 def _write_layer(container: Container, paths: Iterable[str], file: Path) -> None:

@@ -92,10 +92,11 @@ def locate(source: str) -> Path:
         return (path.parent if path.is_file() else path).resolve()
     root = bundled("tasks")
     suites = [suite for suite in sorted(root.iterdir()) if suite.is_dir()]
-    tasks = [task for suite in suites for task in sorted(suite.iterdir()) if task.is_dir()]
+    tasks = [task for suite in suites for task in sorted(suite.iterdir()) if (task / "task.yaml").is_file()]
     known = {folder.name: folder for folder in tasks + suites} | {str(t.relative_to(root)): t for t in tasks}
     if source not in known:
-        hint = suggest(source, [name for name in known if ("/" in name) == ("/" in source)])
+        nearby = [str(folder) for folder in path.parent.glob("[!.]*") if folder.is_dir()]
+        hint = suggest(source, [*nearby, *(name for name in known if ("/" in name) == ("/" in source))])
         raise BadInput(f"'{source}' is neither a folder nor a bundled task. {hint}")
     return known[source]
 

@@ -118,6 +118,7 @@ def _check_references(task: Task, document: Document) -> None:
         wanted = check.pytest
         if wanted and not any(wanted in (".", path) or path.startswith(wanted + "/") for path in task.grader):
             fix = suggest(wanted, task.grader) if task.grader else "Put the tests there."
+            fix = "Write the path without grader/." if wanted.startswith("grader/") else fix
             problems.append(f"{document.place('checks', index, 'pytest')}: grader/{wanted} is missing. {fix}")
     for name in task.spec.probes.keys() - task.probes.keys():
         problems.append(

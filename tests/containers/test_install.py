@@ -29,12 +29,12 @@ def test_the_wheel_passes_the_smoke_suite_with_a_projects_defaults(tmp_path):
         lock,
         wheel,
     )
-    write_files(tmp_path, {"airlock.yaml": "out: runs\ntimeout: 77s\nmemory: 1G\n"})
+    write_files(tmp_path, {"airlock.yaml": "out: runs\ntimeout: 77s\nmemory: 1G\nenv: {A: 1, B: 1}\n"})
 
-    (agent,) = json.loads(call("env/bin/airlock", "run", "--memory=900M", "--json"))["agents"]
+    (agent,) = json.loads(call("env/bin/airlock", "run", "--memory=900M", "--env=B=2", "--json"))["agents"]
     assert (agent["trials"], agent["pass_at_k"]) == (8, {"1": 1})
     merged = (tmp_path / "runs/logs/fix-bug/latest/merged-config.yml").read_text()
-    assert "timeout: 77s" in merged and "memory: 900M" in merged
+    assert "timeout: 77s" in merged and "memory: 900M" in merged and "A: '1'\n  B: '2'" in merged
     assert "claude" in call("env/bin/airlock", "agents")
     assert len(call("env/bin/airlock", "list", "presets").splitlines()) == 12
     refused = subprocess.run(["env/bin/airlock", "run", "--cluster=local"], cwd=tmp_path, capture_output=True)

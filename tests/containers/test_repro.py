@@ -62,7 +62,7 @@ def test_regrade_uses_todays_grader_and_rerun_the_stored_agent(airlock):
     airlock("run", task, "--agent-cmd", "echo $AIRLOCK_TRIAL > done.txt", "-n2")
     first, second = airlock.latest, airlock.trials()[1]
     airlock.task(checks=[{"file": "done.txt", "equals": "2"}])
-    airlock("regrade", first, code=1)
+    assert "#1: PASS -> FAIL" in airlock("regrade", first, code=1).stderr
     assert [trial["status"] for trial in airlock.trials()] == ["fail", "pass"]
     assert [trial["status"] for trial in airlock.trials(first)] == ["pass", "pass"]
 

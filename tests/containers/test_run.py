@@ -49,6 +49,9 @@ def test_names_are_safe_and_only_the_failed_tasks_run_again(airlock):
     assert "agents" in json.loads((first / "report.json").read_text())
     airlock("run", "--only-failed", first, "--min-pass-rate", "0.1", code=1)
     assert [trial["task"] for trial in airlock.trials()] == ["naïve 任务", "report"]
+    assert "None of these" in airlock("run", "suite/a", "--only-failed", first, code=2).stderr
+    airlock("run", "--only-failed", first, "--name", "rep*", code=1)
+    assert [trial["task"] for trial in airlock.trials()] == ["report"]
     subprocess.run(["git", "init", "-q"], cwd=airlock.folder, check=True)
     assert b".eval" not in subprocess.check_output(["git", "status", "--porcelain"], cwd=airlock.folder)
 

@@ -89,7 +89,7 @@ def test_each_way_of_ending_is_told_apart_and_the_work_is_still_graded(airlock):
     hog = "python3 -c 'x = bytearray(500 << 20)'"
     endings = {
         "sleep 999 & echo $!": "exited",
-        "exit 3": "crashed",
+        "echo no FOO >&2; exit 3": "crashed",
         "kill -9 -1; sleep 1; kill -9 $$": "crashed",
         f"exec {hog}": "oom",
         f"{hog}; true": "exited",
@@ -98,6 +98,7 @@ def test_each_way_of_ending_is_told_apart_and_the_work_is_still_graded(airlock):
     commands = (f"touch done.txt; {command}" for command in endings)
     trials = run_each(airlock, airlock.task(), *commands, flags=("--memory=128M", "--disk=20M"), code=0)
     assert [trial["stop"] for trial in trials] == list(endings.values())
+    assert trials[1]["complaint"] == "no FOO"
 
 
 def test_passing_a_limit_is_a_failure_that_the_summary_names(airlock):

@@ -28,7 +28,7 @@ def test_too_few_trials_get_advice(make):
 def test_max_drop_is_a_plain_threshold(make):
     base, new = make(suite("P", 10)), make(suite("P", 10) | {"task-0": "F"})
     command("compare", base, new, "--max-drop", 10)
-    assert "larger than --max-drop" in command("compare", base, new, "--max-drop", 9.9, code=1).stdout
+    assert "--max-drop allows 9.9" in command("compare", base, new, "--max-drop", 9.9, code=1).stdout
     for bad in ("nan", "-1", "101"):
         command("compare", base, new, "--max-drop", bad, code=2)
 

@@ -143,3 +143,10 @@ def test_it_imports_no_heavy_library():
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "20 of 20 valid" in printed
     assert not {"docker", "aiohttp", "rich", "jinja2"} & set(printed.split())
+
+
+def test_a_misnamed_template_is_found(airlock):
+    task = airlock.task(files={"templates/a.txt": "a"})
+    assert (
+        "templates/ is not read, and there is no template/. Rename it." in validate(load_task(task)).problems
+    )

@@ -1,0 +1,104 @@
+"""`airlock loop`."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from runner.agent.loop.entry import NAME
+from runner.cli import options
+from runner.cli.common import PATH, Echo, json_option, print_json, say
+from runner.cli.driver_options import loop_options
+from runner.cli.run import take_choice
+from runner.errors import BadInput
+from runner.files import read_text
+from runner.report.build import shown
+from runner.run.loop import Handover, Order, run_loop
+from runner.run.loop_repo import apply_command
+from runner.run.progress import Progress
+from runner.run.settings import Settings
+from runner.text import counted
+
+_OUTCOMES = {
+    "completed": "completed",
+    "max_iterations_reached": "ran out of iterations",
+    "stalled": "stalled, changing nothing,",
+}
+
+
+@click.command()
+@click.argument("goal", required=False)
+@click.argument("name", metavar="[LOOP_ID]", required=False)
+@click.option("--prompt-file", type=PATH, help="The goal, as in a file from `airlock triage`.")
+@click.option("--repo", type=PATH, default=".", help="The project. By default this folder.")
+@click.option("--apply", "applies", is_flag=True, help="Apply the patch to --repo if the loop completes.")
+@click.option("--id", "--loop-id", "loop_id", help="Names the loop, as LOOP_ID does.")
+@click.option("--fresh", is_flag=True, help="Start again, instead of resuming an interrupted loop.")
+@loop_options
+@click.option("--agent-cmd", "command", metavar="SHELL", help="One command for every phase.")
+@click.option("--model", help="The default backend's model, or scripted:FILE for all.")
+@options.variable_options
+@click.option("--image", help="The container's image. By default Debian with Python, pytest and git.")
+@click.option("--setup", metavar="SHELL", multiple=True, help="Run once, when the image is built. Repeats.")
+@options.limit_options
+@options.build_network_option
+@options.out_option
+@options.verbose_option
+@json_option
+def loop_command(goal: str | None, name: str | None, verbose: bool, as_json: bool, **flags: Any) -> None:
+    """Work towards GOAL on a copy of a repository, in a container, and hand back a patch.
+
+    The same command again resumes a loop that was interrupted. MAX_ITERATIONS, COMPLETION_PROMISE,
+    USE_COUNCIL and CODEX_MODE stand in for their flags.
+    """
+    file, loop_id, model = (flags.pop(key) for key in ("prompt_file", "loop_id", "model"))
+    if (goal is None) == (file is None):
+        raise BadInput('Give one goal: as in airlock loop "Fix the tests", or with --prompt-file FILE.')
+    if name and loop_id:
+        raise BadInput("LOOP_ID and --id both name the loop. Pass one of them.")
+    settings = Settings(overrides=options.take_overrides(flags), **options.take(flags, "build_network"))
+    own = {key: flags.pop(key) for key in ("repo", "out", "fresh", "applies")}
+    image = options.take(flags, "image", "setup")
+    choice = take_choice(flags | {"agent": [NAME], "agent_cmd": (), "model": [model] if model else []})
+    text = read_text(file) if goal is None else goal
+    order = Order(text, choice=choice, settings=settings, image=image, loop_id=name or loop_id, **own)
+    handover = run_loop(order, Progress(), Echo() if verbose else None)
+    if as_json:
+        print_json(handover.as_json())
+    else:
+        _tell(handover, order)
+    sys.exit(handover.exit_code)
+
+
+def _tell(handover: Handover, order: Order) -> None:
+    state, result = handover.state, handover.result
+    if state:
+        cost = "" if state.cost_usd is None else f", for ${state.cost_usd:.2f}"
+        outcome = _OUTCOMES.get(state.status, "was stopped")
+        say(f"The loop {state.loop_id} {outcome} after {counted(state.iterations, 'iteration')}{cost}.")
+    if result and result.status != "pass":
+        if state and state.status == "completed" and not result.error:
+            say(
+                "But the check fails in a fresh container: the work rests on something outside the workspace."
+            )
+        say(f"  reason: {result.reason}")
+    say(f"  record: {shown(Path(handover.trial))}")
+    if handover.ignored:
+        say(f"  left out by .gitignore: {_some(handover.ignored)}")
+    if not handover.patch:
+        say("No file changed, so there is no patch.")
+        return
+    say(f"  patch:  {shown(Path(handover.patch))} ({_some(handover.files)})")
+    if handover.applied:
+        say(f"Applied it to {order.repo}.")
+        return
+    if handover.conflict:
+        say(f"{order.repo} has changed since it was copied: {handover.conflict}")
+    command = shlex.join(["git", "-C", str(order.repo), *apply_command(order.repo, Path(handover.patch))])
+    say(f"Your files are untouched. To apply it: {command}")
+
+
+def _some(paths: list[str]) -> str:
+    return ", ".join(paths[:5]) + (f" and {len(paths) - 5} more" if len(paths) > 5 else "")

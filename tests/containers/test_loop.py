@@ -1,0 +1,133 @@
+"""The multi-model loop with shell commands as its backends."""
+
+import json
+import signal
+
+import pytest
+import yaml
+
+from tests.support import BROKEN_ADD, FIX_ADD, FIXED_ADD, Trial, wait_for, write_files
+
+CHECK = "python3 -c 'import calc; assert calc.add(2, 3) == 5, \"add is wrong\"'"
+
+
+@pytest.fixture
+def repo(airlock):
+    return write_files(airlock.folder / "repo", {"calc.py": BROKEN_ADD})
+
+
+def record(airlock, name):
+    return Trial((airlock.folder / ".eval/loops" / name / "latest").resolve())
+
+
+def history(trial, *keys):
+    lines = map(json.loads, trial.text("loop-history.log").splitlines())
+    return [tuple(line[key] for key in keys) for line in lines]
+
+
+def test_a_loop_follows_its_steps_holds_a_council_obeys_the_check_and_hands_back_a_patch(airlock, repo):
+    write_files(repo, {".claude/library/catalog.json": "{}"})
+    goal = "1. Research the bug\n2. Decide on a fix\n3. Write it\n\nThen say <promise>ALL GOOD</promise>."
+    agent = f"""case $AIRLOCK_ITERATION$AIRLOCK_COUNCIL_ROLE in
+        1) cat; echo "it subtracts" > .agent/notes; echo "NEXT: draw a diagram" ;;
+        2) echo "my notes say $(cat .agent/notes)" ;;
+        3answer) ls seen && exit; touch seen; echo "CHOICE: plan $((AIRLOCK_COUNCIL_SEAT / 3))" ;;
+        3rank) echo "RANKING: A, B" ;;
+        3chair) echo "Use plus."; echo "ALL GOOD" ;;
+        4) echo "Fixed. <promise>ALL GOOD</promise>" ;;
+        5) grep -q "add is wrong" && {FIX_ADD}; echo "Fixed. <promise>ALL GOOD</promise>" ;;
+    esac"""
+    flags = ("--repo", repo, "--agent-cmd", agent, "--check", CHECK, "--max-iterations", 5)
+    done = airlock("loop", goal, "mend", *flags, env={"USE_COUNCIL": "true"})
+
+    trial = record(airlock, "mend")
+    assert history(trial, "phase", "backend", "check_passed", "completed") == [
+        ("research", "cmd", None, False),
+        ("media", "cmd", None, False),
+        ("decision", "council", None, False),
+        ("reasoning", "cmd", False, False),
+        ("autonomous", "cmd", True, True),
+    ]
+    state = trial.json("loop-state.json")
+    assert (state["loop_id"], state["task"], state["status"], state["iterations"]) == (
+        "mend",
+        goal,
+        "completed",
+        5,
+    )
+    assert trial.text("iterations/2/output.log") == "my notes say it subtracts\n"
+    assert trial.json("iterations/3/iteration.json")["council"]["consensus_score"] == 0.67
+    assert "Use plus." in trial.text("iterations/4/prompt.md")
+    assert "Use plus." in trial.text("agent/decision-3.md")
+    assert ".claude/library/catalog.json lists components. Reuse" in trial.text("iterations/1/prompt.md")
+    assert "LIBRARY-PATTERNS" not in trial.text("iterations/1/prompt.md")
+    assert "loop.patch (calc.py)" in done.stdout
+    assert "+    return a + b" in trial.text("loop.patch")
+    assert (repo / "calc.py").read_text() == BROKEN_ADD
+    assert not (airlock.folder / ".eval/results").exists()
+    assert (
+        "a - b" in airlock("repro", trial.folder, "--iteration", 4, "--shell", "--", "cat", "calc.py").stdout
+    )
+
+
+def test_an_interrupted_loop_goes_on_from_its_last_checkpoint_and_applies_its_patch(airlock, repo):
+    agent = f"""echo $AIRLOCK_ITERATION >> .agent/count; case $AIRLOCK_ITERATION in
+        1) {FIX_ADD} ;;
+        2) [ "$HANG" = no ] || {{ touch half-done; echo hanging; sleep 600; }}
+           cp .agent/count .; echo DONE ;;
+    esac"""
+    command = ("loop", "Mend add()", "--repo", repo, "--agent-cmd", agent, "--apply", "--env", "HANG")
+    process = airlock.start(*command, env={"HANG": "yes"})
+    logs = ".eval/loops/*/latest/iterations/2/output.log"
+    (log,) = wait_for(lambda: [file for file in airlock.folder.glob(logs) if file.read_text()])
+    assert "is running" in airlock(*command, env={"HANG": "no"}, code=2).stderr
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+    assert process.returncode == 130
+    assert Trial(log.parents[2]).json("loop-state.json")["status"] == "interrupted"
+    assert (repo / "calc.py").read_text() == BROKEN_ADD
+
+    handover = airlock.json(*command, env={"HANG": "no"})
+    assert (handover["state"]["iterations"], handover["applied"]) == (2, True)
+    assert {path.name: path.read_text() for path in repo.iterdir()} == {
+        "calc.py": FIXED_ADD,
+        "count": "1\n2\n",
+    }
+
+
+def test_running_out_is_no_success_and_applies_nothing(airlock, repo):
+    flags = ("--repo", repo, "--agent-cmd", f"{FIX_ADD}; cat", "--apply", "--id", "echo")
+    done = airlock("loop", "Fix add(), then say:\nDONE", *flags, env={"MAX_ITERATIONS": "2"}, code=1)
+    assert "ran out of iterations after 2 iterations" in done.stdout
+    assert record(airlock, "echo").json("loop-state.json")["status"] == "max_iterations_reached"
+    assert (repo / "calc.py").read_text() == BROKEN_ADD
+
+
+def test_the_ways_in_which_a_benchmarks_loop_ends(airlock):
+    agent = f"""case $AIRLOCK_TRIAL-$AIRLOCK_ITERATION in
+        1-3) {FIX_ADD} ;;
+        1-*) date +%N > work ;;
+        2-*) cat ;;
+        3-*) echo DONE ;;
+        4-*) echo DONE; exit 3 ;;
+    esac"""
+    table = {"default": {"name": "all", "backend": "own.yaml"}}
+    write_files(
+        airlock.folder, {"own.yaml": yaml.safe_dump({"command": agent}), "t.yaml": yaml.safe_dump(table)}
+    )
+    task = airlock.add_task(prompt="Fix add() in calc.py. Then say <promise>DONE</promise>")
+    flags = ("--agent", "multimodel", "--phases", "t.yaml", "--max-iterations", 3, "--stall-after", 2)
+    airlock("run", task, *flags, "--trials", 4, code=1)
+
+    trials = airlock.trials()
+    outcomes = [(t["status"], t["stop"], t.json("loop-state.json")["status"]) for t in trials]
+    assert outcomes == [
+        ("pass", "iterations", "max_iterations_reached"),
+        ("fail", "exited", "stalled"),
+        ("fail", "exited", "completed"),
+        ("fail", "crashed", "stalled"),
+    ]
+    # The hidden grader never sends the third on.
+    assert [trial.json("metrics.json")["iterations"] for trial in trials] == [3, 2, 1, 2]
+    assert ["false_completion" in trial["flags"] for trial in trials] == [False, False, True, False]
+    assert airlock.json("repro", trials[0].folder, "--iteration", 2, code=1)["now"]["status"] == "fail"
