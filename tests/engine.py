@@ -35,7 +35,7 @@ def busybox_image(name, *changes, engine=None):
             member = tarfile.TarInfo(f"bin/{applet}")
             member.type, member.linkname = tarfile.SYMTYPE, "busybox"
             tar.addfile(member)
-        for folder in ("etc", "tmp", "home"):
+        for folder in ("bin", "etc", "tmp", "home"):
             member = tarfile.TarInfo(folder)
             member.type, member.mode = tarfile.DIRTYPE, 0o1777 if folder == "tmp" else 0o755
             tar.addfile(member)

@@ -11,8 +11,6 @@ POWER = 0.8
 _NORMAL = NormalDist()
 # From this variance of the count of passes, the normal curve is as good as the exact sum.
 _NORMAL_FROM = 25
-# Keeps that approximation on the safe side of ALPHA.
-_CAUTION = 1.1
 # How finely the test tells apart the weights of tasks with unequal numbers of trials.
 _WEIGHT_STEPS = 12
 
@@ -86,9 +84,7 @@ def p_value(pairs: Pairs) -> float:
     # The tail is the one that the change points to, so rounded weights can never prove the opposite.
     way = 1 if change(pairs) > 0 else -1
     if variance >= _NORMAL_FROM * _WEIGHT_STEPS**2:
-        return min(
-            1.0, 2 * _NORMAL.cdf((_WEIGHT_STEPS / 2 - way * (seen - mean)) / sqrt(_CAUTION * variance))
-        )
+        return min(1.0, 2 * _NORMAL.cdf((_WEIGHT_STEPS / 2 - way * (seen - mean)) / sqrt(variance)))
     chances = {0: 1.0}
     for weight, pair in zip(weights, mixed, strict=True):
         chances = _add(chances, weight, *pair)

@@ -8,7 +8,7 @@ import hashlib
 import json
 import tarfile
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
@@ -26,7 +26,7 @@ def commits_slowly(engine: Engine) -> bool:
     return engine.info.get("Driver") in ("fuse-overlayfs", "vfs")
 
 
-def save_paths(container: Container, parent: str, paths: Iterable[str], name: str, details: str) -> bool:
+def save_paths(container: Container, parent: str, paths: Sequence[str], name: str, details: str) -> bool:
     """False if the engine does not take it. Nothing under `paths` may have been deleted from the parent."""
     engine = container.engine
     described = engine.image(parent) or {}
@@ -54,8 +54,12 @@ def save_paths(container: Container, parent: str, paths: Iterable[str], name: st
     return engine.image(name) is not None
 
 
-def _write_layer(container: Container, paths: Iterable[str], file: Path) -> None:
+def _write_layer(container: Container, paths: Sequence[str], file: Path) -> None:
     with tarfile.open(file, "w", encoding="utf-8") as tar:
+        # Without an entry of its own, a parent gets a mode that depends on the driver.
+        for parent in sorted({PurePosixPath(path).parent for path in paths} - {PurePosixPath("/")}):
+            if folder := container.stat(str(parent)):
+                append(tar, folder)
         for path in paths:
             above = PurePosixPath(path).parent.relative_to("/")
             for member, content in container.members(path):

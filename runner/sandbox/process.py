@@ -106,9 +106,11 @@ class Shell:
             self.container.note_use(*marker.use)
         if not self.container.halted:
             result.code = marker.code if marker and marker.code is not None else self.exit_code(identifier)
-        # Until something has run in the container, no agent can be why the engine fails to start a command.
-        if marker and marker.code is None and result.code == _NOT_STARTED and not self.container.has_run:
-            raise Fault("engine", f"could not start a command: {one_line(result.output)}", transient=True)
+        # Until something has run in the container, no agent can be why a command does not start.
+        is_unstarted = stream is None or (result.code == _NOT_STARTED and marker and marker.code is None)
+        if quick_exit and is_unstarted and not (self.container.has_run or self.container.halted):
+            cause = one_line(result.output) or "its container had ended"
+            raise Fault("engine", f"could not start a command: {cause}", transient=True)
         self.container.has_run = True
         return result
 

@@ -52,3 +52,10 @@ def test_a_failed_or_hung_build_is_an_error_and_is_tried_once(airlock):
     assert "no such package" in failed["error"]["message"] and "build_timeout" in hung["error"]["message"]
     assert (missing["error"]["category"], sound["status"]) == ("build", "pass")
     assert done.stderr.count("Building the image of failed") == 1
+
+
+def test_a_container_that_ends_before_its_agent_starts_is_an_error(airlock):
+    # Only the build's container has the capability to run this shell.
+    task = airlock.task(image=busybox_image("airlock-test-locked"), git=False, setup=["chmod 000 /bin"])
+    trial = airlock.trial(task, "touch done.txt", "--retries=0", code=125)
+    assert "could not start a command" in trial["error"]["message"]
