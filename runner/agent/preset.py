@@ -132,7 +132,8 @@ def parse_preset(document: Document) -> Preset:
 
 
 def _told(document: Document, findings: list[_Finding]) -> list[str]:
-    return [f"{document.place(*finding.location)}: {finding.message}" for finding in findings]
+    in_order = sorted(findings, key=lambda finding: document.lines.get(finding.location, 0))
+    return [f"{document.place(*finding.location)}: {finding.message}" for finding in in_order]
 
 
 def _refusals(preset: Preset) -> Iterator[_Finding]:

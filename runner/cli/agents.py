@@ -18,7 +18,11 @@ def agents_command(sources: tuple[str, ...], as_json: bool) -> None:
     others = {name: _entry(name, about) for name, about in STAND_INS.items()}
     programs = built_in_programs()
     for name in DRIVERS:
-        own = _of_program(load_program(name)) if name in programs else _entry(name, "Drives other agents.")
+        own = (
+            _of_program(load_program(name))
+            if name in programs
+            else _entry(name, "Loops over several agents: see `airlock loop`.")
+        )
         others[name] = own | {"needs": ["its backends' keys"]}
     entries = [
         others[source] if source in others else _of_program(load_program(source, tuple(others)))

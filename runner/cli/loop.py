@@ -92,7 +92,7 @@ def _tell(handover: Handover, order: Order) -> None:
         return
     say(f"  patch:  {shown(Path(handover.patch))} ({_some(handover.files)})")
     if handover.applied:
-        say(f"Applied it to {order.repo}.")
+        say(f"Applied it to {order.repo.resolve()}")
         return
     if handover.conflict:
         say(f"{order.repo} has changed since it was copied: {handover.conflict}")

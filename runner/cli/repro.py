@@ -44,9 +44,18 @@ def shell_command(source: str, command: tuple[str, ...], build_network: str | No
         sys.exit(interact(shell, command))
 
 
-@click.command()
-@click.argument("path", metavar="[TRIAL]", type=PATH, default=".eval/results/latest")
-@click.argument("command", metavar="[-- CMD]", nargs=-1)
+class _WithCommand(click.Command):
+    """Keeps the first word after `--` from standing in for a TRIAL that was left out."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        command, rest = tuple(args[end + 1 :]), super().parse_args(ctx, args[:end])
+        ctx.params["command"] = command
+        return rest
+
+
+@click.command(cls=_WithCommand)
+@click.argument("path", metavar="[TRIAL] [-- CMD]", type=PATH, default=".eval/results/latest")
 @click.option(
     "--shell", is_flag=True, help="Open a shell in the state that the agent left, or run CMD there."
 )

@@ -91,7 +91,7 @@ def file_problem(check: Check, found: Found | None) -> str | None:
     if check.equals is not None and text.rstrip() != check.equals.rstrip():
         return f"expected {_quoted(check.equals)}, found {_quoted(text)}"
     if check.matches is not None and not re.search(check.matches, text):
-        return f"it does not match {check.matches!r}; it holds {_quoted(text)}"
+        return f"it holds {_quoted(text)}, which does not match {check.matches}"
     return None
 
 

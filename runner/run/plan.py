@@ -126,8 +126,10 @@ def overridden(task: Task, overrides: Mapping[str, Any]) -> Task:
     if not overrides:
         return task
     limits = task.spec.limits.model_dump() | overrides.get("limits", {})
+    # Advice to pass a flag is spent once it has been passed.
+    notices = (text for text in task.notices if not any(f" --{key} " in text for key in overrides))
     try:
-        return task.with_spec(**{**overrides, "limits": limits})
+        return replace(task, notices=tuple(notices)).with_spec(**{**overrides, "limits": limits})
     except ValidationError as error:
         problem = error.errors()[0]
         flag = f"--{problem['loc'][-1]}".replace("_", "-") if problem["loc"] else "the flags"

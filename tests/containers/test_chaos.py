@@ -19,6 +19,8 @@ def test_a_run_survives_being_killed_again_and_again(airlock):
     airlock.add_task("suite/tested")
     airlock.task("suite/plain")
     agent = f"[ $((AIRLOCK_TRIAL % 3)) = 0 ] || {{ touch done.txt; {FIX_ADD}; }}"
+    # Otherwise the kills would all fall before the first agent starts.
+    airlock("run", "suite", "--agent=nop", "--out=warm", code=1)
     log = airlock.folder / ".eval/results/latest/run.log"
 
     def started():

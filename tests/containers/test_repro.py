@@ -42,6 +42,7 @@ def test_a_copied_run_reproduces_without_its_image_or_its_task(airlock):
     task = airlock.add_task(files={"template/unique": secrets.token_hex()})
     trial = airlock.trial(task, "echo half > note; echo why > .agent/plan; echo LOOP_COMPLETE", code=1)
     client().images.remove(trial.json("environment.json")["image"], force=True)
+    assert airlock("repro", "--shell", "--", "cat", "note").stdout == "half\n"
     copy = shutil.copytree(airlock.latest, airlock.folder / "elsewhere")
     shutil.rmtree(airlock.folder / ".eval")
     write_files(task, {"task.yaml": "broken: ["})
