@@ -113,7 +113,10 @@ def _task(order: Order) -> Task:
     task = Task(_TASK_NAME, order.repo.resolve(), spec, read_repo(order.repo, order.out))
     task = overridden(task, order.settings.overrides)
     shared = line_up(order.choice, [task])[0].setup.get("env", {})
-    env = {name: f"${{{name}}}" if value is None else value.replace("${", "$${") for name, value in shared.items()}
+    env = {
+        name: f"${{{name}}}" if value is None else value.replace("${", "$${")
+        for name, value in shared.items()
+    }
     return task.with_spec(promise=promise, checks=checks, grader_network=task.spec.network, grader_env=env)
 
 

@@ -2,6 +2,7 @@
 
 import re
 import time
+from contextlib import suppress
 from functools import cache
 from itertools import count, takewhile
 from typing import Any
@@ -14,11 +15,10 @@ from runner.agent.loop.journal import Iteration, Journal, State, Status, now
 from runner.agent.loop.phases import COUNCIL
 from runner.agent.loop.settings import LoopSettings
 from runner.agent.seat import RECORDING_FOLDER
-from runner.gateway.meter import add_usage
-from runner.gateway.recording import Exchange
-from contextlib import suppress
 from runner.errors import Interrupted
 from runner.files import write_text
+from runner.gateway.meter import add_usage
+from runner.gateway.recording import Exchange
 from runner.results import Stop, Usage
 from runner.sandbox.archive import Upload
 from runner.sandbox.engine import Engine
