@@ -33,6 +33,7 @@ repro: $(READY)
 	$(AIRLOCK) repro $(TRIAL)
 
 test: $(READY)
+	.ci/tools
 	$(BIN)/python -m compileall -q runner
 	$(BIN)/pytest -n 3 --dist worksteal --durations 10
 
