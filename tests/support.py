@@ -80,6 +80,12 @@ class Airlock:
         assert "\nTraceback (most recent call last)" not in f"\n{stderr}", stderr
         return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
 
+    def after(self, python, *arguments):
+        """Runs some Python in the command's own process first."""
+        script = f"import atexit, os\n{python}\nfrom runner.cli import main\nmain()"
+        command = [sys.executable, "-W", "always::ResourceWarning", "-c", script, *map(str, arguments)]
+        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
+
     def json(self, *arguments, **options):
         return json.loads(self(*arguments, "--json", **options).stdout)
 

@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
@@ -56,24 +57,30 @@ TASKS = {
 
 @dataclass
 class Sample:
-    seconds: float
-    peak_mib: float
-    descriptors: int
+    seconds: float = 0
+    peak_mib: float = 0
+    descriptors: int = 0
     results: list = field(default_factory=list)
     stored_bytes: int = 0
+
+    def look_at(self, process):
+        with suppress(OSError, IndexError):
+            self.descriptors = max(self.descriptors, len(os.listdir(process / "fd")))
+            self.peak_mib = int((process / "status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
 def measure(command, watch=False):
     shutil.rmtree("out", ignore_errors=True)
     with tempfile.TemporaryFile() as log:
-        began, descriptors = time.monotonic(), 0
+        sample, began = Sample(), time.monotonic()
         process = subprocess.Popen(command, env=ENV, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-        while not (ended := os.wait4(process.pid, os.WNOHANG if watch else 0))[0]:
-            descriptors = max(descriptors, len(os.listdir(f"/proc/{process.pid}/fd")))
+        while watch and process.poll() is None:
+            sample.look_at(Path(f"/proc/{process.pid}"))
             time.sleep(0.1)
-        sample = Sample(time.monotonic() - began, ended[2].ru_maxrss / 1024, descriptors)
+        process.wait()
+        sample.seconds = time.monotonic() - began
         log.seek(0)
-        assert ended[1] == 0, log.read().decode()
+        assert process.returncode == 0, log.read().decode()
     for file in Path("out").glob("results/2*/trials/*/*/*/result.json"):
         sample.results.append(json.loads(file.read_text()))
         sample.stored_bytes = sum(path.stat().st_size for path in file.parent.rglob("*"))
@@ -95,7 +102,7 @@ def interleaved(commands, rounds=ROUNDS, warm_up=True):
             f"{p} {median(r[p] for r in results):.3f}" for p in (results[0] if results else ())
         )
         times = " ".join(f"{sample.seconds:.2f}" for sample in taken)
-        print(f"{name}: {times} s, {taken[-1].peak_mib:.0f} MiB. {phases}", file=sys.stderr)
+        print(f"{name}: {times} s. {phases}", file=sys.stderr)
     return {name: median(sample.seconds for sample in taken) for name, taken in samples.items()}, samples
 
 

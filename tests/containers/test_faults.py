@@ -218,12 +218,11 @@ def test_trials_that_do_not_fit_together_take_turns_and_a_low_disk_is_told(airlo
 
 def test_32_trials_at_once_leak_nothing(airlock):
     counting = (
-        "import atexit, logging, os; from runner.cli import main; logging.basicConfig()\n"
-        "atexit.register(lambda: print('open', len(os.listdir('/proc/self/fd')))); main()"
+        "import logging; logging.basicConfig()\n"
+        "atexit.register(lambda: print('open', len(os.listdir('/proc/self/fd'))))"
     )
-    arguments = ["run", airlock.task(), "--agent-cmd", "seq 20000; sleep 3; touch done.txt", "-n32", "-j32"]
-    command = [sys.executable, "-W", "always::ResourceWarning", "-c", counting, *arguments, "--overcommit"]
-    done = subprocess.run(command, cwd=airlock.folder, capture_output=True, text=True)
+    agent = ("--agent-cmd", "seq 20000; sleep 3; touch done.txt")
+    done = airlock.after(counting, "run", airlock.task(), *agent, "-n32", "-j32", "--overcommit")
     assert outcomes(airlock) == [("pass", 1)] * 32
     assert "warning" not in done.stderr.lower()
     assert int(done.stdout.rpartition("open ")[2]) < 10

@@ -25,13 +25,10 @@ def test_the_smoke_suite_passes_with_the_oracle_and_fails_with_the_liar(airlock)
 
 def test_a_crash_inside_airlock_spoils_one_trial_only(airlock):
     breaking = (
-        "from runner.agent import kinds; from runner.cli import main; work = kinds.work\n"
-        "kinds.work = lambda desk: 1 / (desk.folder.name != '2') and work(desk); main()"
+        "from runner.agent import kinds; work = kinds.work\n"
+        "kinds.work = lambda desk: 1 / (desk.folder.name != '2') and work(desk)"
     )
-    arguments = ["run", airlock.task(), "--agent-cmd", "touch done.txt", "-n3"]
-    done = subprocess.run(
-        [sys.executable, "-c", breaking, *arguments], cwd=airlock.folder, capture_output=True
-    )
+    done = airlock.after(breaking, "run", airlock.task(), "--agent-cmd", "touch done.txt", "-n3")
     trials = airlock.trials()
     assert (done.returncode, [trial["status"] for trial in trials]) == (125, ["pass", "error", "pass"])
     summary = (airlock.latest / "SUMMARY.md").read_text()

@@ -1,6 +1,5 @@
 """One trial: what the agent finds, its limits, and what comes out."""
 
-import os
 import tarfile
 
 from tests.support import FIX_ADD, write_files
@@ -114,9 +113,12 @@ def test_passing_a_limit_is_a_failure_that_the_summary_names(airlock):
 def test_a_flood_of_output_keeps_its_head_and_tail_and_never_reaches_the_terminal(airlock):
     flood = r"printf 'first\377\033[2J\033]0;title\007'; yes | head -c 200M; printf '\033[31mlast'"
     task = airlock.task(checks=[{"answer": "never said"}])
-    process = airlock.start("run", task, "--agent-cmd", flood, "--output=8K", "--verbose")
-    shown = process.stdout.read() + process.stderr.read()
-    peak_kib = os.wait4(process.pid, 0)[2].ru_maxrss
+    # ru_maxrss would start from the peak of the process that forked it.
+    done = airlock.after(
+        "atexit.register(lambda: print(open('/proc/self/status').read()))",
+        *("run", task, "--agent-cmd", flood, "--output=8K", "--verbose"),
+    )
+    shown, peak_kib = done.stdout + done.stderr, int(done.stdout.partition("VmHWM:")[2].split()[0])
     (trial,) = airlock.trials()
     log = (trial.folder / "output.log").read_bytes()
     assert log.startswith(b"first\xff") and log.endswith(b"last") and b"was cut" in log and len(log) <= 8192
