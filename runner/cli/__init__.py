@@ -1,6 +1,7 @@
 """The `airlock` command. A subcommand's module is imported only when it is called."""
 
 import errno
+import gc
 import importlib
 import signal
 import sys
@@ -50,7 +51,11 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
+        # What modules define is never garbage. Searching it, above all at exit, takes over 0.1 s.
+        gc.disable()
         module = importlib.import_module(f"runner.cli.{COMMANDS[cmd_name][0]}")
+        gc.freeze()
+        gc.enable()
         command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
 

@@ -27,7 +27,8 @@ def bench(admitted: Admitted, work: Work, files: Tree) -> Iterator[Shell]:
     with ExitStack() as stack:
         if work.live:
             shell = _revived(environment, work.live, stack)
-            shell.container.put(_shelved(files))
+            if files:
+                shell.container.put(_shelved(files))
         else:
             shell = _fresh(environment, work, files, stack)
             _bring_work(admitted, work, shell)

@@ -1,4 +1,4 @@
-"""Saves a container as an image without a commit, where only known paths have changed.
+"""Saves a container as an image without a commit, where a commit is slow.
 
 Storage drivers with no diff of their own walk the whole file system for a commit, which takes many seconds.
 `docker load` takes a new layer at once, and does not open the layers that the engine already has.
@@ -6,20 +6,29 @@ Storage drivers with no diff of their own walk the whole file system for a commi
 
 import hashlib
 import json
+import posixpath
 import tarfile
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
 from docker.errors import APIError
 
-from runner.sandbox.archive import Upload, append
-from runner.sandbox.container import Container
+from runner.errors import Fault
+from runner.sandbox.archive import Member, Upload
+from runner.sandbox.container import Container, Mount
 from runner.sandbox.engine import Engine
 from runner.sandbox.owner import IMAGE_LABEL, scope
 from runner.task.tree import Entry
+
+_LAYER = "/airlock-layer"
+# Past this, two copies through the host cost more than the engine's walk.
+_MOST_SNAPSHOT_BYTES = 256 << 20
+_MOST_SNAPSHOT_FILES = 20_000
+# The init, and its `sleep`.
+_OWN_PROCESSES = 2
 
 
 def commits_slowly(engine: Engine) -> bool:
@@ -28,16 +37,67 @@ def commits_slowly(engine: Engine) -> bool:
 
 def save_paths(container: Container, parent: str, paths: Sequence[str], name: str, details: str) -> bool:
     """False if the engine does not take it. Nothing under `paths` may have been deleted from the parent."""
-    engine = container.engine
+    return _load(container.engine, parent, _under(container, paths), name, details)
+
+
+def save_snapshot(container: Container, name: str) -> None:
+    """All that a stopped or paused container has written."""
+    if container.engine.info.get("Driver") == "fuse-overlayfs" and _is_flushed(container):
+        described = container.describe()
+        # The engine's own folder of the container's writes, read through a container that never starts.
+        written = Mount(_LAYER, described["GraphDriver"]["Data"]["UpperDir"], "bind", read_only=True)
+        with suppress(Fault), Container(container.engine, described["Image"], mounts=[written]) as reader:
+            if _load(container.engine, described["Image"], _written(reader), name):
+                return
+    container.commit(name)
+
+
+def _is_flushed(container: Container) -> bool:
+    """Writes to a file that is still open may not have reached the driver's folder."""
+    if container.state["Running"]:
+        with container.engine.calling("list a container's processes") as api, suppress(APIError):
+            return len(api.top(container.name)["Processes"]) <= _OWN_PROCESSES
+        return False
+    return True
+
+
+def _written(reader: Container) -> Iterator[Member]:
+    size, seen = 0, {""}
+    for member, content in reader.members(_LAYER):
+        if (size := size + member.size) > _MOST_SNAPSHOT_BYTES or len(seen) > _MOST_SNAPSHOT_FILES:
+            raise Fault("engine", "the layer is too large to copy")
+        member.name = member.name.partition("/")[2]
+        if member.islnk():
+            member.linkname = member.linkname.partition("/")[2]
+        # The driver marks a deletion with a device, and an image with a name.
+        if member.ischr() and member.devmajor == member.devminor == 0:
+            folder, file = posixpath.split(member.name)
+            member.name, member.type = posixpath.join(folder, f".wh.{file}"), tarfile.REGTYPE
+        # It marks a new folder in both ways, and the engine refuses a name that comes twice.
+        if member.name not in seen:
+            seen.add(member.name)
+            yield member, content
+
+
+def _under(container: Container, paths: Sequence[str]) -> Iterator[Member]:
+    # Without an entry of its own, a parent gets a mode that depends on the driver.
+    for parent in sorted({PurePosixPath(path).parent for path in paths} - {PurePosixPath("/")}):
+        if folder := container.stat(str(parent)):
+            yield folder, None
+    for path in paths:
+        above = PurePosixPath(path).parent.relative_to("/")
+        for member, content in container.members(path):
+            member.name = str(above / member.name)
+            if member.islnk():
+                member.linkname = str(above / member.linkname)
+            yield member, content
+
+
+def _load(engine: Engine, parent: str, members: Iterator[Member], name: str, details: str = "") -> bool:
     described = engine.image(parent) or {}
     with tempfile.TemporaryDirectory() as scratch:
         layer = Path(scratch, "layer.tar")
-        _write_layer(container, paths, layer)
-        with layer.open("rb") as file:
-            layers = [
-                *described["RootFS"]["Layers"],
-                f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}",
-            ]
+        layers = [*described["RootFS"]["Layers"], _write_layer(members, layer)]
         labels = (described["Config"].get("Labels") or {}) | {IMAGE_LABEL: scope()}
         config = {
             "architecture": described["Architecture"],
@@ -54,16 +114,13 @@ def save_paths(container: Container, parent: str, paths: Sequence[str], name: st
     return engine.image(name) is not None
 
 
-def _write_layer(container: Container, paths: Sequence[str], file: Path) -> None:
+def _write_layer(members: Iterator[Member], file: Path) -> str:
+    """Returns its digest."""
     with tarfile.open(file, "w", encoding="utf-8") as tar:
-        # Without an entry of its own, a parent gets a mode that depends on the driver.
-        for parent in sorted({PurePosixPath(path).parent for path in paths} - {PurePosixPath("/")}):
-            if folder := container.stat(str(parent)):
-                append(tar, folder)
-        for path in paths:
-            above = PurePosixPath(path).parent.relative_to("/")
-            for member, content in container.members(path):
-                member.name = str(above / member.name)
-                if member.islnk():
-                    member.linkname = str(above / member.linkname)
-                append(tar, member, content)
+        for member, content in members:
+            # A program's capabilities stay. Other extended headers would bring back the member's old name.
+            member.pax_headers = {key: value for key, value in member.pax_headers.items() if "xattr" in key}
+            tar.addfile(member, content)
+            tar.members.clear()  # type: ignore[attr-defined]
+    with file.open("rb") as written:
+        return f"sha256:{hashlib.file_digest(written, 'sha256').hexdigest()}"

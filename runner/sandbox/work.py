@@ -11,6 +11,7 @@ from runner.sandbox.container import Container, remove_image
 from runner.sandbox.diff import write_diff
 from runner.sandbox.engine import Engine
 from runner.sandbox.environment import Environment
+from runner.sandbox.layer import save_snapshot
 from runner.sandbox.process import Clock, Shell
 
 SNAPSHOTS = "airlock-snapshot"
@@ -60,7 +61,7 @@ def capture(
         snapshot = f"{SNAPSHOTS}:{secrets.token_hex(10)}"
         for volume in _volumes(environment):
             copy_path(container, volume, container, _VOLUME_COPIES + volume)
-        container.commit(snapshot)
+        save_snapshot(container, snapshot)
     if stays_up:
         container.set_paused(False)
     return Work(changes, snapshot, shell if spec.grading == "live" else None)

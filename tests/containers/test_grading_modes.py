@@ -1,5 +1,6 @@
 """`grading: snapshot` and `grading: live`, with their `repro` and `regrade`."""
 
+import pytest
 import yaml
 
 AS_ROOT = {"user": "root", "workdir": "/srv/app"}
@@ -62,3 +63,29 @@ def test_the_grader_has_a_network_only_if_grader_network_says_so(airlock):
     airlock.task("suite/open", checks=checks, grader_network="open")
     airlock("run", "suite", "--agent-cmd", "ls /sys/class/net | grep eth || touch done.txt", code=1)
     assert {t["task"]: t["status"] for t in airlock.trials()} == {"closed": "partial", "open": "pass"}
+
+
+MESS = r"""rm /etc/issue; rm -r /usr/share/perl5 /etc/apt; mkdir /etc/apt; echo new > /etc/apt/only
+mv /etc/skel /etc/moved; rm -r /srv; echo file > /srv; rm /etc/motd; mkdir /etc/motd; chmod 700 /mnt
+cd /opt; echo twin > a; ln a b; ln -s a link; mkfifo pipe; chown nobody a; chmod 4711 a
+long=$(printf '%0120d' 0); mkdir $long; echo deep > "$long/é $long"; cp /bin/true ping
+python3 -c "import os; os.setxattr('ping', 'security.capability', bytes([0, 0, 0, 2, 0, 32] + [0] * 14))"
+"""
+HOLD_OPEN = """setsid sh -c 'echo unflushed; exec sleep 600' >/opt/open 2>&1 </dev/null &
+until [ -s /opt/open ]; do sleep 0.1; done"""
+SURVEY = r"""find /etc/apt /etc/mo* /etc/skel /etc/issue /usr/share/perl5 /srv /mnt /opt \
+    \( -type f -printf '%p %n %m %u ' -exec cksum {} \; \) -o -printf '%p %y %m %l\n' 2>&1 | sort
+python3 -c "import os; print(os.getxattr('/opt/ping', 'security.capability').hex())" """
+
+
+@pytest.mark.parametrize("grading", ["snapshot", "live"])
+def test_a_snapshot_is_the_file_system_as_the_agent_left_it(airlock, grading):
+    task = airlock.task(checks=[{"run": "rm -r /opt/*; false"}], grading=grading, user="root")
+    trial = airlock.trial(task, f"set -e; {MESS}{SURVEY}", code=1)
+    assert trial["stop"] == "exited" and "/opt/b 2 4711 nobody" in trial.text()
+    assert airlock("repro", trial.folder, "--shell", "--", "sh", "-c", SURVEY).stdout == trial.text()
+
+
+def test_a_live_snapshot_has_what_a_service_wrote_to_a_file_that_is_still_open(airlock):
+    trial = airlock.trial(airlock.task(grading="live", user="root"), HOLD_OPEN, code=1)
+    assert airlock("repro", trial.folder, "--shell", "--", "cat", "/opt/open").stdout == "unflushed\n"
