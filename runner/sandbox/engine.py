@@ -12,6 +12,7 @@ import docker
 import requests
 import urllib3
 from docker.errors import APIError, DockerException, NotFound
+from docker.transport import UnixHTTPAdapter
 from filelock import FileLock
 
 from runner.errors import Fault, Interrupted
@@ -38,6 +39,10 @@ def connect(timeout: int = _REQUEST_SECONDS, version: str = "auto") -> Any:
     api = docker.from_env(timeout=timeout, version=version, max_pool_size=256).api
     # Otherwise each request reads the host's proxy settings and .netrc anew.
     api.trust_env = False
+    # The SDK would fill a new pool, and open a new connection, for each URL.
+    if isinstance(adapter := api.get_adapter(api.base_url), UnixHTTPAdapter):
+        pool_of = adapter.get_connection
+        adapter.get_connection = lambda *_, **__: pool_of(api.base_url)  # type: ignore[method-assign]
     return api
 
 

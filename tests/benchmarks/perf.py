@@ -33,16 +33,7 @@ QUIET = {"HARBOR_TELEMETRY": "0", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "DOCKE
 ENV = {
     k: v for k, v in os.environ.items() if not k.startswith(("ANTHROPIC", "OPENAI", "GEMINI", "GOOGLE"))
 } | QUIET
-FLOOR = """
-import docker, sys
-from concurrent.futures import ThreadPoolExecutor
-api = docker.from_env().api
-def one(_):
-    host = api.create_host_config(network_mode="none", log_config={"type": "none"})
-    made = api.create_container(sys.argv[1], ["touch", "/done.txt"], host_config=host, network_disabled=True)
-    api.start(made); assert api.wait(made)["StatusCode"] == 0; api.remove_container(made)
-list(ThreadPoolExecutor(4).map(one, range(24)))
-"""
+BARE = [sys.executable, str(Path(__file__).with_name("bare.py"))]
 FILE_TASK = "prompt: Create done.txt.\nchecks: [{file: done.txt}]\n"
 TASKS = {
     "file/task.yaml": FILE_TASK,
@@ -138,7 +129,8 @@ def batch(base):
     one, _ = interleaved(singles | {"file, 1": run("file", *TOUCH)})
     many, _ = interleaved(
         {
-            "floor": [sys.executable, "-c", FLOOR, base],
+            "floor": [*BARE, base, "floor"],
+            **{f"bare calls, {kind}": [*BARE, base, kind] for kind in ("file", "code", "live")},
             "file": run("file", *TOUCH, *BATCH),
             "code": run("code", *TOUCH, *BATCH),
             "Harbor task": run("harbor", *BATCH),
