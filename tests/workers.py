@@ -13,12 +13,13 @@ AGENT = 'echo "$WORKER"; sleep 2; [ $((AIRLOCK_TRIAL % 3)) = 0 ] || touch done.t
 
 
 @contextmanager
-def cluster(folder, *worker_envs):
+def cluster(folder, *worker_envs, tls=None):
     """Yields the scheduler's address, and a worker process for each environment."""
     file, local = (
         folder / "scheduler.json",
         ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard"],
     )
+    local += ["--protocol=tls"] if tls else []
     with ExitStack() as stack:
 
         def start(name, env, *arguments):
@@ -26,7 +27,7 @@ def cluster(folder, *worker_envs):
             log = stack.enter_context((folder / f"{name}.log").open("w"))
             command = [sys.executable, "-m", "dask", *arguments, *local]
             options = {"cwd": folder / name, "stdout": log, "stderr": log, "start_new_session": True}
-            process = subprocess.Popen(command, env=os.environ | env, **options)
+            process = subprocess.Popen(command, env=os.environ | env | (tls or {}), **options)
             stack.callback(kill, process)
             return process
 
@@ -40,6 +41,18 @@ def cluster(folder, *worker_envs):
             lambda: all("Registered to" in (folder / f"w{n}.log").read_text() for n in range(len(workers)))
         )
         yield address, workers
+
+
+def tls_settings(folder):
+    """The variables of docs/cluster.md, for one self-signed certificate in every role."""
+    folder.mkdir(exist_ok=True)
+    cert, key = folder / "cert.pem", folder / "cert.key"
+    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    subprocess.run([*request, "-out", cert, "-keyout", key], check=True, capture_output=True)
+    settings = {"REQUIRE_ENCRYPTION": True, "TLS__CA_FILE": cert}
+    for role in ("SCHEDULER", "WORKER", "CLIENT"):
+        settings |= {f"TLS__{role}__CERT": cert, f"TLS__{role}__KEY": key}
+    return {f"DASK_DISTRIBUTED__COMM__{name}": str(value) for name, value in settings.items()}
 
 
 def kill(process):

@@ -1,5 +1,6 @@
 """Runs trials on the workers of a Dask cluster. Only this side writes results, so each is recorded once."""
 
+import asyncio
 import io
 import logging
 import os
@@ -43,23 +44,33 @@ def open_cluster(
 ) -> Iterator["ClusterSite"]:
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     with ExitStack() as stack:
-        address: Any = (
-            stack.enter_context(_local(settings)) if settings.cluster == "local" else settings.cluster
+        address: Any = settings.cluster
+        if address == "local":
+            address = stack.enter_context(_local(settings))
+        else:
+            asyncio.run(_knock(address))
+        client: Any = stack.enter_context(
+            distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         )
-        try:
-            client: Any = stack.enter_context(
-                distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-            )
-        except (ValueError, TypeError) as error:
-            raise BadInput(
-                f"--cluster {address}: {error}. Write it like tcp://host:8786, or `local`."
-            ) from None
-        except (OSError, RuntimeError) as error:
-            message = (
-                f"No Dask scheduler answers at {address} ({one_line(str(error))}). Start one, or check TLS."
-            )
-            raise Fault("engine", message) from None
         yield stack.enter_context(closing(ClusterSite(client, settings, gateway, tell)))
+
+
+async def _knock(address: str) -> None:
+    """Comes first because a Client that failed to connect hangs the process at exit."""
+    try:
+        security = distributed.Security().get_connection_args("client")
+        if address.startswith("tls://") and security["ssl_context"] is None:
+            raise BadInput(
+                f"--cluster {address} needs a certificate. Set DASK_DISTRIBUTED__COMM__TLS__CA_FILE, "
+                "and likewise TLS__CLIENT__CERT and TLS__CLIENT__KEY."
+            )
+        async with distributed.rpc(address, timeout=_CONNECT_SECONDS, connection_args=security) as scheduler:
+            await scheduler.identity()
+    except (ValueError, TypeError) as error:
+        raise BadInput(f"--cluster {address}: {error}. Write it like tcp://host:8786, or `local`.") from None
+    except (OSError, RuntimeError) as error:
+        message = f"No Dask scheduler answers at {address} ({one_line(str(error))}). Start one, or check TLS."
+        raise Fault("engine", message) from None
 
 
 def _local(settings: Settings) -> Any:

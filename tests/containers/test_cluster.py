@@ -4,7 +4,7 @@ import signal
 
 from tests.engine import containers_of
 from tests.support import wait_for, write_files
-from tests.workers import cluster, run_and_lose_a_worker
+from tests.workers import cluster, run_and_lose_a_worker, tls_settings
 
 CALL = """python3 - <<'END' && touch done.txt
 import os, urllib.request
@@ -37,3 +37,17 @@ def test_a_local_cluster_brings_back_large_work_and_keeps_to_the_budget(airlock)
     assert airlock("repro", trial.folder, "--shell", "--", "wc -c < big").stdout == f"{9 << 20}\n"
     airlock("resume", "--max-cost=100")
     assert len(airlock.trials()) == 2
+
+
+def test_a_cluster_behind_tls_serves_only_a_client_with_a_certificate(airlock):
+    tls = tls_settings(airlock.folder)
+    with cluster(airlock.folder, {}, tls=tls) as (address, _):
+        assert address.startswith("tls://")
+        arguments = ("run", airlock.task(), "--agent-cmd", "touch done.txt", "--cluster", address)
+        (told,) = airlock(*arguments, code=2).stderr.splitlines()
+        assert "needs a certificate" in told
+        stranger = tls_settings(airlock.folder / "stranger")
+        (told,) = airlock(*arguments, env=stranger, code=125).stderr.splitlines()
+        assert "check TLS" in told
+        airlock(*arguments, env=tls)
+        assert [trial["status"] for trial in airlock.trials()] == ["pass"]
