@@ -43,6 +43,7 @@ class Trial:
     result: Result
     echo: Sink | None = None
     replay: Replay | None = None
+    keep_snapshot: bool = False
 
     def run(self) -> Result:
         """Raises Interrupted, and leaves no result, if the run ended under it."""
@@ -69,7 +70,7 @@ class Trial:
             with self._phase("grade"):
                 self._grade(grader, work)
             containers.close()
-            if kit and self.result.status == "pass":
+            if kit and self.result.status == "pass" and not self.keep_snapshot:
                 work.drop_snapshot(self.bench.engine)
                 self.result.snapshot = None
         return self.result

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import click
 
+from runner.cli.completion import complete_task
 from runner.text import printable
 
 PATH = click.Path(path_type=Path)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on stdout.")
-tasks_argument = click.argument("sources", metavar="[TASK]...", nargs=-1)
+tasks_argument = click.argument("sources", metavar="[TASK]...", nargs=-1, shell_complete=complete_task)
 tag_option = click.option("--tag", "tags", multiple=True, help="Only tasks with this tag. Repeats.")
 name_option = click.option(
     "--name", "names", metavar="PATTERN", multiple=True, help="Only tasks whose name matches. Repeats."

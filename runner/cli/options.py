@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from runner.cli.common import PATH
+from runner.cli.completion import complete_agent
 from runner.units import parse_duration, parse_size
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -75,7 +76,13 @@ variable_options = together(
     click.option("--gateway", is_flag=True, help="Let --agent-cmd call models through the gateway."),
 )
 agent_options = together(
-    click.option("--agent", metavar="NAME|FILE", multiple=True, help="By default oracle. Repeats."),
+    click.option(
+        "--agent",
+        metavar="NAME|FILE",
+        multiple=True,
+        shell_complete=complete_agent,
+        help="By default oracle. Repeats.",
+    ),
     click.option(
         "--agent-cmd", metavar="SHELL", multiple=True, help="A shell command as the agent. Repeats."
     ),
@@ -112,7 +119,12 @@ pace_options = together(
 )
 spending_options = together(
     click.option("--max-cost", type=USD, help="Stop the run, resumably, once it has spent this."),
-    click.option("--cluster", metavar="ADDRESS|local", help="Send trials to a Dask scheduler's workers."),
+    click.option(
+        "--cluster",
+        type=Parsed("ADDRESS|local|none", lambda text: "" if text == "none" else text),
+        metavar="ADDRESS|local|none",
+        help="Send trials to a Dask scheduler's workers.",
+    ),
 )
 min_pass_rate_option = click.option(
     "--min-pass-rate", type=Parsed("rate", _rate), help="Exit 0 if every agent reaches this, as in 0.8."

@@ -52,6 +52,12 @@ from runner.task.model import Task
 )
 @options.limit_options
 @options.grading_options
+@click.option(
+    "--keep-snapshots",
+    is_flag=True,
+    default=None,
+    help="Keep those of passes too, for repro and regrade.",
+)
 @options.pace_options
 @options.spending_options
 @options.min_pass_rate_option

@@ -182,7 +182,7 @@ class _Examiner:
         done, problem = self._run(clear + str(check.run), stdin)
         if problem:
             return Outcome(problem=problem)
-        failure = f"exited with {done.code}: {ending(done.output, 600)}" if done.code else None
+        failure = _with_output(f"exited with {done.code}", done) if done.code else None
         if check.junit:
             return self._tests(done, report, read_report)
         if check.stdout is not None and not failure:
@@ -213,11 +213,9 @@ class _Examiner:
         try:
             tests = read(self._shell.container.read(report, MAX_REPORT_BYTES + 1))
         except BadReport as error:
-            return Outcome(problem=f"{error} (exit {done.code}): {ending(done.output, 600)}")
+            return Outcome(problem=_with_output(f"{error} (exit {done.code})", done))
         if done.code and all(test.passed or test.skipped for test in tests):
-            return Outcome(
-                problem=f"exited with {done.code}, yet reported no failure: {ending(done.output, 600)}"
-            )
+            return Outcome(problem=_with_output(f"exited with {done.code}, yet reported no failure", done))
         return Outcome(tests=tests)
 
     def _reward(self, command: str) -> Outcome:
@@ -234,3 +232,7 @@ class _Examiner:
 
     def note(self, line: str) -> None:
         self.log(STDOUT, f"{line}\n".encode(errors="replace"))
+
+
+def _with_output(problem: str, done: Exit) -> str:
+    return f"{problem}: {output}" if (output := ending(done.output, 600)) else problem

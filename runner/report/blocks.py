@@ -1,5 +1,6 @@
 """A short document, written once and shown in the terminal or as Markdown. No text in it becomes markup."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -70,7 +71,8 @@ def show(blocks: Iterable[Block], *, err: bool = False) -> None:
                 lines += [f"      {_line(label)}: {_line(literal)}" for label, literal in details if literal]
             case _:
                 lines.append(_line(block))
-    click.echo(re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).rstrip(), err=err)
+    colour = False if os.environ.get("NO_COLOR") else None
+    click.echo(re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).rstrip(), err=err, color=colour)
 
 
 def percent(rate: float | None) -> str:

@@ -1,15 +1,13 @@
 """Runs trials on the workers of a Dask cluster. Only this side writes results, so each is recorded once."""
 
-import asyncio
 import io
-import logging
 import os
 import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,7 +19,6 @@ from runner.run.parcel import pack, unpack
 from runner.run.plan import StoredRun
 from runner.run.settings import Settings
 from runner.run.site import Job, patiently
-from runner.sandbox.engine import Engine
 from runner.store import RESULT
 from runner.task.model import Task
 from runner.text import one_line
@@ -30,10 +27,10 @@ try:
     import distributed
 
     from runner.run import worker
+    from runner.run.dask_client import connected
 except ImportError:
     raise BadInput("--cluster needs Dask. Install it with: pip install 'airlock-bench[cluster]'") from None
 
-_CONNECT_SECONDS = 15
 _SETTLE_SECONDS = 1.0
 _LOST = (OSError, CancelledError, distributed.KilledWorker, KeyError)
 
@@ -42,51 +39,8 @@ _LOST = (OSError, CancelledError, distributed.KilledWorker, KeyError)
 def open_cluster(
     settings: Settings, gateway: Gateway, tell: Callable[[str], None]
 ) -> Iterator["ClusterSite"]:
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
-    with ExitStack() as stack:
-        address: Any = settings.cluster
-        if address == "local":
-            address = stack.enter_context(_local(settings))
-        else:
-            asyncio.run(_knock(address))
-        client: Any = stack.enter_context(
-            distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-        )
-        yield stack.enter_context(closing(ClusterSite(client, settings, gateway, tell)))
-
-
-async def _knock(address: str) -> None:
-    """Comes first because a Client that failed to connect hangs the process at exit."""
-    try:
-        security = distributed.Security().get_connection_args("client")
-        if address.startswith("tls://") and security["ssl_context"] is None:
-            raise BadInput(
-                f"--cluster {address} needs a certificate. Set DASK_DISTRIBUTED__COMM__TLS__CA_FILE, "
-                "and likewise TLS__CLIENT__CERT and TLS__CLIENT__KEY."
-            )
-        async with distributed.rpc(address, timeout=_CONNECT_SECONDS, connection_args=security) as scheduler:
-            await scheduler.identity()
-    except (ValueError, TypeError) as error:
-        raise BadInput(f"--cluster {address}: {error}. Write it like tcp://host:8786, or `local`.") from None
-    except (OSError, RuntimeError) as error:
-        message = f"No Dask scheduler answers at {address} ({one_line(str(error))}). Start one, or check TLS."
-        raise Fault("engine", message) from None
-
-
-def _local(settings: Settings) -> Any:
-    """In this process, so that no port takes work from anyone else."""
-    with Engine() as engine:
-        threads = settings.jobs or engine.info["NCPU"]
-    return distributed.LocalCluster(
-        n_workers=1,
-        threads_per_worker=threads,
-        processes=False,
-        memory_limit=None,
-        silence_logs=logging.CRITICAL,
-        dashboard_address="127.0.0.1:0",
-        worker_dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-    )
+    with connected(settings) as client, closing(ClusterSite(client, settings, gateway, tell)) as site:
+        yield site
 
 
 class ClusterSite:
@@ -159,6 +113,8 @@ class ClusterSite:
             worker.run_trial, *arguments, pure=False, workers=fit, allow_other_workers=bool(fit)
         )
         reply: worker.Reply = future.result()
+        if self._closed.is_set() and not reply.parcel:
+            raise Interrupted
         if reply.unfit and self._unfit.setdefault(reply.worker, reply.unfit) is reply.unfit:
             self._tell(f"The worker {reply.worker} gets no more trials: {reply.unfit}")
         if reply.refused_key:

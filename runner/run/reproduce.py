@@ -102,7 +102,11 @@ def require_snapshot(engine: Engine, result: Result, folder: Path) -> None:
     if result.grading == "sealed" or (result.stop == "disk" and not result.snapshot):
         return
     if result.snapshot is None or engine.image(result.snapshot) is None:
-        why = "it is not on this engine" if result.snapshot else "none is kept of a trial that passed"
+        why = (
+            "it is not on this engine"
+            if result.snapshot
+            else "none is kept of a trial that passed, unless its run has --keep-snapshots"
+        )
         raise BadInput(
             f"{folder}: {result.grading} grading needs the snapshot of the agent's container, and {why}. "
             "Run the agent again with `airlock repro --rerun`."

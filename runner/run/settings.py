@@ -13,6 +13,8 @@ class Settings(Record):
     retries: int = 2
     engine_wait: float = 120.0
     build_network: str | None = None
+    # Also those of trials that pass.
+    keep_snapshots: bool = False
     cluster: str | None = None
     max_cost: float | None = None
     min_pass_rate: float | None = None

@@ -84,9 +84,8 @@ class LocalSite:
         with nullcontext() if self._settings.overcommit else self._capacity.holding(job.task.spec.limits):
             if self.gateway.has_ended and not job.result.stop:
                 raise Interrupted
-            return Trial(
-                self._bench, job.task, job.setup, job.agent_files, job.folder, job.result, self._echo
-            ).run()
+            parts = (self._bench, job.task, job.setup, job.agent_files, job.folder, job.result)
+            return Trial(*parts, self._echo, keep_snapshot=self._settings.keep_snapshots).run()
 
     def recover(self) -> bool:
         self._bench.forget()

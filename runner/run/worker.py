@@ -96,10 +96,16 @@ class Share(WorkerPlugin):
                 self._stored = StoredRun(Run(self._folder / "run"))
                 settings = Settings.model_validate(self._settings | {"cluster": None})
                 if not self._stored.run.manifest.regrade_of:
-                    replace(self._stored.plan(), settings=settings).check_host()
+                    self._check_host(settings)
                 engine = self._stack.enter_context(Engine(settings.build_network, self._tell))
                 self._site = LocalSite(engine, self._gateway, settings)
             return self._site
+
+    def _check_host(self, settings: Settings) -> None:
+        try:
+            replace(self._stored.plan(), settings=settings).check_host()
+        except BadInput as lack:
+            raise BadInput(f"{lack} Do that where the worker starts: it uses its own variables.") from None
 
     def _tell(self, text: str) -> None:
         self._worker.log_event(self.name, f"{self._worker.name}: {text}")

@@ -90,15 +90,20 @@ def locate(source: str) -> Path:
     path = Path(source).expanduser()
     if path.exists():
         return (path.parent if path.is_file() else path).resolve()
-    root = bundled("tasks")
-    suites = [suite for suite in sorted(root.iterdir()) if suite.is_dir()]
-    tasks = [task for suite in suites for task in sorted(suite.iterdir()) if (task / "task.yaml").is_file()]
-    known = {folder.name: folder for folder in tasks + suites} | {str(t.relative_to(root)): t for t in tasks}
+    known = bundled_tasks()
     if source not in known:
         nearby = [str(folder) for folder in path.parent.glob("[!.]*") if folder.is_dir()]
         hint = suggest(source, [*nearby, *(name for name in known if ("/" in name) == ("/" in source))])
         raise BadInput(f"'{source}' is neither a folder nor a bundled task. {hint}")
     return known[source]
+
+
+def bundled_tasks() -> dict[str, Path]:
+    """Suites and tasks, by each name that they go by."""
+    root = bundled("tasks")
+    suites = [suite for suite in sorted(root.iterdir()) if suite.is_dir()]
+    tasks = [task for suite in suites for task in sorted(suite.iterdir()) if (task / "task.yaml").is_file()]
+    return {folder.name: folder for folder in tasks + suites} | {str(t.relative_to(root)): t for t in tasks}
 
 
 def _from_url(source: str) -> Path:

@@ -1,5 +1,6 @@
 """Trials on Dask workers. tests/engines gives each worker an engine of its own."""
 
+import shutil
 import signal
 
 from tests.engine import containers_of
@@ -18,7 +19,8 @@ def test_a_lost_workers_trials_run_elsewhere_and_one_without_an_engine_gets_none
         process = airlock.start("run", airlock.task(), "--agent-cmd", "sleep 999", "--cluster", address)
         wait_for(lambda: any(map(containers_of, workers)))
         process.send_signal(signal.SIGINT)
-        assert process.wait() == 130
+        assert "shutting down" not in process.communicate()[1]
+        assert process.returncode == 130
         wait_for(lambda: not any(map(containers_of, workers)), 60)
 
         run_and_lose_a_worker(airlock, "task", address, workers)
@@ -48,6 +50,12 @@ def test_a_cluster_behind_tls_serves_only_a_client_with_a_certificate(airlock):
         assert "needs a certificate" in told
         stranger = tls_settings(airlock.folder / "stranger")
         (told,) = airlock(*arguments, env=stranger, code=125).stderr.splitlines()
-        assert "check TLS" in told
+        assert "check TLS" in told and "CERTIFICATE_VERIFY_FAILED" in told
+        missing = tls | {"DASK_DISTRIBUTED__COMM__TLS__CA_FILE": "gone.pem"}
+        assert "gone.pem" in airlock(*arguments, env=missing, code=2).stderr
         airlock(*arguments, env=tls)
+    for cluster_now in ("none", "local"):
+        (trial,) = airlock.trials()
+        shutil.rmtree(trial.folder)
+        airlock("resume", "--cluster", cluster_now, env=missing)
         assert [trial["status"] for trial in airlock.trials()] == ["pass"]

@@ -39,6 +39,16 @@ def test_snapshot_grades_work_outside_the_workspace_and_keeps_a_failure_for_repr
     assert [(t["trial"], t["status"]) for t in airlock.trials() if t["trial"] == 2] == [(2, "pass")]
 
 
+@pytest.mark.parametrize("grading", ["snapshot", "live"])
+def test_kept_snapshots_let_a_pass_be_reproduced_and_regraded(airlock, grading):
+    task = airlock.task(checks=[{"file": "/etc/greet.conf"}], grading=grading, **AS_ROOT)
+    airlock("run", task, "--agent-cmd", "echo hi > /etc/greet.conf", "--keep-snapshots")
+    assert airlock.json("repro", airlock.trials()[0].folder)["repeats"]
+    edit(task, checks=[{"file": "/etc/greet.conf", "equals": "hello"}])
+    done = airlock("regrade", airlock.latest, code=1)
+    assert "PASS -> FAIL" in done.stdout + done.stderr
+
+
 def test_a_server_that_the_agent_left_running_is_reached_only_under_live(airlock):
     task = airlock.task(checks=[{"run": "bash -c ': </dev/tcp/127.0.0.1/8123'"}], grading="live")
     trial = airlock.trial(task, SERVE, code=0)

@@ -3,8 +3,11 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
+
+import pytest
 
 from tests.engine import client, containers_of
 from tests.support import ROOT, write_files
@@ -65,12 +68,11 @@ def test_a_baseline_gates_a_run(airlock):
     airlock("run", task, *agent, "--env", "GOOD=0", *gate, code=1)
 
 
-def test_a_terminal_gets_a_live_display(airlock):
+@pytest.mark.parametrize("no_color", ["", "1"])
+def test_a_terminal_gets_a_live_display_in_colour_unless_that_is_turned_off(airlock, no_color):
     near, far = pty.openpty()
-    env = {"TERM": "xterm", "COLUMNS": "100"}
-    process = airlock.start(
-        "run", airlock.task(), "--agent-cmd", "sleep 1; touch done.txt", stderr=far, env=env
-    )
+    env = {"TERM": "xterm", "COLUMNS": "100", "NO_COLOR": no_color}
+    process = airlock.start("run", airlock.task(), "--agent-cmd", "sleep 1", stdout=far, stderr=far, env=env)
     os.close(far)
     shown = b""
     try:
@@ -78,8 +80,9 @@ def test_a_terminal_gets_a_live_display(airlock):
             shown += data
     except OSError:
         os.close(near)
-    assert process.wait() == 0
-    assert b"\x1b[" in shown and b"100%" in shown and b"PASS" in shown
+    assert process.wait() == 1
+    assert b"\x1b[" in shown and b"100%" in shown and b"FAIL" in shown
+    assert bool(re.search(rb"\x1b\[(\d+;)*[39]\d[;m]", shown)) != bool(no_color)
     assert containers_of(process) == []
 
 

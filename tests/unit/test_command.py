@@ -15,7 +15,15 @@ from tests.support import ROOT, write_files
 
 def test_version_and_completion(airlock):
     assert __version__ in airlock("--version").stdout
-    for words, wanted in {"airlock re": "plain,repro", "airlock run --agent-": "plain,--agent-cmd"}.items():
+    (airlock.folder / "fix-mine").mkdir()
+    offers = {
+        "airlock re": "plain,repro",
+        "airlock run --agent-": "plain,--agent-cmd",
+        "airlock run --agent cla": "plain,claude",
+        "airlock run sm": "plain,smoke",
+        "airlock run fix-": "file,fix-",
+    }
+    for words, wanted in offers.items():
         env = {"_AIRLOCK_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
         assert wanted in airlock(env=env).stdout.split()
 

@@ -1,0 +1,27 @@
+"""What the shell offers for an argument that is a path or a bundled name."""
+
+import glob
+from collections.abc import Iterable
+
+from click import Context, Parameter
+from click.shell_completion import CompletionItem
+
+
+def complete_task(_context: Context, _parameter: Parameter, start: str) -> list[CompletionItem]:
+    from runner.task.find import bundled_tasks
+
+    return _paths_or(bundled_tasks(), start)
+
+
+def complete_agent(_context: Context, _parameter: Parameter, start: str) -> list[CompletionItem]:
+    from runner.agent.lineup import DRIVERS, STAND_INS
+    from runner.agent.program import built_in_programs
+
+    return _paths_or([*STAND_INS, *DRIVERS, *built_in_programs()], start)
+
+
+def _paths_or(names: Iterable[str], start: str) -> list[CompletionItem]:
+    """Click's scripts cannot offer both at once."""
+    found = [CompletionItem(name) for name in names if name.startswith(start)]
+    is_path = start and glob.glob(f"{glob.escape(start)}*")
+    return found if found and not is_path else [CompletionItem(start, type="file")]
