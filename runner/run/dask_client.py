@@ -18,7 +18,8 @@ _CONNECT_SECONDS = 15
 
 @contextmanager
 def connected(settings: Settings) -> Iterator[Any]:
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    for name in ("distributed", "distributed.client"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     with ExitStack() as stack:
         address: Any = settings.cluster
         if address == "local":

@@ -77,7 +77,8 @@ class Schedule:
             and not self._over.is_set()
             and not self._site.recover()
         ):
-            self._break_down(Fault("engine", "the engine stopped answering, and did not come back."))
+            lost = "the cluster" if self._settings.cluster else "the engine"
+            self._break_down(Fault("engine", f"{lost} stopped answering, and did not come back."))
         return bool(result.error and result.error.transient) and not self._site.gateway.has_ended
 
     def _break_down(self, error: BaseException) -> None:

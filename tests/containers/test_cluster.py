@@ -54,8 +54,21 @@ def test_a_cluster_behind_tls_serves_only_a_client_with_a_certificate(airlock):
         missing = tls | {"DASK_DISTRIBUTED__COMM__TLS__CA_FILE": "gone.pem"}
         assert "gone.pem" in airlock(*arguments, env=missing, code=2).stderr
         airlock(*arguments, env=tls)
-    for cluster_now in ("none", "local"):
-        (trial,) = airlock.trials()
-        shutil.rmtree(trial.folder)
-        airlock("resume", "--cluster", cluster_now, env=missing)
-        assert [trial["status"] for trial in airlock.trials()] == ["pass"]
+    (trial,) = airlock.trials()
+    shutil.rmtree(trial.folder)
+    airlock("resume", "--cluster=local", env=missing)
+    assert [trial["status"] for trial in airlock.trials()] == ["pass"]
+
+
+def test_a_run_that_loses_its_cluster_stops_and_is_finished_here(airlock):
+    with cluster(airlock.folder, {}) as (address, _):
+        agent = ("--agent-cmd", "sleep 1; touch done.txt")
+        process = airlock.start(
+            "run", airlock.task(), *agent, "-n4", "--cluster", address, "--engine-wait=2s"
+        )
+        wait_for(airlock.trials)
+    told = process.communicate()[1]
+    assert (process.returncode, "Traceback" in told) == (125, False)
+    assert "the cluster stopped answering" in told
+    airlock("resume", "--cluster=none")
+    assert [trial["status"] for trial in airlock.trials()] == ["pass"] * 4
