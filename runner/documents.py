@@ -64,6 +64,7 @@ _PLAINER = {
     "model_type": "should be a mapping. Write it as `key: value` lines",
     "dict_type": "should be a mapping. Write it as `key: value` lines",
     "list_type": "should be a list. Write it like [one, two]",
+    "too_short": "has too few entries. Add one",
     "string_type": "should be text. Put it in quotes",
 }
 

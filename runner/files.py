@@ -27,6 +27,10 @@ def cache_dir(*parts: str) -> Path:
     return folder
 
 
+def encoding_of(start: bytes) -> str:
+    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+
+
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     """A file that a person saved: UTF-8, or UTF-16 with a BOM, with any line ends."""
     try:
@@ -36,9 +40,8 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
         raise BadInput(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
     if len(data) > limit:
         raise BadInput(f"{path}: is larger than {limit >> 10} KiB. Move bulky content to files of its own.")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        text = data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{path}:{line}: is not UTF-8 text. Save it as UTF-8.") from None
@@ -55,6 +58,8 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield draft
         draft.replace(path)
+    except IsADirectoryError:
+        raise BadInput(f"{path} is a folder. Name a file.") from None
     finally:
         draft.unlink(missing_ok=True)
 

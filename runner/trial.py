@@ -85,7 +85,7 @@ class Trial:
 
     @contextmanager
     def _seat(self, grader: Grader, kit: Kit) -> Iterator[Desk]:
-        records.write_surroundings(self.folder, grader.environment, self.setup, self.result)
+        records.write_surroundings(self.folder, grader.environment, kit, self.result)
         place = (grader.environment, kit, self.bench.gateway, self.folder, self.result.trial)
         # A loop's checkpoints are taken off the clock.
         pauses = _CHECKPOINT_SECONDS if self.setup.kind == "multimodel" else 0

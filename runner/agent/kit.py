@@ -27,21 +27,24 @@ class Kit:
     setup: Setup
     mounts: list[Mount]
     folders: list[str]
+    # By program. Null for one that the user's own build stands in for.
+    versions: dict[str, str | None]
 
     @classmethod
     def install(cls, environment: Environment, setup: Setup, files: Tree) -> "Kit":
         engine, mounts, folders = environment.engine, [], []
+        versions: dict[str, str | None] = {}
         if setup.has_files:
             mounts.append(read_only(volumes.holding(engine, files, environment.image), OWN_FILES))
             folders += [OWN_FILES, f"{OWN_FILES}/bin"]
         for program in {program.prefix: program for program in setup.programs}.values():
-            # The user's own build stands in for the install.
             is_replaced = setup.has_files and not {program.name, f"bin/{program.name}"}.isdisjoint(files)
+            versions[program.name] = None if is_replaced else program.version
             if program.install and not is_replaced:
                 volume = volumes.installed(engine, program.name, program.install, program.prefix)
                 mounts.append(read_only(volume, program.prefix))
                 folders.append(f"{program.prefix}/bin")
-        return cls(setup, mounts, folders)
+        return cls(setup, mounts, folders, versions)
 
     def equip(self, environment: Environment, shell: Shell, env: dict[str, str]) -> Shell:
         variables = {**shell.env, **env}

@@ -4,6 +4,7 @@ The recording has the events and the output has the iterations, and neither says
 Ralph's own events file does, where it was kept. Elsewhere the events are split at the longest pauses.
 """
 
+import io
 import json
 import os
 import re
@@ -20,6 +21,7 @@ from runner.agent.preset import DEFAULT_PROMISE, parse_preset
 from runner.agent.transcript import SESSION_FILE
 from runner.documents import read_yaml
 from runner.errors import BadInput
+from runner.files import encoding_of
 from runner.text import one_line, printable
 
 BANNER = re.compile(
@@ -36,7 +38,7 @@ _SWITCH = re.compile(
 )
 # Ralph routes one iteration's events in one go.
 SAME_MOMENT_MS = 10
-_MAX_LINE_BYTES = 1 << 20
+_MAX_LINE_CHARACTERS = 1 << 20
 _MAX_ITEMS = 10_000
 
 
@@ -144,18 +146,19 @@ def json_lines(file: Path | None) -> Iterator[dict[str, Any]]:
                 yield value
 
 
-def _lines(file: Path | None) -> Iterator[bytes]:
+def _lines(file: Path | None) -> Iterator[str]:
     """A very long line comes in pieces."""
     if file and file.is_file():
         with file.open("rb") as source:
-            yield from iter(lambda: source.readline(_MAX_LINE_BYTES), b"")
+            text = io.TextIOWrapper(source, encoding_of(source.peek(2)), errors="replace", newline="\n")
+            yield from iter(lambda: text.readline(_MAX_LINE_CHARACTERS), "")
 
 
 def _turns(log: Path) -> list[Turn]:
     turns: list[Turn] = []
     for raw in _lines(log):
         # In Claude Code's stream, only the assistant's lines are its own words.
-        if raw.startswith(b'{"type":') and not raw.startswith(b'{"type":"assistant"'):
+        if raw.startswith('{"type":') and not raw.startswith('{"type":"assistant"'):
             continue
         line = printable(raw)
         if banner := BANNER.match(line):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runner import __version__
 from runner.agent.desk import Desk, Ending
-from runner.agent.setup import Setup
+from runner.agent.kit import Kit
 from runner.agent.trajectory import trajectory
 from runner.documents import dump_yaml
 from runner.files import write_text
@@ -17,9 +17,8 @@ from runner.sandbox.environment import Environment
 _SETTINGS = {"workdir", "user", "limits", "network", "grader_network", "grading", "promise", "protect"}
 
 
-def write_surroundings(folder: Path, environment: Environment, setup: Setup, result: Result) -> None:
-    task, engine = environment.task, environment.engine.info
-    versions = {program.name: program.version for program in setup.programs}
+def write_surroundings(folder: Path, environment: Environment, kit: Kit, result: Result) -> None:
+    task, engine, setup, versions = environment.task, environment.engine.info, kit.setup, kit.versions
     facts = {
         "timestamp": datetime.now(UTC).isoformat(timespec="seconds"),
         "airlock_version": __version__,

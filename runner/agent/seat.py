@@ -19,7 +19,8 @@ from runner.sandbox.space import disk_limit
 from runner.task.limits import Network
 
 RECORDING_FOLDER = "model"
-_STOPS: dict[HaltReason, Stop] = {"budget": "budget", "disk": "disk", "run": "budget"}
+# `run` is stored only for a refused key: at the cost limit, a trial leaves no result.
+_STOPS: dict[HaltReason, Stop] = {"budget": "budget", "disk": "disk", "run": "crashed"}
 # The relay is started first, and must outlast the agent's container.
 _RELAY_SLACK_SECONDS = 600
 

@@ -33,7 +33,7 @@ def write_reports(run: Run, pattern_files: Sequence[Path] = ()) -> Report:
 
 
 def _pull_request_comment(run: Run, report: Report) -> str:
-    for most in (20, 10, 3, 0):
+    for most in (200, 50, 20, 10, 3, 0):
         if len(text := markdown(summary(run, report, most))) <= _MARKDOWN_ROOM:
             break
     return text

@@ -80,6 +80,8 @@ def _row(run: Run, prefix: str, trial: Trial) -> TrialReport:
         logs = (f"{path}/{ERROR_LOG}", "run.log")
         log = next((name for name in logs if (run.folder / name).exists()), None)
     command = f"airlock repro {shlex.quote(f'{prefix}/{path}')}"
+    # With no `stop`, the agent never finished, so there are no Changes to grade again.
+    command += "" if result.stop else " --rerun"
     return TrialReport(
         **place,
         status=result.status,

@@ -9,11 +9,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from runner import __version__
 from runner.errors import BadInput
-from runner.files import digest, safe_name, write_text
+from runner.files import digest, read_text, safe_name, write_text
 from runner.report.build import IMPORTED_FROM
 from runner.report.evidence import read_ends
 from runner.results import CheckResult, Error, Event, Grade, Record, Result, Status, Stop, Usage
@@ -23,6 +23,7 @@ from runner.task.tree import OUTPUT_MARKER
 DIGEST_PREFIX = "harbor:"
 _IMPORTS = Path(".eval/imported")
 _LOG_ENDS = 1 << 18
+_MAX_RESULT_BYTES = 256 << 20
 # Exceptions that an agent could have caused. They count against it here, even where Harbor drops the trial.
 _STOPS: dict[str, Stop] = {
     "AgentTimeoutError": "timeout",
@@ -111,7 +112,7 @@ class _Trial(_Span, _Step):
 
 def open_run(path: Path) -> Run:
     """An Airlock run, or a Harbor job."""
-    folders = sorted(config.parent for config in path.glob("*__*/config.json"))
+    folders = sorted({file.parent for name in ("config.json", RESULT) for file in path.glob(f"*__*/{name}")})
     return _import(path.resolve(), folders) if folders and not (path / MANIFEST).exists() else Run.open(path)
 
 
@@ -119,8 +120,8 @@ def _import(job: Path, folders: list[Path]) -> Run:
     trials, broken = {}, []
     for folder in folders:
         try:
-            trials[folder] = _Trial.read(folder / RESULT)
-        except BadInput:
+            trials[folder] = _Trial.model_validate_json(read_text(folder / RESULT, _MAX_RESULT_BYTES))
+        except (BadInput, ValidationError):
             broken.append(folder)
     if not trials:
         raise BadInput(

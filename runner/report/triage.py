@@ -24,19 +24,20 @@ _SEEN_BY_AGENT = {"template", "environment", "prompt.md", "instruction.md"}
 # Shorter lines, like `return x`, are in any text.
 _TELLING_LENGTH = 10
 _TEST_ID = re.compile(r"[\w./:-]+")
+# None has a word, like `find`, by which `airlock loop` would take a fix for research.
 _ADVICE = {
     "error": "Fix the setup: the agent was never scored.",
     "tampered": "Make the agent leave the task's protected files alone.",
     "complete_timeout": "Make the agent stop once it is done, or raise the time limit.",
-    "timeout": "Find in the transcript where the time goes.",
-    "oom": "Find what takes the memory, or raise the limit.",
-    "disk": "Find what fills the disk, or raise the limit.",
-    "budget": "Find which calls cost the most, or raise the limit.",
-    "iterations": "Find why the loop does not converge, or allow more iterations.",
-    "rejected": "Find the request that the provider rejected. The context may be too long.",
-    "crashed": "Find the crash at the end of output.log, and fix the agent.",
-    "no_changes": "Find why the agent ends without editing a file.",
-    "checks": "Find in the transcript where the agent went wrong, and improve its prompt or tools.",
+    "timeout": "See in the transcript where the time goes.",
+    "oom": "Work out what takes the memory, or raise the limit.",
+    "disk": "Work out what fills the disk, or raise the limit.",
+    "budget": "Work out which calls cost the most, or raise the limit.",
+    "iterations": "Work out why the loop does not converge, or allow more iterations.",
+    "rejected": "Identify the request that the provider rejected. The context may be too long.",
+    "crashed": "Read the crash at the end of output.log, and fix the agent.",
+    "no_changes": "Work out why the agent ends without editing a file.",
+    "checks": "See in the transcript where the agent went wrong, and improve its prompt or tools.",
 }
 
 

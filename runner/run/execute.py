@@ -50,9 +50,17 @@ def open_site(settings: Settings, progress: Progress, echo: Sink | None = None) 
 
 
 def execute(
-    stored: StoredRun, settings: Settings, site: Site, progress: Progress, *, live: bool = True
+    stored: StoredRun,
+    settings: Settings,
+    site: Site,
+    progress: Progress,
+    *,
+    live: bool = True,
+    resume: str = "",
 ) -> Outcome:
+    """`resume` tells how to go on, where that is not `airlock resume`."""
     run = stored.run
+    resume = resume or f"airlock resume {shlex.quote(shown(run.folder))}"
     with ExitStack() as stack:
         stack.enter_context(_locked(run))
         is_regrade = run.manifest.regrade_of is not None
@@ -70,22 +78,27 @@ def execute(
                 schedule.run(due, min(site.prepare(stored, tasks), len(due)))
         except KeyboardInterrupt:
             site.close()
-            progress.tell(f"Finished trials are kept. To run the rest: {_resume_command(run)}")
+            progress.tell(f"Finished trials are kept. To run the rest: {resume}")
             if sum(1 for _ in run.slots()) <= _MOST_TRIALS_FOR_A_QUICK_REPORT:
                 write_reports(run)
             raise
         progress.event("run_finished")
-        return _conclude(run, settings, site.gateway, schedule.breakdown, progress)
+        return _conclude(run, settings, site.gateway, schedule.breakdown, progress, resume)
 
 
 def _conclude(
-    run: Run, settings: Settings, gateway: Gateway, breakdown: BaseException | None, progress: Progress
+    run: Run,
+    settings: Settings,
+    gateway: Gateway,
+    breakdown: BaseException | None,
+    progress: Progress,
+    resume: str,
 ) -> Outcome:
     try:
         report = write_reports(run)
     except OSError as error:
         why = breakdown or f"the reports cannot be written: {error.strerror}."
-        raise Fault("internal", f"{why} Make room, then go on with: {_resume_command(run)}") from None
+        raise Fault("internal", f"{why} Make room, then go on with: {resume}") from None
     results = (slot.readable_result() for slot in run.slots())
     statuses: set[Status | None] = {result.status if result else None for result in results}
     code = exit_code({status for status in statuses if status})
@@ -99,13 +112,13 @@ def _conclude(
         is_binding = code == 125 or settings.min_pass_rate is not None
         code = gated if gated == 2 or not is_binding else (code if code == 125 else gated or code)
     if cause := breakdown or gateway.refused_key:
-        progress.tell(f"The run stopped: {cause} To go on: {_resume_command(run)}")
+        progress.tell(f"The run stopped: {cause} To go on: {resume}")
         code = 2 if isinstance(cause, BadInput) else 125
     elif None in statuses and not run.manifest.regrade_of:
         left = counted(sum(map(is_due, run.slots())), "trial")
         progress.tell(
             f"The run spent ${gateway.spent:.2f} and reached --max-cost, with {left} left. "
-            f"To go on: {_resume_command(run)} --max-cost USD"
+            f"To go on: {resume} --max-cost USD"
         )
         code = code if code in (2, 125) else 1
     return Outcome(run, report, code)
@@ -119,7 +132,3 @@ def _locked(run: Run) -> Iterator[None]:
         raise BadInput(f"Another process is running {shown(run.folder)}. Wait for it, or stop it.") from None
     with held:
         yield
-
-
-def _resume_command(run: Run) -> str:
-    return f"airlock resume {shlex.quote(shown(run.folder))}"

@@ -93,11 +93,8 @@ def run_loop(order: Order, progress: Progress, echo: Sink | None = None) -> Hand
             shutil.copytree(earlier[1] / journal.ITERATIONS, slot.folder / journal.ITERATIONS)
             shutil.copy(earlier[1] / journal.STATE, slot.folder)
         link(home / "latest", slot.folder)
-        try:
-            code = execute(stored, order.settings, site, progress, live=echo is None).exit_code
-        except KeyboardInterrupt:
-            progress.tell("Or run the same `airlock loop` again: it goes on from the last checkpoint.")
-            raise
+        again = "the same `airlock loop` command, which goes on from the last checkpoint"
+        code = execute(stored, order.settings, site, progress, live=echo is None, resume=again).exit_code
     return _hand_over(order, stored, slot, code)
 
 
@@ -108,7 +105,7 @@ def _task(order: Order) -> Task:
     spec = Spec(prompt=order.goal, checks=[Check(answer=".")], limits=_LIMITS, **order.image)
     promise = promise_for(spec, settings)
     # The check is run once more in a fresh container, which has only what the Changes hold.
-    checks = [Check(name="the promise was made", answer=promise_pattern(promise))]
+    checks = [Check(name="promise", answer=promise_pattern(promise))]
     checks += [Check(run=settings.check)] if settings.check else []
     task = Task(_TASK_NAME, order.repo.resolve(), spec, read_repo(order.repo, order.out))
     task = overridden(task, order.settings.overrides)

@@ -23,7 +23,7 @@ from runner.sandbox.terminal import SHELL_SECONDS
 from runner.sandbox.work import Work, restore_volumes
 from runner.store import Slot, open_trial
 from runner.task.model import Task
-from runner.task.tree import read_tree
+from runner.task.tree import Tree, read_tree, write_tree
 
 # In a trial's folder: <n>/changes.tar.gz, for each iteration of a loop.
 ITERATIONS = "iterations"
@@ -145,10 +145,7 @@ def compared(subject: Subject, now: Result) -> Reproduction:
 @contextmanager
 def restored(environment: Environment, work: Work) -> Iterator[Shell]:
     """A container that holds the work as the agent left it."""
-    if work.changes.too_large:
-        raise BadInput(
-            "The Changes were over the disk limit, and were not kept. Run again with a larger --disk."
-        )
+    _require_kept(work.changes)
     with environment.start_for_work(extra_seconds=SHELL_SECONDS, image=work.snapshot) as shell:
         if work.snapshot:
             restore_volumes(environment, shell.container)
@@ -157,23 +154,38 @@ def restored(environment: Environment, work: Work) -> Iterator[Shell]:
                 apply(environment, shell, work.changes.deleted, work.changes.members())
             except Unappliable as error:
                 raise Fault("engine", f"{error} Try --export.") from None
-            tree = read_tree(work.changes.file.parent / NOTES_FOLDER)
-            tree = {path if path.startswith(".ralph") else f".agent/{path}": e for path, e in tree.items()}
-            shell.container.put(Upload().tree("", tree, environment.layout.owner), environment.layout.workdir)
+            notes = Upload().tree("", _notes(work.changes), environment.layout.owner)
+            shell.container.put(notes, environment.layout.workdir)
         yield shell
 
 
 def export_workspace(engine: Engine, subject: Subject, folder: Path) -> list[str]:
     """Returns the paths that were left out to protect the host."""
     changes = subject.changes()
+    _require_kept(changes)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        # First, so that no link of the agent's lies in their way.
+        write_tree(_notes(changes), Path(scratch, "tree"))
         left_out = export(Environment(engine, subject.task), changes, Path(scratch, "tree"))
         if not folder.exists():
             Path(scratch, "tree").rename(folder)
         for path in Path(scratch, "tree").glob("*"):
             path.rename(folder / path.name)
     return left_out
+
+
+def _require_kept(changes: Changes) -> None:
+    if changes.too_large:
+        raise BadInput(
+            "The Changes were over the disk limit, and were not kept. Run again with a larger --disk."
+        )
+
+
+def _notes(changes: Changes) -> Tree:
+    """By their paths in the workspace."""
+    tree = read_tree(changes.file.parent / NOTES_FOLDER)
+    return {path if path.startswith(".ralph") else f".agent/{path}": entry for path, entry in tree.items()}
 
 
 def _outline(result: Result | None) -> dict[str, str]:

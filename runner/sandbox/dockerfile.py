@@ -15,7 +15,7 @@ from docker.utils.build import Pattern
 from docker.utils.fnmatch import fnmatchcase
 
 from runner.errors import Fault
-from runner.files import digest
+from runner.files import digest, encoding_of
 from runner.sandbox import site
 from runner.sandbox.archive import Upload, ancestors
 from runner.sandbox.container import Container, remove_image
@@ -36,8 +36,7 @@ _FROM = re.compile(r"(?im)^\s*FROM\s+(?!scratch\b).*$")
 
 def recipe_of(context: Tree) -> str:
     data = context["Dockerfile"].read()
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return data.decode(encoding, errors="replace").replace("\r\n", "\n")
+    return data.decode(encoding_of(data), errors="replace").replace("\r\n", "\n")
 
 
 def build(engine: Engine, context: Tree, name: str, seconds: float) -> None:

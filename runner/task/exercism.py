@@ -18,6 +18,10 @@ from runner.task.tree import Entry, Tree, read_tree, with_runnable_scripts
 _ANSWERS = (".meta", ".approaches", ".articles", ".docs")
 _PROMPT_PARTS = ("introduction.md", "instructions.md", "instructions.append.md")
 _REPORT = "test-report.xml"
+_PYTHON_SKIP = (
+    rb"(?m)^[ \t]*@(unittest\.|pytest\.mark\.)?skip"
+    rb"""(\(("[^"]*"|'[^']*'|[^()"'])*\))?[ \t]*(#.*)?\r?\n"""
+)
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Track:
 
 
 _TRACKS = {
-    ".py": Track("python", r".*_test\.py"),
+    ".py": Track("python", r".*_test\.py", _PYTHON_SKIP),
     ".go": Track("go", r".*_test\.go|go\.mod", rb"(?m)^//(go:| \+)build .*\n"),
     # Its image defines EXERCISM_RUN_ALL_TESTS.
     ".cpp": Track("cpp", r".*_test\.cpp"),

@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from runner.errors import BadInput
 from runner.files import cache_dir, digest
+from runner.task.model import NOTE_FOLDERS
 from runner.text import one_line
 
 # Also keeps hooks, filters and line-end conversion of the user's own config out of a checkout.
@@ -115,4 +116,7 @@ def copy_commit(repo: Path, commit: str, folder: Path, history: bool = False) ->
     # An index without this machine's inode numbers and times keeps the task's digest the same everywhere.
     (folder / ".git" / "index").unlink()
     git(folder, "read-tree", commit)
+    # Tracked notes are left out of the workspace, and `git stash` or `reset` must not bring them back.
+    notes = git(folder, "ls-files", "-z", "--", *NOTE_FOLDERS)
+    git(folder, "update-index", "--skip-worktree", "-z", "--stdin", stdin=notes)
     (folder / ".git" / PRUNED_MARKER).touch()

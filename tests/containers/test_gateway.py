@@ -103,6 +103,7 @@ def test_a_refused_key_ends_the_run_and_a_good_one_resumes_it(airlock, run):
         done = run("-n3", "-j1", env=provider.env, code=125)
     assert len(provider.requests) == 1
     assert "refused OPENAI_API_KEY" in done.stderr
+    assert {(trial["status"], trial["stop"]) for trial in airlock.trials()} == {("error", "crashed")}
     assert [(trial["status"], trial["error"]["category"]) for trial in airlock.trials()] == [
         ("error", "auth")
     ]

@@ -82,8 +82,8 @@ def test_an_interrupted_loop_goes_on_from_its_last_checkpoint_and_applies_its_pa
     (log,) = wait_for(lambda: [file for file in airlock.folder.glob(logs) if file.read_text()])
     assert "is running" in airlock(*command, env={"HANG": "no"}, code=2).stderr
     process.send_signal(signal.SIGINT)
-    process.communicate()
-    assert process.returncode == 130
+    told = process.communicate()[1]
+    assert (process.returncode, "airlock loop" in told, "airlock resume" in told) == (130, True, False)
     assert Trial(log.parents[2]).json("loop-state.json")["status"] == "interrupted"
     assert (repo / "calc.py").read_text() == BROKEN_ADD
 

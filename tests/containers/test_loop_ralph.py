@@ -23,6 +23,7 @@ def test_a_trial_keeps_ralphs_files_and_reports_its_routing(airlock):
     (trial,) = airlock.trials()
     assert (trial["status"], trial["final_message"]) == ("fail", "I am sure.")
     assert "false_completion" in trial["flags"]
+    assert trial.json("environment.json")["programs"]["ralph"] is None
     kept = airlock.folder / ".eval/logs/spec-driven/latest"
     assert (kept / "session.jsonl").read_bytes() == (build / "session.jsonl").read_bytes()
     assert "spec_writer:" in (kept / "merged-config.yml").read_text()

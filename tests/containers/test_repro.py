@@ -43,6 +43,8 @@ def test_a_copied_run_reproduces_without_its_image_or_its_task(airlock):
     trial = airlock.trial(task, "echo half > note; echo why > .agent/plan; echo LOOP_COMPLETE", code=1)
     client().images.remove(trial.json("environment.json")["image"], force=True)
     assert airlock("repro", "--shell", "--", "cat", "note").stdout == "half\n"
+    airlock("repro", "--export", "with-notes")
+    assert (airlock.folder / "with-notes/.agent/plan").read_text() == "why\n"
     copy = shutil.copytree(airlock.latest, airlock.folder / "elsewhere")
     shutil.rmtree(airlock.folder / ".eval")
     write_files(task, {"task.yaml": "broken: ["})

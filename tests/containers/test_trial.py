@@ -107,6 +107,7 @@ def test_passing_a_limit_is_a_failure_that_the_summary_names(airlock):
     memory, disk, pids = run_each(airlock, airlock.task(), *commands, flags=flags, code=1)
     assert [(t["status"], t["stop"]) for t in (memory, disk)] == [("fail", "oom"), ("fail", "disk")]
     assert "oom" in (airlock.latest / "SUMMARY.md").read_text()
+    assert "were not kept" in airlock("repro", disk.folder, "--export", "out", code=2).stderr
     assert (pids["status"], "BlockingIOError" in pids.text()) == ("fail", True)
 
 
@@ -154,3 +155,4 @@ def test_a_program_that_cannot_start_is_an_error_but_a_faked_one_is_not(airlock)
 def test_a_task_that_passes_untouched_is_an_error(airlock):
     trial = airlock.trial(airlock.task(checks=[{"file": "x", "absent": True}]), "true", code=125)
     assert (trial["status"], trial["error"]["category"]) == ("error", "task")
+    assert airlock.json("report")["trials"][0]["repro"].endswith(" --rerun")

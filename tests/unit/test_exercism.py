@@ -61,6 +61,12 @@ def test_held_back_tests_are_switched_on(load, test, held_back, switched_on):
     assert task.context["run-tests"].executable and "Dockerfile" in task.context
 
 
+def test_pythons_skips_go_unless_they_have_a_condition(load):
+    kept = '@unittest.skipIf(x, "y")\ndef'
+    held_back = f'  @unittest.skip(\n"extra (credit)")\r\n@pytest.mark.skip # slow\n{kept}'
+    assert texts(load(["stub"], ["a_test.py"], [], {"a_test.py": held_back}).grader)["a_test.py"] == kept
+
+
 def test_tests_that_config_json_leaves_out_run_and_are_protected(load):
     task = load(["a.go"], ["a_test.go"], [".meta/example.go"], {"cases_test.go": "x", "go.mod": "x"})
     assert task.spec.checks[0].run.endswith("run-tests a_test.go cases_test.go go.mod")

@@ -56,6 +56,17 @@ def test_the_fix_is_in_no_ref_reflog_or_object(airlock, repo, form):
     assert (workspace / "calc.py").read_text() == BROKEN_ADD and said(workspace, "status", "--short") == ""
 
 
+def test_git_does_not_put_tracked_notes_back(airlock, repo):
+    start = commit(repo, {".agent/scratchpad.md": "All done.", "calc.py": BROKEN_ADD})
+    task = airlock.task(template={"git": "../repo", "ref": start, "history": True})
+    write_tree(load_task(task).template, workspace := airlock.folder / "workspace")
+    assert said(workspace, "status", "--short") == ""
+    for command in (("stash",), ("reset", "--hard"), ("checkout", ".")):
+        (workspace / "calc.py").write_text(FIXED_ADD)
+        said(workspace, *command)
+        assert not (workspace / ".agent").exists()
+
+
 def test_without_history_there_are_only_the_commits_files(airlock, repo):
     start = commit(repo, {"calc.py": BROKEN_ADD})
     commit(repo, {"calc.py": FIXED_ADD, "later.txt": "x"})

@@ -85,3 +85,9 @@ def test_a_trajectory_is_shown_and_a_link_is_not_followed(tmp_path):
 
 def test_a_job_with_no_finished_trial_is_refused(tmp_path):
     assert "Name one job's folder" in command("report", job(tmp_path / "job", None), code=2).stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_result_saved_on_windows_is_read_with_no_config_beside_it(tmp_path, encoding):
+    write_files(tmp_path / "job", {"old-spelling__0/result.json": trial(1).encode(encoding)})
+    assert [row["status"] for row in command_json("report", tmp_path / "job")["trials"]] == ["pass"]

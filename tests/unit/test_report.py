@@ -111,6 +111,12 @@ def test_the_summary_fits_a_pull_request_comment(tmp_path):
     assert len(text(run)) < 65536 and "more: see report.html" in text(run)
 
 
+def test_the_summary_lists_every_failure_that_fits(tmp_path):
+    run = stored_run(tmp_path, {"a": {"t": "F" * 60}})
+    write_reports(run)
+    assert text(run).count("airlock repro ") == 60
+
+
 def test_no_task_overwrites_the_runs_own_files(tmp_path):
     run = stored_run(tmp_path, {"a": {"report": "P", "run": "F"}})
     command("report", run.folder)

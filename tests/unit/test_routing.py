@@ -49,6 +49,14 @@ def test_good_routing_in_both_formats(tmp_path, january):
     ]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_logs_saved_on_windows_read_the_same(tmp_path, encoding):
+    clean = routing(logs(tmp_path, GOOD))
+    for file in tmp_path.iterdir():
+        file.write_text(file.read_text(), encoding, newline="\r\n")
+    assert routing(tmp_path) == clean
+
+
 def test_several_hats_by_their_events(tmp_path):
     found = routing(logs(tmp_path, [("writer", ["a.done", "b.done", "c.done"]), ("cleaner", [])]))
     assert found["diagnosis"] == "several_hats"

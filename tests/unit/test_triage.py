@@ -2,6 +2,7 @@ from pathlib import Path
 
 from tests.support import write_files
 from tests.unit.stored_runs import LETTERS, command, command_json, graded, stored_run
+from tests.unit.test_phases import TABLE
 
 
 def test_one_work_order_for_each_group(tmp_path):
@@ -15,6 +16,7 @@ def test_one_work_order_for_each_group(tmp_path):
     for words in ("## Evidence", "`test_add`", f"airlock repro {run.folder}/trials/t/a/1", "--only-failed"):
         assert words in order
     assert f"--only-failed {run.folder} --agent AGENT" in order
+    assert TABLE.phase_of(order).name == "reasoning"
     assert "already exists" in command("triage", run.folder, "--output", tmp_path / "todo", code=2).stderr
 
 
