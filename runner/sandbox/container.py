@@ -251,7 +251,7 @@ def _is_bad_path(answer: str) -> bool:
 
 def _resources(limits: Limits, engine: Engine) -> dict[str, int]:
     # The engine refuses a CPU limit above what it has.
-    cpus = min(limits.cpus, engine.info["NCPU"])
+    cpus = engine.usable_cpus(limits.cpus)
     memory = limits.memory
     return {
         "mem_limit": memory,

@@ -108,6 +108,9 @@ class Engine:
             return dict(api.inspect_image(name))
         return None
 
+    def usable_cpus(self, wanted: float) -> float:
+        return min(wanted, float(self.info["NCPU"]))
+
     def lock(self, name: str) -> FileLock:
         """Held across threads and processes of this machine, so that a thing is made once."""
         return FileLock(cache_dir("locks") / digest(self.info.get("ID"), name))

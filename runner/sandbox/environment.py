@@ -102,7 +102,7 @@ class Environment:
             if not online:
                 container.set_online(False)
             container.start()
-            cpus = min(spec.limits.cpus, self.engine.info["NCPU"])
+            cpus = self.engine.usable_cpus(spec.limits.cpus)
             threads = dict.fromkeys(_THREAD_VARIABLES, str(math.ceil(cpus)))
             identity = {"HOME": layout.home, "USER": layout.user, "LANG": "C.UTF-8"}
             yield Shell(container, layout.user, layout.workdir, threads | identity | expand(spec.env))

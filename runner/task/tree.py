@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, Literal
 
 from runner.errors import BadInput
-from runner.files import digest
+from runner.files import digest, encoding_of
 
 CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini", "__MACOSX", "__pycache__", ".pytest_cache", ".eval"}
 # Marks an output folder, whatever its name. It holds hidden graders.
@@ -108,7 +108,7 @@ def with_runnable_scripts(tree: Tree) -> dict[str, Entry]:
         if not (path.endswith(".sh") or start.removeprefix(codecs.BOM_UTF8).startswith(b"#!")):
             return entry
         script = entry.read()
-        if script.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        if encoding_of(script) == "utf-16":
             script = script.decode("utf-16", errors="replace").encode()
         # A CR further down may be a here-document's data: the first line tells how the file was saved.
         if b"\n" not in script or script.partition(b"\n")[0].endswith(b"\r"):

@@ -72,7 +72,8 @@ def test_a_baseline_gates_a_run(airlock):
 def test_a_terminal_gets_a_live_display_in_colour_unless_that_is_turned_off(airlock, no_color):
     near, far = pty.openpty()
     env = {"TERM": "xterm", "COLUMNS": "100", "NO_COLOR": no_color}
-    process = airlock.start("run", airlock.task(), "--agent-cmd", "sleep 1", stdout=far, stderr=far, env=env)
+    agent = ("--agent-cmd", "sleep 1; [ $AIRLOCK_TRIAL = 2 ] || touch done.txt", "--trials=2")
+    process = airlock.start("run", airlock.task(), *agent, stdout=far, stderr=far, env=env)
     os.close(far)
     shown = b""
     try:
@@ -81,7 +82,7 @@ def test_a_terminal_gets_a_live_display_in_colour_unless_that_is_turned_off(airl
     except OSError:
         os.close(near)
     assert process.wait() == 1
-    assert b"\x1b[" in shown and b"100%" in shown and b"FAIL" in shown
+    assert b"\x1b[" in shown and b"100%" in shown and b"] PASS" in shown and b"] FAIL" in shown
     assert bool(re.search(rb"\x1b\[(\d+;)*[39]\d[;m]", shown)) != bool(no_color)
     assert containers_of(process) == []
 
