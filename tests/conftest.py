@@ -3,6 +3,8 @@ import re
 
 import pytest
 
+from runner.sandbox.base import ensure_base
+from runner.sandbox.engine import Engine
 from tests.support import Airlock
 
 # No test may reach a real provider, or take a setting from the machine's own Airlock.
@@ -16,3 +18,12 @@ for _name in list(os.environ):
 def airlock(tmp_path):
     """The real command, run in an empty folder."""
     return Airlock(tmp_path)
+
+
+@pytest.fixture
+def own_scope(airlock, request):
+    """For a test that looks at what a dead run left: any other run of its scope would sweep that away."""
+    # The base image is shared, but belongs to the scope that builds it.
+    with Engine() as engine:
+        ensure_base(engine)
+    airlock.env["AIRLOCK_SCOPE"] = request.node.name

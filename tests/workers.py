@@ -32,7 +32,7 @@ def cluster(folder, *worker_envs, tls=None):
             return process
 
         start("scheduler", {}, "scheduler", "--port=0", f"--scheduler-file={file}")
-        address = json.loads(wait_for(lambda: file.exists() and file.read_text()))["address"]
+        address = wait_for(lambda: address_in(file))
         workers = [
             start(f"w{n}", env | {"WORKER": f"w{n}"}, "worker", address, "--nthreads=1", "--no-nanny")
             for n, env in enumerate(worker_envs)
@@ -41,6 +41,12 @@ def cluster(folder, *worker_envs, tls=None):
             lambda: all("Registered to" in (folder / f"w{n}.log").read_text() for n in range(len(workers)))
         )
         yield address, workers
+
+
+def address_in(file):
+    """None until the scheduler has written the whole file."""
+    with suppress(FileNotFoundError, ValueError):
+        return json.loads(file.read_text())["address"]
 
 
 def tls_settings(folder):

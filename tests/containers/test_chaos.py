@@ -7,6 +7,8 @@ import signal
 import tarfile
 import time
 
+import pytest
+
 from tests.engine import containers_of
 from tests.support import FIX_ADD, wait_for
 
@@ -14,6 +16,7 @@ KILLS = int(os.environ.get("CHAOS_KILLS", "5"))
 SIGNALS = [signal.SIGKILL] * 3 + [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 
 
+@pytest.mark.usefixtures("own_scope")
 def test_a_run_survives_being_killed_again_and_again(airlock):
     chance, trials = random.Random(int(os.environ.get("CHAOS_SEED", "8"))), 2 * KILLS
     airlock.add_task("suite/tested")

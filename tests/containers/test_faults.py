@@ -13,16 +13,24 @@ from tests.engine import EngineProxy, busybox_image, client, containers_of
 from tests.support import wait_for
 
 # The first trial passes at once. The second waits until the test lets it go on.
-WAITING = 'echo at work; [ "$AIRLOCK_TRIAL" = 2 ] && sleep "$PAUSE"; touch done.txt'
+WAITING = """echo at work
+until [ "$AIRLOCK_TRIAL" != 2 ] || [ "$WAIT" = no ] || [ -e /tmp/go ]; do sleep 1; done; touch done.txt"""
 
 
-def start_waiting(airlock, *flags, task=None, pause=999):
+def start_waiting(airlock, *flags, task=None):
     """Returns once the first of three trials is finished and the second one's agent runs."""
-    arguments = ("run", task or airlock.task(), "--agent-cmd", WAITING, "--env=PAUSE", "-n3", "-j1", *flags)
-    airlock.env["PAUSE"] = "0"
-    process = airlock.start(*arguments, env={"PAUSE": str(pause)})
+    arguments = ("run", task or airlock.task(), "--agent-cmd", WAITING, "--env=WAIT", "-n3", "-j1", *flags)
+    airlock.env["WAIT"] = "no"
+    process = airlock.start(*arguments, env={"WAIT": "yes"})
     wait_for(lambda: is_told(airlock, "2/output.log", "at work"))
     return process
+
+
+def let_the_retry_go_on(airlock, process):
+    for log in ("2/attempts/1/output.log", "2/output.log"):
+        wait_for(lambda log=log: is_told(airlock, log, "at work"))
+    newest = containers_of(process)[0]["Id"]
+    client().api.exec_start(client().api.exec_create(newest, "touch /tmp/go"), detach=True)
 
 
 def is_told(airlock, file, text):
@@ -61,6 +69,7 @@ def test_resume_runs_only_what_is_missing_or_errored_and_keeps_the_attempt(airlo
     assert "lost" in (errored / "attempts/1/result.json").read_text()
 
 
+@pytest.mark.usefixtures("own_scope")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_keeps_finished_trials_and_leaves_no_container(airlock, number):
     process = start_waiting(airlock)
@@ -90,6 +99,7 @@ def test_an_interrupt_ends_a_hung_dockerfile_and_a_hung_setup(airlock):
     assert airlock.trials() == []
 
 
+@pytest.mark.usefixtures("own_scope")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_agent_is_not_paid_again_when_only_grading_was_lost(airlock, number):
     check = {"run": "test -f done.txt && echo grading && sleep $PAUSE"}
@@ -109,6 +119,8 @@ def test_after_sigkill_containers_end_by_themselves_and_clean_takes_only_what_is
     parent = busybox_image("airlock-test-clean")
     task = airlock.task(image=parent)
     killed = start_waiting(airlock, "--timeout=10s", task=task)
+    # Stopped, it still owns its container, but cannot end the trial at the timeout.
+    killed.send_signal(signal.SIGSTOP)
     image = airlock.trials()[0].json("environment.json")["image"]
     live = airlock.start("run", task, "--agent-cmd", "sleep 999", "--out", "live")
     wait_for(lambda: list(airlock.folder.glob("live/results/2*/trials/*/*/1/output.log")))
@@ -130,9 +142,13 @@ def test_after_sigkill_containers_end_by_themselves_and_clean_takes_only_what_is
 
 
 def test_a_container_and_its_image_removed_from_outside_are_an_error_and_a_retry(airlock):
-    process = start_waiting(airlock, task=airlock.task(files={"template/own": secrets.token_hex()}), pause=6)
+    process = start_waiting(airlock, task=airlock.task(files={"template/own": secrets.token_hex()}))
+    # Otherwise the retry could put the image to use before it is removed.
+    process.send_signal(signal.SIGSTOP)
     client().api.remove_container(containers_of(process)[0]["Id"], force=True)
     client().images.remove(airlock.trials()[0].json("environment.json")["image"], force=True)
+    process.send_signal(signal.SIGCONT)
+    let_the_retry_go_on(airlock, process)
     assert "Trying task cmd #2 again" in finish(process, 0)
     trials = airlock.trials()
     assert [trial["status"] for trial in trials] == ["pass"] * 3
@@ -149,15 +165,17 @@ def test_a_container_that_never_becomes_ready_is_tried_a_bounded_number_of_times
 def test_a_run_outlasts_a_lost_engine(airlock, state):
     with EngineProxy() as proxy:
         airlock.env |= proxy.env
-        process = start_waiting(airlock, pause=4)
+        process = start_waiting(airlock)
         proxy.set(state)
         wait_for(lambda: "does not answer" in (airlock.latest / "run.log").read_text())
         proxy.set("up")
+        let_the_retry_go_on(airlock, process)
         finish(process, 0)
     assert outcomes(airlock) == [("pass", 1), ("pass", 2), ("pass", 1)]
     assert containers_of(process) == []
 
 
+@pytest.mark.usefixtures("own_scope")
 def test_a_run_stops_resumably_when_the_engine_stays_away(airlock):
     with EngineProxy() as proxy:
         airlock.env |= proxy.env

@@ -46,6 +46,7 @@ def test_a_missing_key_is_told_before_anything_is_built(airlock):
     assert not (airlock.folder / ".eval").exists()
 
 
+@pytest.mark.usefixtures("own_scope")
 def test_no_container_holds_the_key_and_a_killed_run_takes_its_relay_along(airlock):
     with Provider() as provider:
         command = "--agent-cmd=echo up; sleep 999"
