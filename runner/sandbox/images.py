@@ -137,7 +137,8 @@ def _build(engine: Engine, task: Task, parent: str, name: str) -> None:
     clock = Clock(seconds)
     # An owner label would be inherited by the image, and by the user's own containers of it.
     with workshop(engine, parent, seconds, labelled=False) as root:
-        if root.run("true", clock).code != 0:
+        # If the clock ran out, the next step says so.
+        if root.run("true", clock).code != 0 and not root.container.halted:
             raise Fault(
                 "build", "the image cannot run `sh` and `sleep`. Use one that has both, for this CPU."
             )

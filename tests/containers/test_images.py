@@ -54,6 +54,17 @@ def test_a_failed_or_hung_build_is_an_error_and_is_tried_once(airlock):
     assert done.stderr.count("Building the image of failed") == 1
 
 
+def test_a_build_with_no_time_left_is_told_apart_from_an_image_without_a_shell(airlock):
+    airlock.task("suite/hurried", setup=["sleep 998"], limits={"build_timeout": 0.001})
+    airlock.task(
+        "suite/shell-less", {"Dockerfile": f"FROM {busybox_image('airlock-test-bare')}\nRUN rm /bin/sh"}
+    )
+    airlock("run", "suite", "--agent=nop", code=125)
+    hurried, shell_less = (trial["error"]["message"] for trial in airlock.trials())
+    assert "raise limits.build_timeout" in hurried
+    assert "cannot run `sh`" in shell_less
+
+
 def test_a_container_that_ends_before_its_agent_starts_is_an_error(airlock):
     # Only the build's container has the capability to run this shell.
     task = airlock.task(image=busybox_image("airlock-test-locked"), git=False, setup=["chmod 000 /bin"])
