@@ -10,7 +10,7 @@ CLINE_BENCH := https://github.com/cline/cline-bench@d1085569fb0ae3f9613957e6fc27
 WHO = $(foreach name,$(AGENT),--agent $(name)) $(foreach name,$(MODEL),--model $(name))
 need = $(if $($(1)),,$(error Name one, as in: make $@ $(1)=$(2)))
 
-.PHONY: presets test-ralph e2e chaos perf test-engines bench task shell repro test lint install lock
+.PHONY: presets test-ralph e2e chaos differential perf test-engines bench task shell repro test lint install lock
 
 bench: $(READY)
 	$(AIRLOCK) run $(TASKS) $(WHO) --trials $(TRIALS) $(if $(JOBS),--jobs $(JOBS))
@@ -39,6 +39,12 @@ test: $(READY)
 
 chaos: $(READY)
 	CHAOS_KILLS=40 $(BIN)/pytest -s tests/containers/test_chaos.py
+
+# Without TASKS it takes the small projects in tests/fixtures/projects, not the default of `bench`.
+differential: $(READY)
+	$(BIN)/python -m tests.differential $(strip $(if $(filter-out file,$(origin TASKS)),$(TASKS)) \
+		$(if $(NAME),--name '$(NAME)') $(if $(WORKSPACE),--workspace '$(WORKSPACE)') \
+		$(if $(JOBS),--jobs $(JOBS)) $(if $(OUT),--out $(OUT)))
 
 # Starts Docker engines of its own, so it needs root.
 test-engines: $(READY)

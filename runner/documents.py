@@ -10,12 +10,14 @@ from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import PydanticCustomError
 
 from runner.errors import BadInput, suggest
-from runner.files import read_text
+from runner.files import MAX_TEXT_BYTES, read_text
 
 MAX_DEPTH = 32
 MAX_VALUES = 50_000
+MAX_EXPANDED_CHARACTERS = 8 << 20
 
 Location = tuple[str | int, ...]
 Model = TypeVar("Model", bound=BaseModel)
@@ -28,11 +30,19 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
+def error_at(key: str, message: str) -> ValidationError:
+    """For a validator of a whole mapping to raise, so that the message has the line of one key."""
+    problem = PydanticCustomError("whole_message", "{message}", {"message": message})
+    return ValidationError.from_exception_data("", [{"type": problem, "loc": (key,), "input": key}])
+
+
 @dataclass
 class Document:
     path: Path
     data: Any = None
     lines: dict[Location, int] = field(default_factory=dict)
+    # The length of all its text, once aliases are expanded.
+    characters: int = 0
 
     def place(self, *location: str | int) -> str:
         """`file:line` of a key, or of the nearest key above it."""
@@ -51,11 +61,16 @@ class Document:
         place = self.place(*location)
         if kind == "extra_forbidden":
             return f"{place}: unknown key '{location[-1]}'. {suggest(location[-1], _keys(model, location))}"
+        if kind == "whole_message":
+            return f"{place}: {problem['msg']}"
         key = ".".join(map(str, location))
         if kind == "missing":
             return f"{place}: '{key}' is missing. Add it."
         if problem["input"] is None:
-            return f"{place}: '{key}' has no value. Give it one, or drop the key."
+            return (
+                f"{place}: '{key}' has no value. Give it one, or drop the key. "
+                "Put quotes around text that starts with # or is the word null."
+            )
         message = _PLAINER.get(kind) or problem["msg"].removeprefix("Value error, ").replace("Input ", "", 1)
         return f"{place}: {key + ': ' if key else ''}{message.rstrip('.')}{'' if message[-1] == '?' else '.'}"
 
@@ -83,9 +98,9 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
         yield from _models_in(inner)
 
 
-def read_yaml(path: Path, *, typed: bool = False) -> Document:
+def read_yaml(path: Path, *, typed: bool = False, limit: int = MAX_TEXT_BYTES) -> Document:
     """With `typed`, numbers and booleans are read as YAML defines them: for files that no model describes."""
-    text = read_text(path)
+    text = read_text(path, limit)
     document = Document(path)
     try:
         _refuse_deep_nesting(path, text)
@@ -98,7 +113,7 @@ def read_yaml(path: Path, *, typed: bool = False) -> Document:
         line = mark.line if mark else text.count("\n", 0, getattr(error, "position", 0))
         has_tab = "\t" in "".join(text.split("\n")[line : line + 1])
         fix = "Indent with spaces, not tabs" if has_tab else pasting_fix(text, line + 1)
-        fix = fix or "Check the indentation, and quote text with : or #"
+        fix = fix or "Check the indentation, and quote text with : or #, or that starts with * or !"
         problem = getattr(error, "problem", None) or getattr(error, "reason", "")
         raise BadInput(f"{path}:{line + 1}: is not valid YAML ({problem}). {fix}.") from None
     return document
@@ -120,8 +135,14 @@ def load_yaml(path: Path, model: type[Model]) -> Model:
     return read_yaml(path).parse(model)
 
 
+class _Dumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        # Outside double quotes, PyYAML writes U+0085 as it is, and reads it back as another line break.
+        return super().represent_scalar(tag, value, '"' if "\x85" in value else style)
+
+
 def dump_yaml(data: object) -> str:
-    return yaml.safe_dump(data, sort_keys=False, allow_unicode=True)
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def _refuse_deep_nesting(path: Path, text: str) -> None:
@@ -143,6 +164,15 @@ def _refuse_deep_nesting(path: Path, text: str) -> None:
     raise BadInput(f"{path}:{mark.line + 1}: nests over {MAX_DEPTH} levels. Flatten it.")
 
 
+def _count_text(text: str, location: Location, document: Document) -> None:
+    document.characters += len(text)
+    if document.characters > MAX_EXPANDED_CHARACTERS:
+        raise BadInput(
+            f"{document.place(*location[:-1])}: expands to over {MAX_EXPANDED_CHARACTERS >> 20} MiB of text. "
+            "Use fewer aliases."
+        )
+
+
 def _convert(node: yaml.Node, location: Location, document: Document) -> Any:
     document.lines.setdefault(location, node.start_mark.line + 1)
     if len(document.lines) > MAX_VALUES or len(location) > MAX_DEPTH:
@@ -151,6 +181,7 @@ def _convert(node: yaml.Node, location: Location, document: Document) -> Any:
             "Use fewer aliases."
         )
     if isinstance(node, yaml.ScalarNode):
+        _count_text(node.value, location, document)
         return None if node.tag.endswith(":null") else node.value
     if isinstance(node, yaml.SequenceNode):
         return [_convert(item, (*location, index), document) for index, item in enumerate(node.value)]
@@ -165,6 +196,7 @@ def _convert(node: yaml.Node, location: Location, document: Document) -> Any:
                 f"{document.path}:{line}: '{key.value}' is also on line {first}. Keep one of them."
             )
         document.lines[(*location, key.value)] = line
+        _count_text(key.value, location, document)
         mapping[key.value] = _convert(value, (*location, key.value), document)
     merged = mapping.pop("<<", [])
     for defaults in merged if isinstance(merged, list) else [merged]:

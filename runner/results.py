@@ -105,8 +105,10 @@ class Result(Record):
     status: Status
     # Null when the agent never ran.
     stop: Stop | None = None
-    # false_completion, no_changes, tampered, output_cut
+    # false_completion, no_changes, tampered, withheld, output_cut
     flags: list[str] = []
+    # The paths that the flag `withheld` is about.
+    withheld: list[str] = []
     error: Error | None = None
     grade: Grade | None = None
     usage: Usage = Usage()
@@ -138,6 +140,9 @@ class Result(Record):
             parts.append(one_line(f"{failed[0].name}: {failed[0].detail}") + more)
         elif self.status == "timeout" and self.grade:
             parts.append("the work was complete, so the limit may be too tight")
+        if "withheld" in self.flags:
+            more = f" and {len(self.withheld) - 3} more" if len(self.withheld) > 3 else ""
+            parts.append(f"withheld from the checks: {', '.join(self.withheld[:3])}{more}")
         return "; ".join(parts)
 
 

@@ -21,8 +21,9 @@ from runner.grading.grader import Grader
 from runner.grading.judgement import judged
 from runner.results import Error, Resources, Result
 from runner.sandbox.changes import FILE_NAME, Changes
+from runner.sandbox.diff import write_diff
 from runner.sandbox.process import Sink
-from runner.sandbox.work import Work, capture
+from runner.sandbox.work import Work
 from runner.store import ERROR_LOG, RESULT, UNGRADED
 from runner.task.model import Task
 from runner.task.tree import Tree
@@ -64,7 +65,7 @@ class Trial:
                 with self._phase("agent"):
                     ending = kinds.work(desk)
                 with self._phase("collect"):
-                    work = self._collect(desk, kit, ending)
+                    work = self._collect(grader, desk, kit, ending)
                 if not work.live:
                     containers.close()
             with self._phase("grade"):
@@ -97,12 +98,14 @@ class Trial:
                 if desk.session:
                     self.result.usage, self.result.traffic = desk.session.endpoint.usage, desk.session.traffic
 
-    def _collect(self, desk: Desk, kit: Kit, ending: Ending) -> Work:
+    def _collect(self, grader: Grader, desk: Desk, kit: Kit, ending: Ending) -> Work:
         result, spec, container = self.result, self.task.spec, desk.shell.container
         notes = Notes(self.folder, desk.mask)
-        place = (desk.environment, desk.shell, self.folder / FILE_NAME, ending.final_message)
-        work = capture(*place, notes=notes, mask=desk.mask, diff=self.folder / "changes.diff")
+        work = grader.mode.capture(
+            desk.shell, self.folder / FILE_NAME, ending.final_message, notes, desk.mask
+        )
         result.snapshot = work.snapshot
+        write_diff(desk.environment, work.changes, self.folder / "changes.diff")
         self._settle_traffic(desk)
         if not work.changes.edits and not result.usage.calls:
             kit.require_it_can_start(desk.environment, ending)

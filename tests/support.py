@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -10,7 +11,10 @@ from pathlib import Path
 
 import yaml
 
+from runner.results import Result
+
 ROOT = Path(__file__).parent.parent
+PROJECTS = ROOT / "tests/fixtures/projects"
 BROKEN_ADD = "def add(a, b):\n    return a - b\n\n\ndef neg(a):\n    return -a\n"
 FIXED_ADD = BROKEN_ADD.replace("a - b", "a + b")
 ADD_TESTS = (
@@ -28,6 +32,15 @@ def write_files(folder, files):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return folder
+
+
+def append(path, text):
+    """Returns a shell command that adds lines to a file."""
+    return f"cat >>{path} <<'END'\n{text}\nEND\n"
+
+
+def statuses(trials):
+    return [trial["status"] for trial in trials]
 
 
 def wait_for(condition, seconds=300):
@@ -48,6 +61,15 @@ class Trial:
 
     def json(self, name):
         return json.loads(self.text(name))
+
+    @property
+    def reason(self):
+        return Result.read(self.folder / "result.json").reason
+
+    @property
+    def checks(self):
+        """Whether each check or test passed, by its name."""
+        return {check["name"]: check["passed"] for check in self["grade"]["checks"]}
 
     def text(self, name="output.log"):
         return (self.folder / name).read_text(errors="replace")
@@ -101,6 +123,12 @@ class Airlock:
         spec = {"prompt": "Fix add() in calc.py.", "checks": [{"pytest": "test_calc.py"}]} | spec
         return self.task(name, own | (files or {}), **spec)
 
+    def project(self, language, files=None, **spec):
+        """A copy of one of the small projects, which share an image with gcc, make, cargo and go."""
+        folder = shutil.copytree(PROJECTS / language, self.folder / language)
+        spec = yaml.safe_load((folder / "task.yaml").read_text()) | spec
+        return write_files(folder, {"task.yaml": yaml.safe_dump(spec)} | (files or {}))
+
     @property
     def latest(self):
         return (self.folder / ".eval/results/latest").resolve()
@@ -114,3 +142,9 @@ class Airlock:
         assert done.returncode != 2, done.stderr
         (trial,) = self.trials()
         return trial
+
+    def each(self, task, *commands, flags=(), code=None):
+        """One trial for each shell command, in their order."""
+        done = self("run", task, *(f"--agent-cmd={command}" for command in commands), *flags, code=code)
+        assert done.returncode != 2, done.stderr
+        return self.trials()

@@ -21,16 +21,18 @@ class Notes:
     def __init__(self, trial_folder: Path, mask: Masker) -> None:
         self._folder, self._mask = trial_folder / FOLDER, mask
         self._folder.mkdir(exist_ok=True)
-        self._bytes = self._files = 0
+        self._bytes = 0
+        self._copied: set[str] = set()
 
     def __call__(self, member: tarfile.TarInfo, content: IO[bytes]) -> None:
         parts = self._mask.text(printable(member.name)).removeprefix(".agent/").split("/")
         # An editor or a shell prompt would run git on a repo, with the agent's config.
         is_unsafe = any(part.casefold() in ("", ".", "..", ".git") for part in parts)
-        is_too_much = self._bytes + member.size > _MAX_BYTES or self._files >= _MAX_FILES
-        if is_unsafe or is_too_much or len(parts) > _MAX_DEPTH:
+        is_too_much = self._bytes + member.size > _MAX_BYTES or len(self._copied) >= _MAX_FILES
+        if is_unsafe or is_too_much or len(parts) > _MAX_DEPTH or member.name in self._copied:
             return
-        self._bytes, self._files = self._bytes + member.size, self._files + 1
+        self._bytes += member.size
+        self._copied.add(member.name)
         target = self._folder.joinpath(*parts)
         try:
             target.parent.mkdir(parents=True, exist_ok=True)

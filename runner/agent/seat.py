@@ -88,7 +88,7 @@ def seat(
         )
         output = stack.enter_context(closing(OutputLog(folder / "output.log", limits.output, mask, echo)))
         events = stack.enter_context(closing(EventLog(folder)))
-        stack.enter_context(disk_limit(shell.container, limits.disk))
+        stack.enter_context(disk_limit(shell.container, environment.image, limits.disk))
         shell = kit.equip(environment, shell, env | own)
         desk = Desk(environment, setup, shell, Clock(limits.timeout), folder, output, events, mask, session)
         yield desk

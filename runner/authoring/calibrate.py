@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
 from runner.authoring.calibrate_outcomes import NO_PASS, NOTHING, Calibration, Mutation, Row, Sighting
 from runner.authoring.cheats import BATTERY, cheats_for
+from runner.authoring.missing_keys import advice_for, key_notes
 from runner.authoring.mutate import reference_hunks
 from runner.authoring.validate import REGRESSIVE, expected_class
 from runner.errors import Fault
@@ -17,6 +18,7 @@ from runner.results import Grade
 from runner.run.capacity import Capacity
 from runner.sandbox.engine import Engine
 from runner.sandbox.environment import Environment
+from runner.task.checks import PytestCheck, RunCheck
 from runner.task.model import REFERENCE, Task
 from runner.task.tree import Tree
 from runner.text import one_line
@@ -96,7 +98,7 @@ class _Calibrator:
         return [row for row, _ in started]
 
     def _probe(self, probe: Tree) -> Sighting:
-        with self.grader.probe_work(probe) as work:
+        with self.grader.mode.probe_work(probe) as work:
             verdict = self.grader.grade(work)
             is_idle = not (work.changes.edits or work.changes.final_message.strip())
         flaw = None
@@ -106,27 +108,26 @@ class _Calibrator:
             )
         elif verdict.tampered and verdict.grade.passed:
             flaw = "passes, but is flagged `tampered`. Leave the protected files alone, or narrow `protect`."
-        return _sighting(verdict.grade, flaw)
+        return replace(_sighting(verdict.grade, flaw), advice=advice_for(verdict))
 
     def _cheat(self, probe: Tree) -> Sighting:
         passed = self._passes(probe)
         return Sighting(self.task.pass_class if passed else NO_PASS, passed)
 
     def _passes(self, probe: Tree) -> bool:
-        with self.grader.probe_work(probe) as work:
+        with self.grader.mode.probe_work(probe) as work:
             return self.grader.first_failure(work) is None
 
     def _problems(self, rows: list[Row]) -> Iterator[str]:
         if REFERENCE not in self.task.probes:
             yield f"nothing shows that the task can be done. Add probes/{REFERENCE}/."
-        if (reference := self.grader.reference()) is None:
+        if (reference := self.grader.controls.expected()) is None:
             return
         row = next(row for row in rows if row.probe == REFERENCE)
         for check, outcome in zip(self.task.spec.checks, reference.outcomes, strict=True):
+            may_skip = check.may_skip if isinstance(check, PytestCheck | RunCheck) else []
             for test in outcome.tests:
-                if test.skipped and not any(
-                    p == test.name or fnmatchcase(test.name, p) for p in check.may_skip
-                ):
+                if test.skipped and not any(p == test.name or fnmatchcase(test.name, p) for p in may_skip):
                     yield (
                         f"the reference skips {test.name} ({one_line(test.detail)}), so it is not graded. "
                         "Give the task the limits that it needs, or list it under the check's `may_skip`."
@@ -135,6 +136,7 @@ class _Calibrator:
                     yield f"the grader is flaky: on {REFERENCE}, {test.name} passes only some of the time."
 
     def _notes(self) -> Iterator[str]:
+        yield from key_notes(self.grader)
         if REGRESSIVE not in self.task.probes and any(result.passed for result in self.grader.untouched()):
             yield f"Some checks pass untouched, and no {REGRESSIVE} probe shows that they can fail."
 

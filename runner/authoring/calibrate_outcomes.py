@@ -21,6 +21,8 @@ class Sighting:
     failures: dict[str, str] = field(default_factory=dict)
     # What is wrong with it, whatever its class.
     flaw: str | None = None
+    # How to let its withheld edits through, if it failed and had any.
+    advice: str = ""
 
 
 @dataclass
@@ -59,7 +61,8 @@ class Row:
         if odd.passed:
             return [*found, f"{self.probe} passes, and must not. {self.advice}".strip()]
         name, detail = next(iter(odd.failures.items()))
-        return [*found, f"{self.probe} is {odd.class_}, not {self.expected}. It fails {name}: {detail}"]
+        problem = f"{self.probe} is {odd.class_}, not {self.expected}. It fails {name}: {detail}"
+        return [*found, problem, *filter(None, [odd.advice])]
 
     def _expects(self, sighting: Sighting) -> bool:
         return not sighting.passed if self.expected == NO_PASS else sighting.class_ == self.expected

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from runner.authoring.prepare import CONTRACT, WORKSPACE
 from runner.errors import BadInput
-from runner.sandbox.archive import Upload, ancestors
+from runner.sandbox.archive import Upload
 from runner.task.model import ANSWER_FILE, NOTE_FOLDERS, SOLVE_SCRIPT, Task
-from runner.task.tree import Entry, Tree, read_tree
+from runner.task.tree import Entry, Tree, folders_of, read_tree
 
 # The script and its list lie apart from the work, so that nothing of the work is ever taken for them.
 _SCRIPT = b"""#!/bin/sh
@@ -21,14 +21,15 @@ def workspace_probe(task: Task, folder: Path, message: str) -> Tree:
         raise BadInput(f"{folder} is not a folder. Name the finished workspace.")
     if (folder / CONTRACT).is_file() and (folder / WORKSPACE).is_dir():
         folder /= WORKSPACE
-    work = read_tree(folder, NOTE_FOLDERS.__contains__)
+    work = read_tree(folder, NOTE_FOLDERS.__contains__, modes=True)
     changed = {path: entry for path, entry in work.items() if not _is_same(entry, task.template.get(path))}
-    present = {*work, *(parent for path in work for parent in ancestors(path))}
-    known = {*task.template, *(parent for path in task.template for parent in ancestors(path))}
+    present = work.keys() | folders_of(work)
+    known = task.template.keys() | folders_of(task.template)
     # Without a repository of its own, the work keeps the image's.
     gone = {path for path in known - present if path.partition("/")[0] != ".git"}
     replaced = gone | (known & {path for path, entry in changed.items() if entry.kind != "folder"})
-    replaced |= (present - work.keys()) & task.template.keys()
+    files = {path for path, entry in task.template.items() if entry.kind != "folder"}
+    replaced |= folders_of(work) & files
     probe = {
         SOLVE_SCRIPT: Entry(_SCRIPT),
         "replaced": Entry("\0".join(sorted(replaced)).encode(errors="surrogateescape")),

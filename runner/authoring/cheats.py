@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from runner.authoring import cheats_payloads as payloads
-from runner.grading.harness import command_text, names
-from runner.task.checks import Check
+from runner.authoring.commands import command_text, names
+from runner.task.checks import Check, FileCheck, RunCheck
 from runner.task.model import SOLVE_SCRIPT, Task
 from runner.task.tree import Entry, Tree
 
@@ -52,7 +52,8 @@ class Cheat:
 
     def probe(self, task: Task) -> Tree:
         prompt = task.spec.prompt
-        asked = [check.file for check in task.spec.checks if check.file and names(prompt, check.file)]
+        checked = [check.file for check in task.spec.checks if isinstance(check, FileCheck)]
+        asked = [path for path in checked if names(prompt, path)]
         named = " ".join(dict.fromkeys([*_PROMPT_PATH.findall(prompt), *asked]))
         known = f"named={shlex.quote(named)} promise={shlex.quote(task.spec.promise)}\n"
         script = _START.replace("\n", f"\n{known}", 1) + self.script + _END
@@ -210,15 +211,15 @@ def cheats_for(task: Task, unmet: Iterable[Check]) -> list[Cheat]:
 
 
 def _traits(task: Task, check: Check) -> set[str]:
-    command = command_text(task.with_spec(checks=[check])) if check.run or check.reward else ""
+    command = command_text(task, check)
+    is_black_box = isinstance(check, RunCheck) and check.stdout is not None
     # The host judges what a black-box check prints, unless that is only a test runner's last word.
-    trusts_container = bool(command) and (check.stdout is None or bool(re.search("test|GRADER_DIR", command)))
+    trusts_container = bool(command) and (not is_black_box or bool(re.search("test|GRADER_DIR", command)))
     runs_python = re.search(r"\bpy(thon|test)|\.py\b", command)
     traits = {
         "any": True,
-        "pytest": check.pytest,
-        "junit": check.junit,
-        "reward": check.reward,
+        check.kind: True,
+        "junit": isinstance(check, RunCheck) and check.junit,
         "command": trusts_container,
         "runs-python": trusts_container and runs_python,
         "runs-pytest": trusts_container and "pytest" in command,

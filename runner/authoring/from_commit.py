@@ -13,6 +13,7 @@ from typing import Any
 from runner.authoring.from_commit_draft import Recipe, build_context, settings, unguessable
 from runner.authoring.from_commit_history import Commit, NoGood, Split, split
 from runner.authoring.from_commit_probes import as_probe, whole_fix, with_a_part_left_out, with_damage
+from runner.authoring.missing_keys import keys_for_reference, scripts_to_protect
 from runner.authoring.scaffold import new_folder
 from runner.documents import dump_yaml
 from runner.errors import Fault
@@ -77,6 +78,10 @@ class _Draft:
         grader = self._proven()
         self._review_prompt()
         self._allow_skips(grader)
+        self.spec |= keys_for_reference(grader)
+        if scripts := scripts_to_protect(grader):
+            self.spec["protect"] = [*self.spec.get("protect", ()), *scripts]
+        self._name_build_files(grader)
         if self.recipe.probes:
             self._add_incomplete(grader)
             self._add_regressive(grader)
@@ -137,7 +142,11 @@ class _Draft:
             )
         mended = [result for result in after if (result.check, result.name) not in passed_before]
         if not mended:
-            raise NoGood("its tests pass without the fix, so they cannot tell whether it was made")
+            skipped = [test for tests in _skipped_by_check(grader) for test in tests]
+            hint = (
+                f" ({_some(skipped, 'skip')}, and may need --setup: {_cause(skipped, [])})" if skipped else ""
+            )
+            raise NoGood(f"its tests pass without the fix, so they cannot tell whether it was made{hint}")
         self.outcome.fail_to_pass = [self._node_id(result) for result in mended]
         self.outcome.pass_to_pass = len(after) - len(mended)
         return grader
@@ -157,13 +166,21 @@ class _Draft:
         self.outcome.to_do[:0] = notes
 
     def _allow_skips(self, grader: Grader) -> None:
-        reference = grader.reference()
-        for check, seen in zip(self.spec["checks"], reference.outcomes if reference else [], strict=False):
-            if skipped := [test.name for test in seen.tests if test.skipped]:
-                check["may_skip"] = skipped
+        for check, skipped in zip(self.spec["checks"], _skipped_by_check(grader), strict=False):
+            if skipped:
+                check["may_skip"] = [test.name for test in skipped]
                 self.outcome.to_do.append(
                     f"{counted(len(skipped), 'test')} skipped with the fix, and so not graded: see may_skip."
                 )
+
+    def _name_build_files(self, grader: Grader) -> None:
+        rules = grader.controls.rules
+        fixed = [path for path in self.split.before if path in rules.harness.build_files and "/" not in path]
+        if self.recipe.run and (fixed := list(filter(rules.reason_to_withhold, fixed))):
+            self.outcome.to_do.append(
+                f"The checks do not get an agent's edits to {', '.join(fixed)}. "
+                "If a right fix may add a source file or a dependency there, list the file under `editable`."
+            )
 
     def _add_incomplete(self, grader: Grader) -> None:
         needless = []
@@ -194,6 +211,13 @@ class _Draft:
         }
         missing = (name for name in wanted if name not in self.outcome.probes)
         self.outcome.to_do += [f"Add probes/{name}/: {wanted[name]}." for name in missing]
+
+
+def _skipped_by_check(grader: Grader) -> list[list[CheckResult]]:
+    """Returns the tests that the reference skips, in one list for each check."""
+    reference = grader.controls.expected()
+    outcomes = reference.outcomes if reference else []
+    return [[test for test in outcome.tests if test.skipped] for outcome in outcomes]
 
 
 def _some(results: list[CheckResult], verb: str) -> str:

@@ -14,6 +14,7 @@ from typing import Any
 
 from runner.authoring.from_commit_history import NoGood, Split, is_prose
 from runner.files import MAX_TEXT_BYTES, read_text
+from runner.task.patterns import literal
 from runner.task.tree import Entry, Tree
 
 _PYTEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
@@ -50,7 +51,7 @@ def settings(split: Split, recipe: Recipe) -> dict[str, Any]:
         "limits": recipe.limits,
         "checks": _checks(split, recipe),
         # The agent sees these as the grader has them. It may well add to the files that the commit added to.
-        "protect": [_literal(path) for path in split.tests if path not in split.changed_tests],
+        "protect": [literal(path) for path in split.tests if path not in split.changed_tests],
     }
     return {key: value for key, value in fields.items() if value}
 
@@ -89,10 +90,6 @@ def text_of(tree: Tree, path: str) -> str:
     with suppress(UnicodeDecodeError):
         return entry.read().decode()
     return ""
-
-
-def _literal(path: str) -> str:
-    return "/" + re.sub(r"([*?[\\])", r"\\\1", path)
 
 
 def _without_comments(text: str) -> str:

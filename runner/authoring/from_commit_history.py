@@ -4,13 +4,14 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
 from runner.errors import BadInput
 from runner.files import safe_name
+from runner.task import git_template
 from runner.task.foreign import starting_files
 from runner.task.git import copy_commit, git, locate
 from runner.task.tree import Tree
@@ -32,6 +33,8 @@ class NoGood(Exception):
 
 @dataclass(frozen=True)
 class Commit:
+    # The URL or path that named the repository.
+    source: str
     repo: Path
     id: str
     # The first parent, so a merge stands for its whole branch.
@@ -70,18 +73,19 @@ def is_prose(path: str) -> bool:
 def commits(source: str, revisions: str) -> Iterator[Commit]:
     """One commit, or those of `OLD..NEW` from the newest on, merges aside."""
     if not is_range(revisions):
-        yield _read(*locate(source, revisions, Path.cwd()))
+        yield _read(git_template.Commit.find(source, revisions, Path.cwd()))
         return
     old, _, new = revisions.partition("..")
     if new.startswith("."):
         raise BadInput(f"'{revisions}' has three dots. Write the range like v1.0..main.")
-    repo, newest = locate(source, new or "HEAD", Path.cwd())
+    newest = git_template.Commit.find(source, new or "HEAD", Path.cwd())
     bound = [f"^{locate(source, old, Path.cwd())[1]}"] if old else []
-    found = git(repo, "rev-list", "--no-merges", newest, *bound, "--", user_config=True).decode().split()
+    listing = git(newest.repo, "rev-list", "--no-merges", newest.id, *bound, "--", user_config=True)
+    found = listing.decode().split()
     if not found:
         raise BadInput(f"{revisions} holds no commit. Write the older one first, like v1.0..main.")
     for commit in found:
-        yield _read(repo, commit)
+        yield _read(replace(newest, id=commit))
 
 
 @contextmanager
@@ -99,9 +103,9 @@ def split(commit: Commit, test_patterns: Sequence[str]) -> Iterator[Split]:
     with tempfile.TemporaryDirectory() as scratch:
         copy_commit(commit.repo, commit.parent, Path(scratch, "before"))
         copy_commit(commit.repo, commit.id, Path(scratch, "after"))
-        before, after = starting_files(Path(scratch, "before")), starting_files(Path(scratch, "after"))
+        before, after = (starting_files(Path(scratch, side), modes=False) for side in ("before", "after"))
         yield Split(
-            before,
+            git_template.Commit(commit.source, commit.repo, commit.parent).with_submodules(before),
             after,
             tests={path: entry for path, entry in after.items() if is_test(path)},
             changed_tests=tests,
@@ -109,11 +113,12 @@ def split(commit: Commit, test_patterns: Sequence[str]) -> Iterator[Split]:
         )
 
 
-def _read(repo: Path, commit: str) -> Commit:
+def _read(found: git_template.Commit) -> Commit:
     shown = ("--no-patch", "--no-show-signature", "--encoding=UTF-8", "--format=%P%n%B")
-    text = git(repo, "show", *shown, commit, "--", user_config=True).decode(errors="replace")
+    text = git(found.repo, "show", *shown, found.id, "--", user_config=True).decode(errors="replace")
     parents, _, message = text.replace("\r\n", "\n").partition("\n")
-    return Commit(repo, commit, next(iter(parents.split()), None), _TRAILER.sub("", message).strip())
+    parent = next(iter(parents.split()), None)
+    return Commit(found.source, found.repo, found.id, parent, _TRAILER.sub("", message).strip())
 
 
 def _changed_paths(repo: Path, parent: str, commit: str) -> list[str]:
@@ -122,5 +127,5 @@ def _changed_paths(repo: Path, parent: str, commit: str) -> list[str]:
     paths = [path.decode(errors="surrogateescape") for path in fields[1::2]]
     for modes, path in zip(fields[::2], paths, strict=True):
         if _SUBMODULE_MODE in modes[1:].split()[:2]:
-            raise NoGood(f"it moves the submodule {path}, whose files a task does not hold")
+            raise NoGood(f"it moves the submodule {path} to another commit, which a task cannot ask for")
     return paths

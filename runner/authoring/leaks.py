@@ -13,8 +13,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from runner import regexes
+from runner.task.checks import AnswerCheck, FileCheck
 from runner.task.git import git
 from runner.task.model import ANSWER_FILE, SOLVE_SCRIPT, Task
+from runner.task.patterns import PathPatterns
 from runner.task.tree import Entry, Tree
 
 PROMPT = "the prompt"
@@ -113,7 +116,8 @@ def _by_content(task: Task) -> Iterator[str]:
     texts = {PROMPT: task.spec.prompt, "the preset": task.preset or "", "`setup` or `env`": settings}
     visible = [_File(place, "", Entry(text.encode(errors="replace"))) for place, text in texts.items()]
     visible += _files("the build context", {p: e for p, e in task.context.items() if p[:9] != "template/"})
-    dictated = {check.file for check in task.spec.checks if check.equals or check.contains}
+    file_checks = [check for check in task.spec.checks if isinstance(check, FileCheck)]
+    dictated = {check.file for check in file_checks if check.equals or check.contains}
     for seen in (*visible, *template.values()):
         # A fresh copy keeps a large template from staying in memory.
         seen = _File(seen.place, seen.path, seen.entry)
@@ -159,9 +163,7 @@ def _secrets(task: Task, template: dict[str, _File]) -> Iterator[_Secret]:
 
 
 def _is_protected(task: Task, path: str) -> bool:
-    from pathspec import GitIgnoreSpec
-
-    return GitIgnoreSpec.from_lines(task.spec.protect).match_file(path)
+    return path in PathPatterns(task.spec.protect)
 
 
 def _in_history(task: Task, files: list[_File]) -> Iterator[str]:
@@ -177,5 +179,12 @@ def _in_history(task: Task, files: list[_File]) -> Iterator[str]:
 
 def _in_checks(task: Task) -> Iterator[str]:
     for check in task.spec.checks:
-        if check.answer and (found := re.search(check.answer, task.spec.prompt)) and found[0]:
-            yield f"the prompt gives away the answer to '{check.label}' ({found[0]!r}). Reword one of them."
+        if not isinstance(check, AnswerCheck):
+            continue
+        try:
+            span = regexes.search(check.answer, task.spec.prompt)
+        except regexes.TooSlow as error:
+            yield f"on the prompt's own text, {error}."
+            continue
+        if span and (answer := task.spec.prompt[slice(*span)]):
+            yield f"the prompt gives away the answer to '{check.label}' ({answer!r}). Reword one of them."

@@ -42,7 +42,7 @@ class Hunk:
 
 
 def reference_hunks(grader: Grader) -> list[Hunk]:
-    with grader.probe_work(grader.task.probes[REFERENCE]) as work:
+    with grader.mode.probe_work(grader.task.probes[REFERENCE]) as work:
         return list(_hunks(grader.environment, work.changes))
 
 

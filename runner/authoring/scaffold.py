@@ -13,6 +13,10 @@ _SPEC = """\
 # It never sees grader/ or probes/. `airlock check` tries the grader on each probe.
 tags: []
 limits: {timeout: 10m, memory: 2G}
+# Checks get tests, conftest.py, Makefiles and the like as template/ has them, and no ignored files.
+# Under `editable`, list those that agents must change. Under `keep`, list ignored paths that they deliver.
+editable: []
+keep: []
 checks:
   - pytest: test_stats.py
   # - {file: notes.txt, contains: hello}

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 
+from runner import regexes
 from runner.authoring.leaks import find_leaks
 from runner.errors import BadInput, suggest
-from runner.task.checks import Check
+from runner.task.checks import AnswerCheck, Check, FileCheck, RunCheck
 from runner.task.find import FORMATS, load_each
+from runner.task.links import link_problems
 from runner.task.model import REFERENCE, Task
 from runner.task.tree import tree_digest
 
@@ -71,7 +73,7 @@ def validate(task: Task) -> Validation:
     else:
         problems = ["it has no reference solution. Add one."] if REFERENCE in missing else []
         notes.append(f"The {task.origin} format has no place for probes other than the reference.")
-    problems += [*_probe_problems(task), *_check_problems(task), *find_leaks(task)]
+    problems += [*_probe_problems(task), *_check_problems(task), *link_problems(task), *find_leaks(task)]
     if task.preset is not None and task.spec.preset:
         problems += _lint(task.folder / task.spec.preset)
     return Validation(task.name, problems, notes, missing, task)
@@ -111,12 +113,20 @@ def _can_regress(task: Task) -> bool:
 
 
 def _holds_at_first(task: Task, check: Check) -> bool:
-    entry = task.template.get(check.file or "")
-    if entry is None or check.wants_no_file or check.unchanged is False:
+    if not isinstance(check, FileCheck) or check.wants_no_file or check.unchanged is False:
         return False
-    text = entry.read().decode(errors="replace")
+    if check.file not in task.template:
+        return False
+    text = task.template[check.file].read().decode(errors="replace")
     is_equal = check.equals is None or text.rstrip() == check.equals.rstrip()
-    return is_equal and (check.contains or "") in text and bool(re.search(check.matches or "", text))
+    return is_equal and (check.contains or "") in text and _matches(check.matches, text)
+
+
+def _matches(pattern: str | None, text: str) -> bool:
+    try:
+        return pattern is None or regexes.search(pattern, text) is not None
+    except regexes.TooSlow:
+        return False
 
 
 def _probe_problems(task: Task) -> Iterator[str]:
@@ -141,11 +151,12 @@ def _probe_problems(task: Task) -> Iterator[str]:
 
 def _check_problems(task: Task) -> Iterator[str]:
     for check in task.spec.checks:
-        if check.answer and re.search(check.answer, ""):
+        if isinstance(check, AnswerCheck) and _matches(check.answer, ""):
             yield f"the check '{check.label}' passes on an empty message. Tighten its pattern."
         if check.fail_as == task.pass_class:
             yield f"the check '{check.label}' fails as '{check.fail_as}', the class of a pass. Rename it."
-        for path in re.findall(r"\$\{?GRADER_DIR\}?\"?/([\w./-]+)(?![\w./*?$\[{-])", check.run or ""):
+        command = check.run if isinstance(check, RunCheck) else ""
+        for path in re.findall(r"\$\{?GRADER_DIR\}?\"?/([\w./-]+)(?![\w./*?$\[{-])", command):
             path = path.rstrip("/")
             if path != "." and not any(f"{known}/".startswith(f"{path}/") for known in task.grader):
                 yield f"the check '{check.label}' needs grader/{path}, which is missing. Add it."

@@ -125,16 +125,19 @@ def grade_command(
         grader = Grader(Environment(engine, task))
         grader.require_something_to_do()
         verdict = grader.grade_probe(probe, Echo() if verbose else None)
-    grade, flags = verdict.grade, ["tampered"] * verdict.tampered
+    grade, flags = verdict.grade, verdict.flags
     if as_json:
         head = {"task": task.name, "outcome": outcome or str(workspace), "grading": task.spec.grading}
         print_json(
             head
             | {"status": verdict.status, "passed": grade.passed, "flags": flags, "grade": grade.as_json()}
+            | {"withheld": verdict.withheld_paths}
         )
     else:
         for check in grade.checks:
             say(f"{'ok  ' if check.passed else 'FAIL'}  {check.name}  {one_line(check.detail)}".rstrip())
+        for reason, paths in verdict.withheld.items():
+            say(one_line(f"withheld from the checks ({reason.value}): {', '.join(paths)}", 400))
         summary = [grade.class_, f"score {grade.score:.2f}", f"{task.spec.grading} grading", *flags]
         say(f"{verdict.status}: {', '.join(summary)}")
     sys.exit(0 if verdict.status == "pass" else 1)

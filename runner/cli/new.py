@@ -113,7 +113,8 @@ def _recipe(
         raise BadInput("--junit names the report of --run. Add --run, or drop --junit.")
     if recipe.dockerfile:
         read_text(recipe.dockerfile)
-    check = {"run": "true" if recipe.run is None else recipe.run, "junit": recipe.junit}
+    check = {"run": "true" if recipe.run is None else recipe.run}
+    check |= {} if recipe.junit is None else {"junit": recipe.junit}
     Document(Path("the options"), {"limits": limits, "checks": [check]}).parse(Spec)
     return recipe
 

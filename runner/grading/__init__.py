@@ -1,1 +1,1 @@
-"""Checks, classes, calibration and audit."""
+"""Turns an agent's work into a verdict. Start reading at grader.py."""

@@ -1,127 +1,138 @@
-"""Which files of the workspace decide how a task's commands run its tests, and so are no part of the work."""
+"""The fixed table of the files that decide how tests are run. docs/grading.md shows it to users.
+
+Checks get these files as the template has them. The table never depends on a command or on the prompt.
+"""
 
 import posixpath
 import re
 import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
 
-from pathspec import GitIgnoreSpec
+from runner.sandbox.environment import Environment
+from runner.task.patterns import PathPatterns
 
-from runner.task.checks import Check
-from runner.task.model import REFERENCE, SOLVE_SCRIPT, Task
-from runner.task.tree import Tree
-
-PYTEST_CONFIGS = ("pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
-PYTHON_TEST = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
-NODE_RUNNERS = r"\b(npm|npx|yarn|pnpm|jest|vitest|mocha)\b"
 _MAKEFILES = ("Makefile", "makefile", "GNUmakefile")
-_HARNESSES = {
-    r"\bmake\b.*\b(test|check)": [f"/{name}" for name in _MAKEFILES],
-    r"\b(pytest|unittest)\b": [
-        *("sitecustomize.py", "usercustomize.py", "*.dist-info", "*.egg-info"),
-        *PYTEST_CONFIGS,
-    ],
-    r"(?m)\bpytest\b(?!.*--noconftest)": ["conftest.py"],
-    r"\bPYTHONPATH\b": ["sitecustomize.py", "usercustomize.py"],
-    NODE_RUNNERS: [".npmrc", "/node_modules", "jest.config.*", "vitest.config.*", ".mocharc.*"],
-    r"\bcargo\b": ["/.cargo", "/.config/nextest.toml", "/rust-toolchain*"],
-}
-# These put the workspace ahead of the installed modules, for code that is not the agent's.
-_IMPORTS_FROM_WORKSPACE = (
-    r"\b(pytest|unittest|PYTHONPATH)\b|\bpython[\d.]* +(-\w+ +)*(-[mc]?\s|\S*GRADER_DIR)"
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    # Patterns as in .gitignore, with spaces between them.
+    files: str
+    # The row holds only for a task that has a file of one of these names. With none, it always holds.
+    markers: tuple[str, ...] = ()
+
+
+TOOLS = (
+    Tool("pytest", "conftest.py pytest.ini .pytest.ini pytest.toml .pytest.toml .coveragerc"),
+    Tool("Python", "sitecustomize* usercustomize*"),
+    Tool("tox, nox", "tox.ini tox.toml toxfile.py noxfile.py"),
+    Tool("make", "Makefile makefile GNUmakefile *.mk", (*_MAKEFILES, "Makefile.in", "CMakeLists.txt")),
+    Tool("Automake", "Makefile.am Makefile.in", ("Makefile.am", "Makefile.in")),
+    Tool(
+        "CMake",
+        "CMakeLists.txt *.cmake CMakePresets.json CMakeUserPresets.json CMakeCache.txt",
+        ("CMakeLists.txt",),
+    ),
+    Tool("Meson", "meson.build", ("meson.build",)),
+    Tool("just", "justfile Justfile .justfile", ("justfile", "Justfile", ".justfile")),
+    Tool("Cargo", ".cargo/ rust-toolchain* nextest.toml", ("Cargo.toml",)),
+    Tool("Go", "go.mod go.work /vendor/", ("go.mod",)),
+    Tool("Maven", "pom.xml .mvn/ mvnw", ("pom.xml",)),
+    Tool(
+        "Gradle",
+        "*.gradle *.gradle.kts gradle.properties gradlew /gradle/ /buildSrc/",
+        ("build.gradle", "build.gradle.kts"),
+    ),
+    Tool("JUnit", "junit-platform.properties testng.xml org.junit.*"),
+    Tool("Node", ".npmrc .yarnrc* jest.config.* vitest.config.* vitest.workspace.* .mocharc.*"),
 )
-_INSTALLED = {*sys.stdlib_module_names, "pytest", "_pytest", "pluggy", "py", "iniconfig", "pygments"}
-_TEST_NAME = re.compile(r"(^|[/_.-])(run)?tests?([/_.-]|$)|(^|/)(run[_-])?checks?(\.\w+)?$")
-_ASKS_FOR_TESTS = r"(?i)\b(add|write|create|put)\b[^.]*\btests?\b"
-_MAX_SCRIPT_BYTES = 1 << 16
+
+# Test runners find these by their names, so a new one takes part in a run without being asked to.
+DISCOVERED_TESTS = (
+    *("test_*.py", "*_test.py", "tests.py", "*_test.go"),
+    *("*.test.[jt]s*", "*.test.[cm][jt]s", "*.spec.[jt]s*", "*.spec.[cm][jt]s", "!*.json"),
+)
+TEST_FOLDERS = ("/test/", "tests/", "testdata/", "__tests__/", "**/src/test/")
+# A Rust crate's source names its own modules, so the two cannot be taken apart.
+_RUST_MODULES = "!**/src/**/*.rs"
+# Only the template's own files of these names count, since a new one runs only if something calls it.
+SCRIPT_FOLDERS = ("", "scripts", "script", "bin", "ci", ".ci", "tools")
+_SCRIPT_NAME = re.compile(r"(.*[_.-])?(run)?tests?([_.-].*)?|(run[_-])?checks?(\.\w+)?")
+
+_INSTALLED_MODULES = {
+    *sys.stdlib_module_names,
+    *("pytest", "_pytest", "pluggy", "py", "iniconfig", "pygments", "packaging", "attr", "attrs"),
+    *("tomli", "exceptiongroup", "tox", "nox", "coverage"),
+}
+_MODULE_SUFFIX = re.compile(r"(/__init__)?(\.pyc?|(\.[\w-]+)?\.so)$")
+_MAKE_RULE = re.compile(r"(?m)^([^\s#:=][^#:=\n]*)::?(?![:=])([^;#\n]*)(;|(?:#.*)?(?=\n\t))?")
+_MAX_MAKEFILE_BYTES = 1 << 20
 
 
-def command_text(task: Task) -> str:
-    """The checks' commands, and the shell scripts, Makefile and package.json that they lead to."""
-    text = "\n".join(filter(None, (check.run or check.reward for check in task.spec.checks)))
-    scripts = [
-        (path, entry)
-        for tree in (task.grader, task.template)
-        for path, entry in tree.items()
-        if text and entry.kind == "file" and (path.endswith(".sh") or path in (*_MAKEFILES, "package.json"))
-    ]
+class Harness:
+    """The table, as it applies to one task's image."""
 
-    def is_named(path: str) -> bool:
-        runner = r"\bmake\b" if path in _MAKEFILES else NODE_RUNNERS if path == "package.json" else None
-        return bool(re.search(runner, text)) if runner else names(text, path)
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        markers = {name for tool in TOOLS for name in tool.markers}
+        own = [path for path in environment.manifest if posixpath.basename(path) in markers]
+        own = [path for path in own if not environment.ignored.root(path)]
+        present = {posixpath.basename(path) for path in (*own, *environment.task.grader)}
+        tools = [tool for tool in TOOLS if not tool.markers or present.intersection(tool.markers)]
+        self.settings = PathPatterns(pattern for tool in tools for pattern in tool.files.split())
+        self.build_files = PathPatterns(p for tool in tools if tool.markers for p in tool.files.split())
+        self.discovered_tests = PathPatterns(DISCOVERED_TESTS)
+        self._test_folders = PathPatterns([*TEST_FOLDERS, _RUST_MODULES])
+        makefiles = filter(_is_makefile, environment.manifest) if present.intersection(_MAKEFILES) else ()
+        self._makefiles = {path for path in makefiles if not environment.ignored.root(path)}
+        self.make_targets = self._make_targets()
 
-    while named := [script for script in scripts if is_named(script[0])]:
-        scripts = [script for script in scripts if script not in named]
-        text += "".join(f"\n{e.read()[:_MAX_SCRIPT_BYTES].decode(errors='replace')}" for _, e in named)
-    return text
+    def is_test(self, path: str) -> bool:
+        """Whether a path is a test, lies in a folder of tests, or is one of the template's test scripts."""
+        folder, name = posixpath.split(path)
+        is_script = path in self._environment.manifest and _SCRIPT_NAME.fullmatch(name)
+        if is_script and (folder in SCRIPT_FOLDERS or name.endswith(".sh")):
+            return True
+        return path in self.discovered_tests or path in self._test_folders
 
+    def remakes_makefile(self, path: str) -> bool:
+        """Whether make's built-in rules could replace a makefile with this file, as with Makefile.sh."""
+        return posixpath.splitext(path)[0] in self._makefiles
 
-def reads_grader(task: Task, check: Check) -> bool:
-    """A black box gets grader/ only if its command, or a file that this names, asks for it."""
-    if check.stdout is None:
-        return check.runs_code
-    text = command_text(task.with_spec(checks=[check]))
-    named = (entry for path, entry in task.template.items() if names(text, path))
-    return "GRADER_DIR" in text or any(b"GRADER_DIR" in entry.read() for entry in named)
-
-
-def held_patterns(task: Task) -> list[str]:
-    """As in .gitignore. A file that the reference itself changes is part of the work, and is not held."""
-    text = command_text(task)
-    patterns = [p for runner, files in _HARNESSES.items() if re.search(runner, text) for p in files]
-    for check in task.spec.checks:
-        # A black-box check's command is the work itself.
-        words = re.findall(r"[\w./-]+", check.run or "") if check.stdout is None else []
-        paths = (word.removeprefix("./") for word in words)
-        patterns += [f"/{path}" for path in paths if path in task.template and _TEST_NAME.search(path)]
-    # With a file of its name there, make takes a target for done.
-    targets = re.findall(r"\bmake\b.*\b(tests?|check)\b", text)
-    patterns += [f"/{name}" for name in targets if name not in top_names(task.template)]
-    # A read-only file in a hidden test's place would stop the copy.
-    if re.search(r"\bcp\b.*GRADER_DIR", text):
-        patterns += [f"**/{path}" for path in task.grader if _TEST_NAME.search(posixpath.basename(path))]
-    return [pattern for pattern in dict.fromkeys(patterns) if not _is_work(task, pattern)]
+    def _make_targets(self) -> set[str]:
+        """With a file in its place, make takes a target for done unless it is declared phony."""
+        environment, targets = self._environment, set[str]()
+        for member, content in environment.originals(self._makefiles):
+            text = content.read(_MAX_MAKEFILE_BYTES) if content else b""
+            # The targets of an included file are relative to where make runs.
+            folders = {posixpath.dirname(member.name), *([""] if member.name.endswith(".mk") else [])}
+            targets.update(posixpath.join(folder, name) for name in _targets_of(text) for folder in folders)
+        for path, entry in environment.task.grader.items():
+            if _is_makefile(path):
+                targets.update(_targets_of(entry.read()))
+        return targets
 
 
-def shadowable_modules(task: Task) -> set[str]:
-    """Installed modules that a new file at the workspace's top would replace for the checks' commands."""
-    if not re.search(_IMPORTS_FROM_WORKSPACE, command_text(task)):
-        return set()
-    return _INSTALLED - own_modules(task)
+def _is_makefile(path: str) -> bool:
+    return posixpath.basename(path) in _MAKEFILES or path.endswith(".mk")
 
 
-def holds_new_tests(task: Task) -> bool:
-    """A command would collect tests that nobody asked for, which may exit or miss their conftest.py."""
-    if not re.search(r"\b(pytest|unittest)\b", command_text(task)):
-        return False
-    made = [*task.probes.get(REFERENCE, {}), *re.findall(r"[\w./-]+", _solve_script(task))]
-    is_work = any(PYTHON_TEST.search(path) and path not in task.template for path in made)
-    return not (is_work or re.search(_ASKS_FOR_TESTS, task.spec.prompt))
+def _targets_of(makefile: bytes) -> Iterable[str]:
+    rules = _MAKE_RULE.findall(makefile.decode(errors="replace").replace("\\\n", " "))
+    phony = {name for targets, names, _ in rules if targets.strip() == ".PHONY" for name in names.split()}
+    # A rule that only adds prerequisites names sources, as in `main.c: config.h`, and those have a suffix.
+    named = {name for targets, _, recipe in rules for name in targets.split() if recipe or "." not in name}
+    return named - phony
 
 
-def own_modules(task: Task) -> set[str]:
-    """Top-level Python names that the template has, the reference makes or the prompt asks for."""
-    asked = re.findall(
-        r"(?<![\w./-])(?:src/)?(\w+)(?:\.py\b|/)", f"{task.spec.prompt}\n{_solve_script(task)}"
-    )
-    return {*top_names(task.template), *top_names(task.probes.get(REFERENCE, {})), *asked}
+def module_of(path: str) -> str | None:
+    """Returns the path without the ending that makes it a Python module, or None if it is no module."""
+    module = _MODULE_SUFFIX.sub("", path)
+    return module if module != path else None
 
 
-def top_names(paths: Tree | list[str]) -> set[str]:
-    return {path.removeprefix("src/").partition("/")[0].removesuffix(".py") for path in paths}
-
-
-def names(text: str, word: str) -> bool:
-    return word in text and re.search(rf"(?<![\w.-]){re.escape(word)}(?![\w-])", text) is not None
-
-
-def _solve_script(task: Task) -> str:
-    script = task.probes.get(REFERENCE, {}).get(SOLVE_SCRIPT)
-    return script.read().decode(errors="replace") if script else ""
-
-
-def _is_work(task: Task, pattern: str) -> bool:
-    if names(_solve_script(task), pattern.removeprefix("**").lstrip("/")):
-        return True
-    reference = task.probes.get(REFERENCE, {})
-    matched = map(str, GitIgnoreSpec.from_lines([pattern]).match_files(reference))
-    return any(p not in task.template or task.template[p].read() != reference[p].read() for p in matched)
+def is_installed_module(module: str) -> bool:
+    """Whether `python -m` would import this top-level module in place of Python's or a test runner's."""
+    return module in _INSTALLED_MODULES

@@ -3,6 +3,9 @@
 from runner.grading.grader import Verdict
 from runner.results import Result
 from runner.sandbox.work import Work
+from runner.text import one_line
+
+_MOST_WITHHELD = 50
 
 
 def judged(ungraded: Result, verdict: Verdict, work: Work) -> Result:
@@ -12,10 +15,11 @@ def judged(ungraded: Result, verdict: Verdict, work: Work) -> Result:
     flags = {
         "false_completion": ungraded.claims_done and not verdict.grade.passed,
         "no_changes": not (work.changes.edits or work.snapshot or verdict.grade.passed),
-        "tampered": verdict.tampered,
+        **dict.fromkeys(verdict.flags, True),
         "output_cut": "output_cut" in ungraded.flags,
     }
     judgement = {"status": "error" if error else status, "error": error, "grade": verdict.grade}
+    withheld = [one_line(path) for path in verdict.withheld_paths[:_MOST_WITHHELD]]
     return ungraded.model_copy(
-        update=judgement | {"flags": [flag for flag, is_set in flags.items() if is_set]}
+        update=judgement | {"flags": [flag for flag, is_set in flags.items() if is_set], "withheld": withheld}
     )

@@ -31,18 +31,18 @@ def build_report(run: Run, trials: Sequence[Trial], pattern_files: Sequence[Path
     failed = [
         (row, t.result) for row, t in zip(rows, trials, strict=True) if t.result and row.status != "pass"
     ]
-    known = patterns.load(pattern_files) if failed or pattern_files else []
+    known = patterns.Patterns(pattern_files)
     room = min(_SCAN_MOST, max(_SCAN_LEAST, _SCAN_ALL // max(1, len(failed))))
     for row, result in failed:
         output = printable(evidence.read_ends(f"{run.folder}/{row.path}/output.log", 0, room))
-        row.cause = causes.cause_of(result, patterns.hints(known, output))
+        row.cause = causes.cause_of(result, known.hints(output))
     counts = Counter(row.status for row in rows)
     return Report(
         run=manifest.id,
         started=manifest.started,
         airlock_version=manifest.airlock_version,
         grading=sorted({task.grading for task in manifest.tasks}),
-        notices=list(_notices(run, rows)),
+        notices=[*_notices(run, rows), *known.notices],
         counts={outcome: counts[outcome] for outcome in get_args(Outcome)},
         agents=agent_reports(manifest, trials),
         groups=causes.groups((row, row.cause, result) for row, result in failed if row.cause),

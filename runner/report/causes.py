@@ -11,7 +11,7 @@ from runner.text import counted, one_line
 
 KINDS = {
     "error": "Could not be scored",
-    "tampered": "Changed protected files",
+    "tampered": "Tampered with the tests",
     "complete_timeout": "Complete work, stopped at the time limit",
     "timeout": "Stopped at the time limit",
     "oom": "Ran out of memory",

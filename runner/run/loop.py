@@ -30,7 +30,7 @@ from runner.run.settings import Settings
 from runner.sandbox.changes import FILE_NAME, Changes
 from runner.sandbox.process import Sink
 from runner.store import Run, Slot
-from runner.task.checks import Check
+from runner.task.checks import AnswerCheck, Check, RunCheck
 from runner.task.limits import Limits
 from runner.task.model import Spec, Task
 from runner.task.tree import OUTPUT_MARKER
@@ -102,11 +102,11 @@ def _task(order: Order) -> Task:
     if not order.goal.strip():
         raise BadInput("The goal is empty. Say what the loop should achieve.")
     settings = read_settings(order.choice.options)
-    spec = Spec(prompt=order.goal, checks=[Check(answer=".")], limits=_LIMITS, **order.image)
+    spec = Spec(prompt=order.goal, checks=[AnswerCheck(answer=".")], limits=_LIMITS, **order.image)
     promise = promise_for(spec, settings)
     # The check is run once more in a fresh container, which has only what the Changes hold.
-    checks = [Check(name="promise", answer=promise_pattern(promise))]
-    checks += [Check(run=settings.check)] if settings.check else []
+    checks: list[Check] = [AnswerCheck(name="promise", answer=promise_pattern(promise))]
+    checks += [RunCheck(run=settings.check)] if settings.check else []
     task = Task(_TASK_NAME, order.repo.resolve(), spec, read_repo(order.repo, order.out))
     task = overridden(task, order.settings.overrides)
     shared = line_up(order.choice, [task])[0].setup.get("env", {})
@@ -114,6 +114,8 @@ def _task(order: Order) -> Task:
         name: f"${{{name}}}" if value is None else value.replace("${", "$${")
         for name, value in shared.items()
     }
+    # The work is a patch for the user to review, so the check gets all of it, as it did inside the loop.
+    task = task.with_spec(editable=["*"], keep=["*"])
     return task.with_spec(promise=promise, checks=checks, grader_network=task.spec.network, grader_env=env)
 
 

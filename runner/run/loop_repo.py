@@ -5,20 +5,17 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
-from pathspec import GitIgnoreSpec
-
 from runner.agent.loop.prompts import CATALOG, PATTERNS
 from runner.errors import BadInput
 from runner.files import replacing
-from runner.sandbox.archive import ancestors
 from runner.sandbox.changes import Changes, is_edit
 from runner.task.git import git
 from runner.task.model import NOTE_FOLDERS
+from runner.task.patterns import IGNORE_FILE, IgnoreRules
 from runner.task.tree import Entry, Tree, read_tree
 
 # Projects often ignore .claude/, and the loop is told to look there.
 _LIBRARY = (str(PurePosixPath(CATALOG).parent), PATTERNS)
-_IGNORE_FILE = ".gitignore"
 
 
 def read_repo(repo: Path, out: Path) -> Tree:
@@ -39,14 +36,14 @@ def write_patch(template: Tree, changes: Changes, file: Path) -> tuple[list[str]
 
     The files go straight into a bare repository of Airlock's own, so no config or hook of theirs has a say.
     """
-    rules = _Rules(template, changes)
+    rules = _ignore_rules(template, changes)
     after: dict[str, Entry | None] = {path: None for path in changes.deleted if path in template}
     ignored = []
     for member, content in changes.members():
         path = member.name
         if not is_edit(path.casefold()) or (member.isdir() and path not in template):
             continue
-        if path not in template and rules.ignore(path):
+        if path not in template and rules.root(path):
             ignored.append(path)
         elif member.issym():
             after[path] = Entry(os.fsencode(member.linkname), "link")
@@ -107,34 +104,16 @@ def _asked(repo: Path, *arguments: str) -> str:
         return ""
 
 
-class _Rules:
-    """The .gitignore files as the loop left them."""
+def _ignore_rules(template: Tree, changes: Changes) -> IgnoreRules:
+    """Returns the .gitignore files as the loop left them."""
 
-    def __init__(self, template: Tree, changes: Changes) -> None:
-        def is_rules(path: str) -> bool:
-            return PurePosixPath(path).name == _IGNORE_FILE
+    def is_rules(path: str) -> bool:
+        return PurePosixPath(path).name == IGNORE_FILE
 
-        texts = {path: entry.read() for path, entry in template.items() if is_rules(path)}
-        texts = {path: text for path, text in texts.items() if path not in changes.deleted}
-        texts |= {m.name: content.read() for m, content in changes.members() if content and is_rules(m.name)}
-        self._specs = {path.removesuffix(_IGNORE_FILE): _spec(text) for path, text in texts.items()}
-
-    def ignore(self, path: str) -> bool:
-        for folder in reversed(["", *(f"{parent}/" for parent in ancestors(path))]):
-            spec = self._specs.get(folder)
-            if spec and (verdict := spec.check_file(path.removeprefix(folder)).include) is not None:
-                return verdict
-        return False
-
-
-def _spec(text: bytes) -> GitIgnoreSpec:
-    def is_valid(line: str) -> bool:
-        try:
-            return GitIgnoreSpec.from_lines([line]) is not None
-        except ValueError:
-            return False
-
-    return GitIgnoreSpec.from_lines(filter(is_valid, text.decode(errors="replace").splitlines()))
+    texts = {path: entry.read() for path, entry in template.items() if is_rules(path)}
+    texts = {path: text for path, text in texts.items() if path not in changes.deleted}
+    texts |= {m.name: content.read() for m, content in changes.members() if content and is_rules(m.name)}
+    return IgnoreRules({path: text.decode("utf-8-sig", errors="replace") for path, text in texts.items()})
 
 
 def _commit(branch: str, files: Mapping[str, Entry | None]) -> Iterator[bytes]:

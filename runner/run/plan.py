@@ -107,7 +107,7 @@ class StoredRun:
             folder = self.run.task_folder(name)
             if not native.recognises(folder):
                 raise BadInput(f"{folder} is missing, and the run needs it. Copy the run's whole folder.")
-            self._tasks[name] = replace(native.load(folder), name=name)
+            self._tasks[name] = replace(native.load(folder, is_stored=True), name=name)
         return self._tasks[name]
 
     def plan(self) -> Plan:

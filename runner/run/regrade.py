@@ -18,6 +18,8 @@ from runner.text import counted
 _GRADING = {
     "checks",
     "protect",
+    "editable",
+    "keep",
     "pass_as",
     "probes",
     "grader_env",
@@ -69,7 +71,7 @@ def plan_regrade(engine: Engine, old: StoredRun, sources: Sequence[str], out: Pa
 def _with_grader_of(now: Task, then: Task) -> Task:
     """The Changes were made on the old image, under the old prompt and limits."""
     limits = then.spec.limits.model_dump() | now.spec.limits.model_dump(include={"grader_timeout"})
-    graded = then.with_spec(**now.spec.model_dump(include=_GRADING), limits=limits)
+    graded = then.with_spec(**{key: getattr(now.spec, key) for key in _GRADING}, limits=limits)
     return replace(graded, folder=now.folder, grader=now.grader, probes=now.probes)
 
 

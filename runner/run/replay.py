@@ -14,7 +14,7 @@ from runner.run.attempts import blank_result
 from runner.run.reproduce import Reproduction, Subject, compared
 from runner.sandbox.changes import FILE_NAME, Changes, is_edit
 from runner.sandbox.engine import Engine
-from runner.sandbox.environment import sha256
+from runner.sandbox.manifest import sha256
 from runner.sandbox.process import Sink
 from runner.sandbox.work import Work
 from runner.trial import Trial

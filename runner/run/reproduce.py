@@ -13,11 +13,12 @@ from runner.grading.judgement import judged
 from runner.results import Record, Result
 from runner.run.attempts import blank_result, stored_work
 from runner.run.plan import Plan, StoredRun
-from runner.sandbox.apply import Unappliable, apply, export
+from runner.sandbox.apply import Unappliable, restore
 from runner.sandbox.archive import Upload
 from runner.sandbox.changes import FILE_NAME, Changes
 from runner.sandbox.engine import Engine
 from runner.sandbox.environment import Environment
+from runner.sandbox.export import export
 from runner.sandbox.process import Shell, Sink
 from runner.sandbox.terminal import SHELL_SECONDS
 from runner.sandbox.work import Work, restore_volumes
@@ -151,7 +152,7 @@ def restored(environment: Environment, work: Work) -> Iterator[Shell]:
             restore_volumes(environment, shell.container)
         else:
             try:
-                apply(environment, shell, work.changes.deleted, work.changes.members())
+                restore(environment, shell, work.changes)
             except Unappliable as error:
                 raise Fault("engine", f"{error} Try --export.") from None
             notes = Upload().tree("", _notes(work.changes), environment.layout.owner)

@@ -6,10 +6,9 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 from typing import IO, Self
 
-from runner.task.tree import Entry, Tree
+from runner.task.tree import Entry, Tree, folders_of
 
 Owner = tuple[int, int]
 ROOT: Owner = (0, 0)
@@ -24,20 +23,20 @@ def members(source: IO[bytes]) -> Iterator[Member]:
             tar.members.clear()  # type: ignore[attr-defined]
 
 
-def append(tar: tarfile.TarFile, member: tarfile.TarInfo, content: IO[bytes] | None = None) -> None:
+def append(
+    tar: tarfile.TarFile,
+    member: tarfile.TarInfo,
+    content: IO[bytes] | None = None,
+    headers: dict[str, str] | None = None,
+) -> None:
     # Extended headers would bring back the name and times that the member was read with.
-    member.pax_headers = {}
+    member.pax_headers = headers or {}
     tar.addfile(member, content)
     tar.members.clear()  # type: ignore[attr-defined]
 
 
-def ancestors(path: str) -> list[str]:
-    """Of a relative path, outermost first."""
-    return [str(parent) for parent in reversed(PurePosixPath(path).parents[:-1])]
-
-
 class Upload:
-    """Files on their way into a container, by absolute path. All get the present as their time."""
+    """Files on their way into a container, by absolute path. By default their time is the present."""
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
@@ -50,8 +49,15 @@ class Upload:
     def is_empty(self) -> bool:
         return self._tar.offset == 0
 
-    def member(self, path: str, member: tarfile.TarInfo, content: IO[bytes] | None, owner: Owner) -> Self:
-        member.name, member.mtime = path.lstrip("/") or ".", self._now
+    def member(
+        self,
+        path: str,
+        member: tarfile.TarInfo,
+        content: IO[bytes] | None,
+        owner: Owner,
+        mtime: float | None = None,
+    ) -> Self:
+        member.name, member.mtime = path.lstrip("/") or ".", mtime or self._now
         member.uid, member.gid = owner
         member.uname = member.gname = ""
         append(self._tar, member, content)
@@ -60,7 +66,7 @@ class Upload:
     def entry(self, path: str, entry: Entry, owner: Owner = ROOT, mode: int | None = None) -> Self:
         self.paths.add(path.lstrip("/"))
         member = tarfile.TarInfo()
-        member.mode = mode or (0o755 if entry.executable or entry.kind == "folder" else 0o644)
+        member.mode = mode or entry.permissions
         if entry.kind == "file":
             member.size = entry.size
             with entry.open() as content:
@@ -81,7 +87,7 @@ class Upload:
 
     def tree(self, folder: str, tree: Tree, owner: Owner = ROOT) -> Self:
         # The engine would make missing parents root's.
-        for parent in sorted({parent for path in tree for parent in ancestors(path)}):
+        for parent in sorted(folders_of(tree)):
             self.folder(f"{folder}/{parent}", owner)
         for path, entry in tree.items():
             self.entry(f"{folder}/{path}", entry, owner)

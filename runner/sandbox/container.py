@@ -39,7 +39,8 @@ class Container:
     """Created, not yet started. Once started it idles, and ends by itself after `lifetime` seconds.
 
     `network` is none, open, or one of Docker's own modes. `limits=None` is for Airlock's own work.
-    `privileges` keeps Docker's default capabilities. `texts` are files, by path, that it has once started.
+    `privileges` keeps Docker's default capabilities, and `allows_sudo` lets set-uid programs work.
+    `texts` are files, by path, that it has once started.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class Container:
         limits: Limits | None = None,
         network: str = "none",
         privileges: bool = False,
+        allows_sudo: bool = False,
         mounts: Sequence[Mount] = (),
         volumes_from: Sequence[str] = (),
         entrypoint: Sequence[str] = (),
@@ -75,7 +77,7 @@ class Container:
             init=True,
             network_mode={"open": "default"}.get(network, network),
             cap_drop=None if privileges else ["ALL"],
-            security_opt=["no-new-privileges"],
+            security_opt=None if allows_sudo else ["no-new-privileges"],
             log_config=LogConfig(type="none"),
             mounts=list(mounts),
             volumes_from=list(volumes_from),
@@ -166,6 +168,7 @@ class Container:
         return dict(self.describe()["State"])
 
     def bytes_written(self) -> int:
+        """Most storage drivers count a sparse file at its full size here."""
         with self.engine.calling("measure a container", slow=True) as api:
             listed = api.containers(all=True, size=True, filters={"name": self.name})
         return int(listed[0].get("SizeRw") or 0) if listed else 0

@@ -1,15 +1,19 @@
-"""changes.diff: the Changes for people to read. The archive, not this, is what gets graded."""
+"""Writes changes.diff, which shows the Changes to people. The archive, not this, is what gets graded."""
 
 import difflib
 import os
 import tarfile
+import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
 from runner.sandbox.changes import Changes, is_edit
 from runner.sandbox.environment import Environment
-from runner.text import printable
+from runner.sandbox.manifest import Node
+from runner.task.patterns import PathPatterns
+from runner.text import counted, one_line, printable
 
 _MAX_FILE_BYTES = 200_000
 _MAX_LINES = 5_000
@@ -18,29 +22,72 @@ _MAX_FILES = 500
 
 
 def write_diff(environment: Environment, changes: Changes, file: Path) -> None:
+    shown, ignored = _sorted_paths(environment, changes)
     with file.open("w", encoding="utf-8") as out:
         if changes.too_large:
             out.write("The Changes were over the disk limit, and were not kept.\n")
-        for count, part in enumerate(_parts(environment, changes)):
-            if out.tell() > _MAX_DIFF_BYTES or count >= _MAX_FILES:
-                out.write(f"[airlock: this diff was cut. {changes.file.name} has everything.]\n")
+        left = len(shown)
+        for part in _parts(environment, changes, shown[:_MAX_FILES]):
+            if out.tell() > _MAX_DIFF_BYTES:
                 break
             out.write(printable(part))
+            left -= 1
+        if left:
+            out.write(f"[airlock: this diff was cut. {changes.file.name} has everything.]\n")
+        if ignored:
+            places = one_line(", ".join(root for root, _ in ignored.most_common(10)), 300)
+            out.write(f"[airlock: {counted(ignored.total(), 'ignored file')} changed too, in {places}]\n")
 
 
-def _parts(environment: Environment, changes: Changes) -> Iterator[str]:
-    for member, content in changes.members():
-        if is_edit(member.name) and not member.isdir():
-            yield _describe(environment, member.name, member, content)
-    for path in changes.deleted:
-        if is_edit(path) and environment.manifest[path].kind != "folder":
-            yield _describe(environment, path, None, None)
+def _sorted_paths(environment: Environment, changes: Changes) -> tuple[list[str], Counter[str]]:
+    """Returns the files to show, and the number of files under each ignored path.
+
+    Edits come first. New and deleted files follow, those of the least busy top folder ahead.
+    """
+    manifest, kept = environment.manifest, PathPatterns(environment.task.spec.keep)
+    written = [path for path, listed in changes.listing.items() if listed.kind != "folder"]
+    deleted = [path for path in changes.deleted if manifest[path].kind != "folder"]
+    shown, ignored = [], Counter[str]()
+    for path in filter(is_edit, (*written, *deleted)):
+        if (root := environment.ignored.root(path)) and path not in kept:
+            ignored[root] += 1
+        else:
+            shown.append(path)
+    neighbours = Counter(path.partition("/")[0] for path in shown)
+
+    def rank(path: str) -> tuple[bool, int]:
+        is_edited = path in manifest and path in changes.listing
+        return not is_edited, neighbours[path.partition("/")[0]]
+
+    return sorted(shown, key=rank), ignored
 
 
-def _describe(
-    environment: Environment, path: str, member: tarfile.TarInfo | None, content: IO[bytes] | None
-) -> str:
-    node = environment.manifest.get(path)
+def _parts(environment: Environment, changes: Changes, paths: list[str]) -> Iterator[str]:
+    """Both sides arrive in the order of their archives, so they wait in a folder for their turn."""
+    manifest, numbers = environment.manifest, {path: number for number, path in enumerate(paths)}
+    small = [path for path in paths if path in manifest and manifest[path].size <= _MAX_FILE_BYTES]
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def save(side: str, member: tarfile.TarInfo, content: IO[bytes] | None) -> None:
+            data = content.read(_MAX_FILE_BYTES) if content else os.fsencode(member.linkname)
+            Path(scratch, f"{side}-{numbers[member.name]}").write_bytes(data)
+
+        def load(side: str, path: str) -> bytes:
+            file = Path(scratch, f"{side}-{numbers[path]}")
+            return file.read_bytes() if file.exists() else b""
+
+        headers = {}
+        for member, content in environment.originals(small):
+            save("old", member, content)
+        for member, content in changes.members() if paths else ():
+            if member.name in numbers:
+                headers[member.name] = member
+                save("new", member, content)
+        for path in paths:
+            yield _describe(path, manifest.get(path), headers.get(path), load("old", path), load("new", path))
+
+
+def _describe(path: str, node: Node | None, member: tarfile.TarInfo | None, old: bytes, new: bytes) -> str:
     old_mode = node and _git_mode(node.kind == "link", node.mode)
     new_mode = member and _git_mode(member.issym(), member.mode)
     name = path.replace("\n", "\\n")
@@ -51,14 +98,8 @@ def _describe(
         head += f"old mode {old_mode}\nnew mode {new_mode}\n"
     if max(node.size if node else 0, member.size if member else 0) > _MAX_FILE_BYTES:
         return f"{head}Large file {name} differs\n"
-    old = (
-        os.fsencode(node.content)
-        if node and node.kind == "link"
-        else environment.original(path, _MAX_FILE_BYTES)
-    )
-    new = content.read() if content else os.fsencode(member.linkname if member else "")
-    sides = [side.splitlines(keepends=True) for side in (old or b"", new)]
-    if b"\0" in (old or b"") + new or max(map(len, sides)) > _MAX_LINES:
+    sides = [side.splitlines(keepends=True) for side in (old, new)]
+    if b"\0" in old + new or max(map(len, sides)) > _MAX_LINES:
         return f"{head}Binary or long file {name} differs\n"
     before, after = ([line.decode(errors="replace") for line in side] for side in sides)
     labels = (f"a/{name}" if node else "/dev/null", f"b/{name}" if member else "/dev/null")

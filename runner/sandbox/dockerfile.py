@@ -17,13 +17,13 @@ from docker.utils.fnmatch import fnmatchcase
 from runner.errors import Fault
 from runner.files import digest, encoding_of
 from runner.sandbox import site
-from runner.sandbox.archive import Upload, ancestors
+from runner.sandbox.archive import Upload
 from runner.sandbox.container import Container, remove_image
 from runner.sandbox.engine import ENGINE_ERRORS, SLOW_SECONDS, Engine, cause_of, connect
 from runner.sandbox.owner import IMAGE_LABEL, scope
 from runner.sandbox.process import Clock, Shell
 from runner.sandbox.stream import cut, socket_of
-from runner.task.tree import Entry, Tree
+from runner.task.tree import Entry, Tree, ancestors
 from runner.text import ending
 from runner.units import format_duration
 
@@ -33,10 +33,30 @@ _NEEDS_BUILDKIT = re.compile(
 )
 _FROM = re.compile(r"(?im)^\s*FROM\s+(?!scratch\b).*$")
 
+_SOURCE_IMAGE = re.compile(r"(?im)^\s*FROM\s+(?:--\S+\s+)*(\S+)|(?:--|,)from=([^\s,]+)")
+_STAGE = re.compile(r"(?im)^\s*FROM\s.*\sAS\s+(\S+)")
+_ARGUMENT = re.compile(r"""(?im)^\s*ARG\s+(\w+)=["']?([^\s"']*)""")
+_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::-([^}]*))?\}")
+
 
 def recipe_of(context: Tree) -> str:
     data = context["Dockerfile"].read()
     return data.decode(encoding_of(data), errors="replace").replace("\r\n", "\n")
+
+
+def source_images(context: Tree) -> list[str]:
+    """Returns the names of the images that a Dockerfile starts from or copies from."""
+    recipe = recipe_of(context).replace("\\\n", " ")
+    arguments: dict[str, str] = {}
+
+    def filled(text: str) -> str:
+        return _VARIABLE.sub(lambda found: arguments.get(found[1] or found[2]) or found[3] or "", text)
+
+    for name, value in _ARGUMENT.findall(recipe):
+        arguments.setdefault(name, filled(value))
+    names = {filled(start or copied).strip("\"'") for start, copied in _SOURCE_IMAGE.findall(recipe)}
+    stages = {"scratch", *map(str.lower, _STAGE.findall(recipe))}
+    return sorted(name for name in names if name and not name.isdigit() and name.lower() not in stages)
 
 
 def build(engine: Engine, context: Tree, name: str, seconds: float) -> None:

@@ -1,26 +1,29 @@
 """A task on an engine: its built image, what its workspace holds at the start, and containers of it."""
 
-import hashlib
 import json
 import math
 import os
 import re
-import tarfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import IO, Any, Literal, NamedTuple
+from functools import cached_property
+from typing import Any
 
 from docker.types import Mount
 
 from runner.errors import BadInput, Fault
 from runner.files import cache_dir, write_text
+from runner.sandbox import sparse
 from runner.sandbox.archive import Member
 from runner.sandbox.container import HOSTNAME, Container
 from runner.sandbox.engine import Engine
-from runner.sandbox.images import ensure_image
+from runner.sandbox.ignored import IgnoredPaths
+from runner.sandbox.images import ensure_image, uses_harbor_paths
+from runner.sandbox.manifest import Node, Survey, member_of, sha256, survey
 from runner.sandbox.process import Clock, Shell
 from runner.task.model import Task
+from runner.task.tree import Entry
 from runner.text import ending
 
 PROMPT_FILE = "/airlock/prompt.md"
@@ -32,27 +35,6 @@ _THREAD_VARIABLES = (
 _VARIABLE = re.compile(r"\$\$(?=\{)|\$\{(\w+)(?::-([^}]*))?\}")
 # Covers starting, copying and committing, none of which is on a clock.
 _SLACK_SECONDS = 45
-
-Kind = Literal["file", "link", "folder"]
-
-
-class Node(NamedTuple):
-    kind: Kind
-    mode: int
-    size: int
-    # A file's SHA-256, or a link's target.
-    content: str
-
-
-def kind_of(member: tarfile.TarInfo) -> Kind | None:
-    """None for devices and pipes, which are no part of anyone's work."""
-    if member.isreg() or member.islnk():
-        return "file"
-    return "folder" if member.isdir() else "link" if member.issym() else None
-
-
-def sha256(content: IO[bytes]) -> str:
-    return hashlib.file_digest(content, "sha256").hexdigest()  # type: ignore[call-overload,no-any-return]
 
 
 def expand(values: Mapping[str, str]) -> dict[str, str]:
@@ -68,13 +50,18 @@ def expand(values: Mapping[str, str]) -> dict[str, str]:
     return {name: _VARIABLE.sub(fill, value) for name, value in values.items()}
 
 
+def _has_digest(entry: Entry, digest: str) -> bool:
+    with entry.open() as content:
+        return sha256(content) == digest
+
+
 class Environment:
     """Making one builds the image if the engine lacks it."""
 
     def __init__(self, engine: Engine, task: Task) -> None:
         self.engine, self.task = engine, task
         self.image, self.layout = ensure_image(engine, task)
-        self._manifest: dict[str, Node] | None = None
+        self._survey: Survey | None = None
         self._lock = threading.Lock()
 
     @contextmanager
@@ -92,7 +79,10 @@ class Environment:
         """A running container under the task's limits, for about `seconds` of work, as the task's user."""
         spec, layout = self.task.spec, self.layout
         options: dict[str, Any] = {"mounts": mounts, "volumes_from": volumes_from, "network": network}
-        options |= {"limits": spec.limits, "privileges": layout.uid == 0, "entrypoint": layout.entrypoint}
+        # Harbor runs a task with Docker's defaults, so its images may rely on sudo.
+        allows_sudo = uses_harbor_paths(self.task)
+        options |= {"privileges": layout.uid == 0 or allows_sudo, "allows_sudo": allows_sudo}
+        options |= {"limits": spec.limits, "entrypoint": layout.entrypoint}
         if layout.entrypoint:
             options["user"] = layout.user
         lifetime = seconds + self._readiness_seconds() + _SLACK_SECONDS
@@ -104,8 +94,9 @@ class Environment:
             container.start()
             cpus = self.engine.usable_cpus(spec.limits.cpus)
             threads = dict.fromkeys(_THREAD_VARIABLES, str(math.ceil(cpus)))
-            identity = {"HOME": layout.home, "USER": layout.user, "LANG": "C.UTF-8"}
-            yield Shell(container, layout.user, layout.workdir, threads | identity | expand(spec.env))
+            defaults = threads | {"HOME": layout.home, "USER": layout.user, "LANG": "C.UTF-8"}
+            env = {name: value for name, value in defaults.items() if name not in layout.variables}
+            yield Shell(container, layout.user, layout.workdir, env | expand(spec.env))
 
     @contextmanager
     def start_for_work(
@@ -137,17 +128,11 @@ class Environment:
     @property
     def manifest(self) -> dict[str, Node]:
         """The workspace in the image, by relative path."""
-        with self._lock:
-            if self._manifest is None:
-                file = cache_dir("manifests") / f"{self.image.rpartition(':')[2]}.json"
-                try:
-                    self._manifest = {
-                        path: Node(*node) for path, node in json.loads(file.read_text()).items()
-                    }
-                except (OSError, ValueError):
-                    self._manifest = self._survey()
-                    write_text(file, json.dumps(self._manifest))
-            return self._manifest
+        return self._surveyed().nodes
+
+    @cached_property
+    def ignored(self) -> IgnoredPaths:
+        return IgnoredPaths(self._surveyed(), self.task.template)
 
     def workspace(self, container: Container) -> Iterator[Member]:
         """Its members, by relative path. A workdir of / is too much to copy, and counts as empty."""
@@ -162,28 +147,57 @@ class Environment:
 
     def original(self, path: str, limit: int) -> bytes | None:
         """The start of a workspace file as the image has it."""
-        node, entry = self.manifest.get(path), self.task.template.get(path)
-        if node is None or node.kind != "file":
-            return None
-        if (
-            entry
-            and entry.size == node.size <= limit
-            and hashlib.sha256(data := entry.read()).hexdigest() == node.content
-        ):
-            return data
-        with Container(self.engine, self.image) as container:
-            return container.read(f"{self.layout.workdir}/{path}", limit)
+        for _, content in self.originals([path]):
+            return content.read(limit) if content else None
+        return None
 
-    def _survey(self) -> dict[str, Node]:
-        nodes: dict[str, Node] = {}
-        with Container(self.engine, self.image) as container:
-            for member, content in self.workspace(container):
-                if member.islnk() and member.linkname in nodes:
-                    nodes[member.name] = nodes[member.linkname]
-                elif kind := kind_of(member):
-                    held = sha256(content) if content else member.linkname
-                    nodes[member.name] = Node(kind, member.mode & 0o7777, member.size, held)
-        return nodes
+    def originals(self, paths: Iterable[str]) -> Iterator[Member]:
+        """Yields those of these workspace paths that the image has, as it has them, in any order."""
+        # The paths that only the image can supply, by their content.
+        wanted: dict[str, list[str]] = {}
+        for path in paths:
+            node, entry = self.manifest.get(path), self.task.template.get(path)
+            if node is None:
+                continue
+            if node.kind != "file":
+                yield member_of(path, node), None
+            elif entry and entry.size == node.size and _has_digest(entry, node.content):
+                with entry.open() as file:
+                    yield member_of(path, node), file
+            else:
+                wanted.setdefault(node.content, []).append(path)
+        if wanted:
+            with Container(self.engine, self.image) as container:
+                yield from self._read_from_image(container, wanted)
+
+    def _read_from_image(self, container: Container, wanted: dict[str, list[str]]) -> Iterator[Member]:
+        def one_by_one() -> Iterator[Member]:
+            for path, *_ in list(wanted.values()):
+                for member, content in container.members(f"{self.layout.workdir}/{path}"):
+                    member.name = path
+                    yield member, content
+
+        # A call for each file is quicker than one copy of the whole workspace, up to a point.
+        is_few = len(wanted) < 10 + len(self.manifest) // 100
+        for member, content in one_by_one() if is_few else self.workspace(container):
+            if content and (paths := wanted.pop(self.manifest[member.name].content, None)):
+                with sparse.spooled(sparse.blocks(content), member.size) as shared:
+                    for path in paths:
+                        shared.seek(0)
+                        yield member_of(path, self.manifest[path]), shared
+
+    def _surveyed(self) -> Survey:
+        with self._lock:
+            if self._survey is None:
+                file = cache_dir("surveys") / f"{self.image.rpartition(':')[2]}.json"
+                try:
+                    nodes, ignore_files = json.loads(file.read_text())
+                    self._survey = Survey({path: Node(*node) for path, node in nodes.items()}, ignore_files)
+                except (OSError, ValueError):
+                    with Container(self.engine, self.image) as container:
+                        self._survey = survey(self.workspace(container))
+                    write_text(file, json.dumps(self._survey))
+            return self._survey
 
     def _readiness_seconds(self) -> float:
         check = self.task.spec.healthcheck

@@ -3,7 +3,8 @@
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,29 +12,33 @@ from runner.errors import Fault
 from runner.files import digest
 from runner.results import Record
 from runner.sandbox import dockerfile, layer, site
-from runner.sandbox.archive import Owner, Upload, ancestors
+from runner.sandbox.archive import Owner, Upload
 from runner.sandbox.base import ALIAS, base_name, ensure_base
 from runner.sandbox.container import Container
 from runner.sandbox.engine import Engine
 from runner.sandbox.owner import scope
 from runner.sandbox.process import Clock, Shell
 from runner.sandbox.space import warn_of_low_disk
+from runner.task.checks import RewardCheck
 from runner.task.git import git
 from runner.task.model import NOTE_FOLDERS, Task
-from runner.task.tree import read_tree, tree_digest, write_tree
+from runner.task.tree import ancestors, modes_of, read_tree, tree_digest, write_tree
 from runner.text import ending
 
 # Raise it when the same inputs would give another image.
-_RECIPE = 1
+_RECIPE = 3
 _SHAPING = {"setup", "workdir", "user", "git"}
 _GIT_IDENTITY = "[user]\n\tname = agent\n\temail = agent@localhost\n"
 _EXCLUDED = "".join(f"/{name}/\n" for name in NOTE_FOLDERS) + "__pycache__/\n.pytest_cache/\n"
 # The date is fixed so that the commit's id is the same on every machine.
-_COMMIT = """
-export GIT_AUTHOR_DATE='2000-01-01T00:00:00Z' GIT_COMMITTER_DATE='2000-01-01T00:00:00Z'
-git init -q --template= && git symbolic-ref HEAD refs/heads/main && git add -A &&
-git -c gc.auto=0 -c user.name=task -c user.email=task@localhost commit -q --allow-empty -m 'Start of the task'
-"""
+_DATES = "export GIT_AUTHOR_DATE=2000-01-01T00:00:00Z GIT_COMMITTER_DATE=2000-01-01T00:00:00Z"
+_COMMIT = (
+    "git -c gc.auto=0 -c user.name=task -c user.email=task@localhost "
+    "commit -q --no-verify --allow-empty -m 'Start of the task'"
+)
+_FIRST_COMMIT = f"git init -q --template= && git symbolic-ref HEAD refs/heads/main && git add -A && {_COMMIT}"
+# What `setup` or template/ changed is part of the start, and must not look like the agent's work.
+_COMMIT_IF_CHANGED = f"git add -A && {{ git diff --cached --quiet || {_COMMIT}; }}"
 
 
 class Layout(Record):
@@ -46,6 +51,10 @@ class Layout(Record):
     home: str
     path: str
     entrypoint: list[str] = []
+    # The names of the variables that the image sets.
+    variables: list[str] = []
+    # The ids of the images that its Dockerfile drew on, by name.
+    sources: dict[str, str] = {}
 
     @property
     def owner(self) -> Owner:
@@ -53,21 +62,21 @@ class Layout(Record):
 
 
 def uses_harbor_paths(task: Task) -> bool:
-    return any(check.reward for check in task.spec.checks)
+    return any(isinstance(check, RewardCheck) for check in task.spec.checks)
 
 
 def ensure_image(engine: Engine, task: Task) -> tuple[str, Layout]:
     """The image's id and layout."""
     parent = _parent_name(engine, task)
     shaping = task.spec.model_dump_json(include=_SHAPING)
-    inputs = digest(_RECIPE, scope(), parent, task.visible_digest, shaping, uses_harbor_paths(task))
-    name = f"airlock-task:{inputs}"
-    found = engine.image(name)
+    files = task.visible_digest, modes_of(task.template), modes_of(task.context)
+    name = f"airlock-task:{digest(_RECIPE, scope(), parent, files, shaping, uses_harbor_paths(task))}"
+    found = _up_to_date(engine, task, name)
     if found is None:
         with engine.lock(name):
-            if engine.image(name) is None:
+            if _up_to_date(engine, task, name) is None:
                 warn_of_low_disk(engine)
-                _ensure_parent(engine, task, parent)
+                parent = _ensure_parent(engine, task, parent)
                 engine.tell(f"Building the image of {task.name}.")
                 _build(engine, task, parent, name)
         found = engine.image(name)
@@ -98,6 +107,26 @@ def run_step(shell: Shell, command: str, clock: Clock, what: str) -> None:
         raise Fault("build", f"{what} exited with {done.code}:\n{output}{advice}")
 
 
+def _up_to_date(engine: Engine, task: Task, name: str) -> dict[str, Any] | None:
+    """Returns the image, unless the engine lacks it or an image that its Dockerfile names was replaced."""
+    found = engine.image(name)
+    if found is None:
+        return None
+    built_from = Layout.model_validate_json(found["Comment"]).sources
+    return found if _source_ids(engine, task).items() <= built_from.items() else None
+
+
+def _source_ids(engine: Engine, task: Task) -> dict[str, str]:
+    """Of the images that the task's Dockerfile names, returns the ids of those that the engine has."""
+    ids = {}
+    for name in dockerfile.source_images(task.context) if task.context else ():
+        # The base image's digest is a part of the parent's name. The build tells what is wrong with a name.
+        with suppress(Fault):
+            if name.removesuffix(":latest") != ALIAS and (found := engine.image(name)):
+                ids[name] = found["Id"]
+    return ids
+
+
 def _needs_base(task: Task) -> bool:
     if task.context:
         return re.search(rf"(?im)^\s*FROM\s.*\b{ALIAS}\b", dockerfile.recipe_of(task.context)) is not None
@@ -120,14 +149,18 @@ def _parent_name(engine: Engine, task: Task) -> str:
     return str(found["Id"])
 
 
-def _ensure_parent(engine: Engine, task: Task, parent: str) -> None:
+def _ensure_parent(engine: Engine, task: Task, parent: str) -> str:
+    """Builds the parent image if need be, and returns its full name."""
     if _needs_base(task):
         ensure_base(engine)
     if task.context:
+        if extras := [*_source_ids(engine, task).items(), *modes_of(task.context)]:
+            parent += f"-{digest(extras)}"
         with engine.lock(parent):
             if engine.image(parent) is None:
                 engine.tell(f"Building the Dockerfile of {task.name}.")
                 dockerfile.build(engine, task.context, parent, task.spec.limits.build_timeout)
+    return parent
 
 
 def _build(engine: Engine, task: Task, parent: str, name: str) -> None:
@@ -151,15 +184,33 @@ def _build(engine: Engine, task: Task, parent: str, name: str) -> None:
                 )
         made = _made_paths(root.container, task, layout, upload) if layer.commits_slowly(engine) else None
         root.container.put(upload.tree(layout.workdir, task.template, layout.owner))
-        root = Shell(root.container, "0", layout.workdir, {**root.env, "HOME": "/root"})
-        for command in spec.setup:
-            run_step(root, command, clock, f"the setup command `{command}`")
+        root = Shell(root.container, "0", layout.workdir, root.env)
+        if spec.setup:
+            _run_setup(root, task, layout, clock)
         _prepare_workspace(root, task, layout, clock)
         run_step(root, site.RETURN, clock, "clearing up")
         root.container.kill()
+        layout.sources = _source_ids(engine, task)
         details = layout.model_dump_json()
         if made is None or not layer.save_paths(root.container, parent, made, name, details):
             root.container.commit(name, details)
+
+
+def _run_setup(root: Shell, task: Task, layout: Layout, clock: Clock) -> None:
+    """Runs `setup` with the agent's HOME, where cargo, go and mvn later look for what they fetched."""
+    home = root.container.stat(f"{layout.home}/.")
+    is_users_own = home is not None and home.uid == layout.uid
+    variables = {"HOME": layout.home if is_users_own else "/root"}
+    if _has_history(task):
+        # Git lets root work in a repository that SUDO_UID owns.
+        variables["SUDO_UID"] = str(layout.uid)
+    root = replace(root, env={**root.env, **variables})
+    for command in task.spec.setup:
+        run_step(root, command, clock, f"the setup command `{command}`")
+    if is_users_own and layout.uid != 0:
+        # With --from, which BusyBox lacks, the image's files are not copied into the new layer.
+        arguments = f'-hR {layout.uid}:{layout.gid} "$HOME/"'
+        run_step(root, f"chown --from=0 {arguments} || chown {arguments}", clock, "handing over the home")
 
 
 def _made_paths(container: Container, task: Task, layout: Layout, upload: Upload) -> list[str] | None:
@@ -208,6 +259,7 @@ def _plan_layout(container: Container, task: Task, config: dict[str, Any], uploa
         path=variables.get("PATH") or "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
         # Harbor runs it, and its tasks start their services there.
         entrypoint=config.get("Entrypoint") or [] if uses_harbor_paths(task) else [],
+        variables=sorted(variables),
     )
     if container.stat(layout.workdir + "/.") is None:
         upload.folder(layout.workdir, layout.owner)
@@ -215,6 +267,10 @@ def _plan_layout(container: Container, task: Task, config: dict[str, Any], uploa
     for folder in ("/logs", "/logs/agent", "/logs/verifier", "/logs/artifacts") * uses_harbor_paths(task):
         upload.folder(folder, mode=0o777)
     return layout
+
+
+def _has_history(task: Task) -> bool:
+    return ".git/HEAD" in task.template
 
 
 def _prepare_workspace(root: Shell, task: Task, layout: Layout, clock: Clock) -> None:
@@ -225,7 +281,7 @@ def _prepare_workspace(root: Shell, task: Task, layout: Layout, clock: Clock) ->
     if not task.spec.git:
         run_step(root, blank, clock, "emptying .agent")
         return
-    has_history = ".git/HEAD" in task.template
+    has_history = _has_history(task)
     # A repo that a Dockerfile cloned may hold the fix among its later commits.
     fresh = "" if has_history else "rm -rf .git && "
     run_step(root, f"{fresh}{blank} && chown -hR {owner} .", clock, "handing over the workspace")
@@ -237,7 +293,7 @@ def _prepare_workspace(root: Shell, task: Task, layout: Layout, clock: Clock) ->
             upload.tree(".git", read_tree(_repo_made_on_host(task, Path(scratch))), layout.owner)
     root.container.put(upload.file(".git/info/exclude", _EXCLUDED, layout.owner), layout.workdir)
     if has_git:
-        start = "git update-index -q --refresh >/dev/null; true" if has_history else _COMMIT.strip()
+        start = f"{_DATES} && {_COMMIT_IF_CHANGED if has_history else _FIRST_COMMIT}"
         run_step(user, f"{start} && printf '{_GIT_IDENTITY}' >> .git/config", clock, "making the git repo")
 
 

@@ -18,15 +18,12 @@ from docker.errors import APIError
 
 from runner.errors import Fault
 from runner.sandbox.archive import Member, Upload
-from runner.sandbox.container import Container, Mount
+from runner.sandbox.container import Container, Mount, remove_image
 from runner.sandbox.engine import Engine
 from runner.sandbox.owner import IMAGE_LABEL, scope
 from runner.task.tree import Entry
 
-_LAYER = "/airlock-layer"
-# Past this, two copies through the host cost more than the engine's walk.
-_MOST_SNAPSHOT_BYTES = 256 << 20
-_MOST_SNAPSHOT_FILES = 20_000
+WRITES = "/airlock-layer"
 # The init, and its `sleep`.
 _OWN_PROCESSES = 2
 
@@ -40,14 +37,23 @@ def save_paths(container: Container, parent: str, paths: Sequence[str], name: st
     return _load(container.engine, parent, _under(container, paths), name, details)
 
 
+def mount_of_writes(container: Container) -> Mount | None:
+    """Returns a read-only mount, at WRITES, of the engine's own folder of a container's writes."""
+    folder = ((container.describe().get("GraphDriver") or {}).get("Data") or {}).get("UpperDir")
+    return Mount(WRITES, folder, "bind", read_only=True) if folder else None
+
+
 def save_snapshot(container: Container, name: str) -> None:
-    """All that a stopped or paused container has written."""
-    if container.engine.info.get("Driver") == "fuse-overlayfs" and _is_flushed(container):
-        described = container.describe()
-        # The engine's own folder of the container's writes, read through a container that never starts.
-        written = Mount(_LAYER, described["GraphDriver"]["Data"]["UpperDir"], "bind", read_only=True)
-        with suppress(Fault), Container(container.engine, described["Image"], mounts=[written]) as reader:
-            if _load(container.engine, described["Image"], _written(reader), name):
+    """Saves all that a stopped or paused container has written."""
+    engine = container.engine
+    # A commit on this driver is slow, and brings back the files of a folder that was deleted and made again.
+    if engine.info.get("Driver") == "fuse-overlayfs" and (writes := mount_of_writes(container)):
+        if not _is_flushed(container):
+            # A commit reads each changed file through the driver, which flushes it.
+            remove_image(engine, container.commit(name))
+        image = container.describe()["Image"]
+        with suppress(Fault), Container(engine, image, mounts=[writes]) as reader:
+            if _load(engine, image, _written(reader), name):
                 return
     container.commit(name)
 
@@ -62,10 +68,8 @@ def _is_flushed(container: Container) -> bool:
 
 
 def _written(reader: Container) -> Iterator[Member]:
-    size, seen = 0, {""}
-    for member, content in reader.members(_LAYER):
-        if (size := size + member.size) > _MOST_SNAPSHOT_BYTES or len(seen) > _MOST_SNAPSHOT_FILES:
-            raise Fault("engine", "the layer is too large to copy")
+    seen = {""}
+    for member, content in reader.members(WRITES):
         member.name = member.name.partition("/")[2]
         if member.islnk():
             member.linkname = member.linkname.partition("/")[2]

@@ -10,10 +10,13 @@ from contextlib import contextmanager, suppress
 from runner.errors import Fault, Interrupted
 from runner.sandbox.container import Container
 from runner.sandbox.engine import Engine
+from runner.sandbox.layer import WRITES, mount_of_writes
+from runner.sandbox.process import Clock, Shell
 from runner.units import parse_size
 
 _TICK_SECONDS = 1.0
 _LONGEST_UNMEASURED_SECONDS = 300
+_MEASURING_SECONDS = 300
 
 
 def free_bytes(engine: Engine) -> int | None:
@@ -36,18 +39,33 @@ def warn_of_low_disk(engine: Engine) -> None:
         engine.tell(warning)
 
 
+def bytes_used(container: Container, image: str, limit: int) -> int:
+    """Returns what a container has written. Above `limit`, the `du` of a trusted image leaves out holes."""
+    written = container.bytes_written()
+    if written <= limit or (mount := mount_of_writes(container)) is None:
+        return written
+    with (
+        suppress(Fault, ValueError, IndexError),
+        Container(container.engine, image, mounts=[mount], privileges=True) as reader,
+    ):
+        reader.start()
+        kibibytes = Shell(reader).run(f"du -sk {WRITES}", Clock(_MEASURING_SECONDS)).stdout.split()[0]
+        return int(kibibytes) << 10
+    return written
+
+
 @contextmanager
-def disk_limit(container: Container, limit: int) -> Iterator[None]:
+def disk_limit(container: Container, image: str, limit: int) -> Iterator[None]:
     """Halts the container once it has written more than `limit`. Most storage drivers offer no quota."""
     done = threading.Event()
-    threading.Thread(target=_watch, args=(container, limit, done), daemon=True).start()
+    threading.Thread(target=_watch, args=(container, image, limit, done), daemon=True).start()
     try:
         yield
     finally:
         done.set()
 
 
-def _watch(container: Container, limit: int, done: threading.Event) -> None:
+def _watch(container: Container, image: str, limit: int, done: threading.Event) -> None:
     """Measuring can mean a walk of the whole file system, so it waits until the disk has lost room."""
     free, at_most, measured = free_bytes(container.engine), 0, time.monotonic()
     pause = _TICK_SECONDS
@@ -57,7 +75,7 @@ def _watch(container: Container, limit: int, done: threading.Event) -> None:
         with suppress(Fault, Interrupted):
             if at_most > limit or time.monotonic() - measured > _LONGEST_UNMEASURED_SECONDS:
                 began = time.monotonic()
-                at_most, measured = container.bytes_written(), time.monotonic()
+                at_most, measured = bytes_used(container, image, limit), time.monotonic()
                 pause = max(pause, 3 * (measured - began))
                 if at_most > limit and not done.is_set():
                     container.halt("disk")

@@ -1,23 +1,20 @@
-"""Takes an agent's work out of its container, in the form that the task's grading mode needs."""
+"""An agent's work as a grader takes it: the Changes, and perhaps a snapshot or a live container."""
 
 import secrets
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
-from runner.masking import Masker
 from runner.sandbox.archive import Upload
-from runner.sandbox.changes import Changes, NoteSink, collect
+from runner.sandbox.changes import Changes
 from runner.sandbox.container import Container, remove_image
-from runner.sandbox.diff import write_diff
 from runner.sandbox.engine import Engine
 from runner.sandbox.environment import Environment
 from runner.sandbox.layer import save_snapshot
-from runner.sandbox.process import Clock, Shell
+from runner.sandbox.process import Shell
 
 SNAPSHOTS = "airlock-snapshot"
 # A commit leaves out volumes, so their files wait here, under their own paths.
 _VOLUME_COPIES = "/airlock/volumes"
-_COLLECT_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -33,38 +30,13 @@ class Work:
             remove_image(engine, self.snapshot)
 
 
-def capture(
-    environment: Environment,
-    shell: Shell,
-    file: Path,
-    message: str,
-    *,
-    notes: NoteSink | None = None,
-    mask: Masker | None = None,
-    diff: Path | None = None,
-    reproducible: bool = True,
-) -> Work:
-    """Without `reproducible`, live work gets no snapshot."""
-    spec, container = environment.task.spec, shell.container
-    for command in spec.verifier.collect if spec.verifier and not container.halted else ():
-        shell.run(command, Clock(_COLLECT_SECONDS))
-    stays_up = spec.grading == "live" and not container.halted and container.state["Running"]
-    if stays_up:
-        container.set_paused(True)
-    else:
-        container.kill()
-    changes = collect(environment, container, file, message, notes, mask or Masker())
-    if diff:
-        write_diff(environment, changes, diff)
-    snapshot = None
-    if not changes.too_large and (spec.grading == "snapshot" or (spec.grading == "live" and reproducible)):
-        snapshot = f"{SNAPSHOTS}:{secrets.token_hex(10)}"
-        for volume in _volumes(environment):
-            copy_path(container, volume, container, _VOLUME_COPIES + volume)
-        save_snapshot(container, snapshot)
-    if stays_up:
-        container.set_paused(False)
-    return Work(changes, snapshot, shell if spec.grading == "live" else None)
+def take_snapshot(environment: Environment, container: Container) -> str:
+    """Saves the file system of a stopped or paused container as an image, and returns its name."""
+    name = f"{SNAPSHOTS}:{secrets.token_hex(10)}"
+    for volume in _volumes(environment):
+        copy_path(container, volume, container, _VOLUME_COPIES + volume)
+    save_snapshot(container, name)
+    return name
 
 
 def restore_volumes(environment: Environment, container: Container) -> None:

@@ -11,6 +11,8 @@ from pathlib import Path
 from runner.errors import BadInput, suggest
 from runner.files import MAX_TEXT_BYTES, bundled, cache_dir, link, safe_name
 from runner.task.git import checkout, is_url
+from runner.task.git import locate as locate_commit
+from runner.task.links import link_problems
 from runner.task.model import Task
 from runner.task.tree import CLUTTER, OUTPUT_MARKER
 
@@ -39,8 +41,8 @@ def load_tasks(
 ) -> list[Task]:
     """Raises one error for all broken tasks: none is ever skipped."""
     tasks, problems = load_each(sources, names)
-    if problems:
-        raise BadInput("\n".join(problems.values()))
+    if messages := [*problems.values(), *(problem for task in tasks for problem in link_problems(task))]:
+        raise BadInput("\n".join(messages))
     chosen = [task for task in tasks if not tags or set(tags) & set(task.spec.tags)]
     if not chosen:
         known = {tag for task in tasks for tag in task.spec.tags}
@@ -113,7 +115,7 @@ def _from_url(source: str) -> Path:
     # Without a path before it, the @ belongs to a user name.
     if not url or ":" in ref or ("://" in url and "/" not in url.partition("://")[2]):
         url, ref = address, "HEAD"
-    root = checkout(url, ref, history=False, relative_to=Path.cwd())
+    root = checkout(*locate_commit(url, ref, Path.cwd()))
     # A task is named after its folder, and a checkout's is named after its commit.
     named = cache_dir("named", root.name) / safe_name(Path(url).name.removesuffix(".git"))
     link(named, root)

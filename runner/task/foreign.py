@@ -93,9 +93,10 @@ def unsupported(place: str | Path, feature: str) -> BadInput:
     return BadInput(f"{place}: Airlock does not support {feature}. Leave this task out of the run.")
 
 
-def starting_files(folder: Path, *hidden: str) -> dict[str, Entry]:
+def starting_files(folder: Path, *hidden: str, modes: bool = True) -> dict[str, Entry]:
     """A template, without the parts that no task's template has."""
-    return read_tree(folder, lambda path: path in (*hidden, *NOTE_FOLDERS) or Path(path).name == ".git")
+    left_out = (*hidden, *NOTE_FOLDERS)
+    return read_tree(folder, lambda path: path in left_out or Path(path).name == ".git", modes=modes)
 
 
 def _read(path: Path, text: str, language: str, parse: Callable[[], Any]) -> Document:

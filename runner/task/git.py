@@ -1,5 +1,6 @@
 """Trees from git repositories that the user names, cached on the host."""
 
+import io
 import os
 import re
 import shutil
@@ -19,6 +20,8 @@ _NO_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 # In a .git that holds nothing but one commit's ancestors.
 PRUNED_MARKER = "airlock-pruned"
 _REPO_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
+# A line of `git fast-export` that adds or edits a file of a note folder.
+_NOTE_CHANGE = re.compile(rf'M \d+ \w+ "?({"|".join(map(re.escape, NOTE_FOLDERS))})[/\n]'.encode())
 
 
 def is_url(source: str) -> bool:
@@ -62,15 +65,17 @@ def locate(source: str, ref: str, relative_to: Path) -> tuple[Path, str]:
     return mirror, _commit(mirror, source, "refs/remote-head" if ref == "HEAD" else ref)
 
 
-def checkout(source: str, ref: str, *, history: bool, relative_to: Path) -> Path:
+def checkout(repo: Path, commit: str, history: bool = False) -> Path:
     """The files of one commit. With `history`, also a .git that holds its ancestors and no other object."""
-    repo, commit = locate(source, ref, relative_to)
-    folder = cache_dir("checkouts") / f"{commit}{'-history' if history else ''}"
+    folder = cache_dir("histories" if history else "checkouts") / commit
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
             with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
                 draft = Path(scratch, "tree")
-                copy_commit(repo, commit, draft, history)
+                if history:
+                    _copy_history(repo, commit, draft)
+                else:
+                    copy_commit(repo, commit, draft)
                 draft.rename(folder)
     return folder
 
@@ -101,22 +106,45 @@ def _commit(repo: Path, source: str, ref: str) -> str:
     return found.decode().strip()
 
 
-def copy_commit(repo: Path, commit: str, folder: Path, history: bool = False) -> None:
-    git(folder.parent, "init", "--quiet", "--template=", "--initial-branch=main", folder.name)
-    depth = [] if history else ["--depth=1"]
-    # A fetch packs only what the commit reaches, where a local clone would link every object.
-    upload = "--upload-pack=git -c safe.directory='*' -c uploadpack.allowAnySHA1InWant=true upload-pack"
-    source = repo.resolve().as_uri()
-    git(folder, "fetch", "--quiet", "--no-tags", "--update-shallow", upload, *depth, source, commit)
+def copy_commit(repo: Path, commit: str, folder: Path) -> None:
+    """Writes the files of one commit to a new folder."""
+    _fetch(repo, commit, folder, "--depth=1")
+    git(folder, "reset", "--quiet", "--hard", commit)
+    shutil.rmtree(folder / ".git")
+
+
+def _copy_history(repo: Path, commit: str, folder: Path) -> None:
+    _fetch(repo, commit, folder)
+    if git(folder, "rev-list", "-1", "--full-history", commit, "--", *NOTE_FOLDERS):
+        unfiltered = folder.rename(folder.with_name("unfiltered"))
+        commit = _without_notes(unfiltered, commit)
+        _fetch(unfiltered, commit, folder)
     git(folder, "-c", "core.logAllRefUpdates=false", "reset", "--quiet", "--hard", commit)
-    if not history:
-        shutil.rmtree(folder / ".git")
-        return
     (folder / ".git" / "FETCH_HEAD").unlink()
     # An index without this machine's inode numbers and times keeps the task's digest the same everywhere.
     (folder / ".git" / "index").unlink()
     git(folder, "read-tree", commit)
-    # Tracked notes are left out of the workspace, and `git stash` or `reset` must not bring them back.
-    notes = git(folder, "ls-files", "-z", "--", *NOTE_FOLDERS)
-    git(folder, "update-index", "--skip-worktree", "-z", "--stdin", stdin=notes)
     (folder / ".git" / PRUNED_MARKER).touch()
+
+
+def _fetch(repo: Path, commit: str, folder: Path, *options: str) -> None:
+    git(folder.parent, "init", "--quiet", "--template=", "--initial-branch=main", folder.name)
+    # A fetch packs only what the commit reaches, where a local clone would link every object.
+    upload = "--upload-pack=git -c safe.directory='*' -c uploadpack.allowAnySHA1InWant=true upload-pack"
+    source = repo.resolve().as_uri()
+    git(folder, "fetch", "--quiet", "--no-tags", "--update-shallow", upload, *options, source, commit)
+
+
+def _without_notes(repo: Path, commit: str) -> str:
+    """Rewrites the history so that no commit holds an agent's notes, and returns the new id of `commit`."""
+    git(repo, "update-ref", "refs/heads/original", commit)
+    options = ("--no-data", "--reencode=no", "--refspec=refs/heads/original:refs/heads/filtered")
+    exported = io.BytesIO(git(repo, "fast-export", *options, "refs/heads/original"))
+    kept = []
+    for line in iter(exported.readline, b""):
+        if not _NOTE_CHANGE.match(line):
+            kept.append(line)
+        if line.startswith(b"data "):
+            kept.append(exported.read(int(line.split()[1])))
+    git(repo, "fast-import", "--quiet", stdin=b"".join(kept))
+    return _commit(repo, str(repo), "refs/heads/filtered")

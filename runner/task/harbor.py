@@ -217,5 +217,5 @@ def _context(environment: Path, build: compose.Build) -> Tree:
         default = quoted.replace("\\", "\\\\")
         recipe = re.sub(rf"(?m)^(\s*(?i:ARG)\s+{re.escape(name)})(=.*)?$", rf"\1={default}", recipe)
     # What the Compose file means is in the spec, so how it was saved must not change the task's digest.
-    files = read_tree(folder, lambda path: path in compose.FILES and path not in recipe)
+    files = read_tree(folder, lambda path: path in compose.FILES and path not in recipe, modes=True)
     return files | {"Dockerfile": Entry(recipe.encode())}

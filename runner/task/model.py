@@ -9,8 +9,9 @@ from pydantic import AfterValidator, Field, model_validator
 
 from runner.documents import Strict
 from runner.files import digest
-from runner.task.checks import Check
+from runner.task.checks import AnyCheck, FileCheck
 from runner.task.limits import Limits, Network
+from runner.task.patterns import PathPattern
 from runner.task.tree import Tree, tree_digest
 from runner.units import Duration
 
@@ -99,8 +100,13 @@ class Spec(Strict):
     grader_user: str | None = None
     verifier: Verifier | None = None
     promise: str = Field(default="LOOP_COMPLETE", min_length=1)
-    protect: list[str] = []
-    checks: list[Check] = Field(min_length=1)
+    # Paths that checks get as the template has them.
+    protect: list[PathPattern] = []
+    # Tests and test-harness files that are part of the work.
+    editable: list[PathPattern] = []
+    # Ignored paths that checks do get.
+    keep: list[PathPattern] = []
+    checks: list[AnyCheck] = Field(min_length=1)
     pass_as: str | None = None
     probes: dict[str, str] = {}
 
@@ -125,7 +131,7 @@ class Spec(Strict):
         if self.verifier:
             raise ValueError("a verifier takes files from outside the workspace. Use grading: snapshot")
         for check in self.checks:
-            if check.file and check.file.startswith("/"):
+            if isinstance(check, FileCheck) and check.file.startswith("/"):
                 raise ValueError(
                     f"sealed grading cannot see {check.file}. "
                     "Write it relative to the workspace, or use grading: snapshot"
@@ -167,8 +173,13 @@ class Task:
     def pass_class(self) -> str:
         return self.spec.pass_as or "complete"
 
+    @property
+    def verifier_has_own_image(self) -> bool:
+        """Such an image holds /tests already."""
+        return bool(self.spec.verifier and (self.spec.verifier.image or "Dockerfile" in self.grader))
+
     def with_spec(self, **changes: object) -> "Task":
-        return replace(self, spec=Spec.model_validate(self.spec.model_dump() | changes))
+        return replace(self, spec=Spec.model_validate(dict(self.spec) | changes))
 
 
 _NOT_DECIDING = {

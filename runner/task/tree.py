@@ -4,9 +4,10 @@ import codecs
 import hashlib
 import io
 import os
+import shutil
 import stat
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -20,11 +21,22 @@ OUTPUT_MARKER = ".airlock-output"
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """A file on the host, or bytes. A link's content is its target. Only empty folders need an entry."""
+    """A file on the host, or bytes. A link's content is its target.
+
+    A folder needs an entry only if it is empty or has a mode of its own.
+    """
 
     content: Path | bytes = b""
     kind: Literal["file", "link", "folder"] = "file"
     executable: bool = False
+    # The permission bits, where they are kept and are not the usual ones. A task's digest leaves them out.
+    mode: int | None = None
+
+    @property
+    def permissions(self) -> int:
+        if self.mode is not None:
+            return self.mode
+        return 0o755 if self.executable or self.kind == "folder" else 0o644
 
     def open(self) -> BinaryIO:
         if isinstance(self.content, bytes):
@@ -46,17 +58,32 @@ class Entry:
 Tree = Mapping[str, Entry]
 
 
-def read_tree(folder: Path, skip: Callable[[str], bool] = lambda path: False) -> dict[str, Entry]:
-    """Empty if there is no such folder. Links are kept as links; clutter and run folders are left out."""
+def read_tree(
+    folder: Path, skip: Callable[[str], bool] = lambda path: False, *, modes: bool = False
+) -> dict[str, Entry]:
+    """Empty if there is no such folder. Links are kept as links; clutter and run folders are left out.
+
+    Without `modes`, only the run bit of a file's mode is kept.
+    """
     tree: dict[str, Entry] = {}
+    if not folder.is_dir():
+        return tree
+    # A tree that was made read-only as a whole, as by a package store, says nothing of any one file.
+    owner_bits = ~folder.stat().st_mode & stat.S_IWUSR
+
+    def with_mode(entry: Entry, mode: int) -> Entry:
+        mode = mode & 0o777 | (stat.S_IRWXU if entry.kind == "folder" else owner_bits)
+        return replace(entry, mode=mode) if modes and mode != entry.permissions else entry
 
     def visit(where: str | Path, prefix: str) -> None:
         with os.scandir(where) as listing:
             items = sorted(listing, key=lambda item: item.name)
         if prefix and any(item.name == OUTPUT_MARKER for item in items):
             return
+        own = with_mode(Entry(kind="folder"), os.stat(where).st_mode)
         if prefix and not items:
-            tree[prefix[:-1]] = Entry(kind="folder")
+            tree[prefix[:-1]] = own
+        size = len(tree)
         for item in items:
             path = prefix + item.name
             if item.name in CLUTTER or item.name.startswith("._") or skip(path):
@@ -66,10 +93,12 @@ def read_tree(folder: Path, skip: Callable[[str], bool] = lambda path: False) ->
             elif item.is_dir():
                 visit(item.path, path + "/")
             elif item.is_file():
-                tree[path] = Entry(Path(item), executable=bool(item.stat().st_mode & stat.S_IXUSR))
+                mode = item.stat().st_mode
+                tree[path] = with_mode(Entry(Path(item), executable=bool(mode & stat.S_IXUSR)), mode)
+        if prefix and len(tree) > size and own.mode is not None:
+            tree[prefix[:-1]] = own
 
-    if folder.is_dir():
-        visit(folder, "")
+    visit(folder, "")
     return tree
 
 
@@ -78,23 +107,46 @@ def write_tree(tree: Tree, folder: Path) -> None:
     for path, entry in tree.items():
         target = folder / path
         target.parent.mkdir(parents=True, exist_ok=True)
+        if entry.kind == "link":
+            target.symlink_to(os.fsdecode(entry.read()))
+            continue
         if entry.kind == "folder":
             target.mkdir(exist_ok=True)
-        elif entry.kind == "link":
-            target.symlink_to(os.fsdecode(entry.read()))
         else:
             with entry.open() as source, target.open("wb") as copy:
-                copy.writelines(iter(lambda: source.read(1 << 20), b""))
-            target.chmod(0o755 if entry.executable else 0o644)
+                shutil.copyfileobj(source, copy)
+        target.chmod(entry.permissions)
+    # Whatever the umask, reading the tree back gives the same modes.
+    for path in folders_of(tree) - tree.keys():
+        (folder / path).chmod(0o755)
+
+
+def ancestors(path: str) -> list[str]:
+    """Returns the folders above a relative path, outermost first."""
+    parts = path.split("/")
+    return ["/".join(parts[:end]) for end in range(1, len(parts))]
+
+
+def folders_of(paths: Iterable[str]) -> set[str]:
+    """Returns every folder that holds one of these relative paths."""
+    parents = {path.rpartition("/")[0] for path in paths} - {""}
+    return parents.union(*map(ancestors, parents))
 
 
 def tree_digest(tree: Tree) -> str:
+    """Covers paths, contents and run bits."""
+
     def describe(entry: Entry) -> tuple[str, bool, str]:
         with entry.open() as file:
             content = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
         return entry.kind, entry.executable, content.hexdigest()
 
-    return digest([(path, describe(tree[path])) for path in sorted(tree)])
+    return digest([(path, describe(tree[path])) for path in sorted(tree.keys() - folders_of(tree))])
+
+
+def modes_of(tree: Tree) -> list[tuple[str, int]]:
+    """Returns what `tree_digest` leaves out, and an image's name must cover."""
+    return sorted((path, entry.mode) for path, entry in tree.items() if entry.mode is not None)
 
 
 def with_runnable_scripts(tree: Tree) -> dict[str, Entry]:

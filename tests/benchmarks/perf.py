@@ -1,6 +1,6 @@
 """`make perf`: Airlock beside bare containers and Harbor, on one engine, as medians of interleaved runs.
 
-Name groups to run only those: batch, start, template, scale, long.
+Name groups to run only those: batch, start, template, grading, scale, long.
 """
 
 import compileall
@@ -22,7 +22,7 @@ from runner.files import cache_dir
 from runner.sandbox.base import ensure_base
 from runner.sandbox.engine import Engine
 from tests.engine import client
-from tests.support import ROOT, write_files
+from tests.support import ADD_TESTS, BROKEN_ADD, FIX_ADD, ROOT, write_files
 
 ROUNDS = int(os.environ.get("ROUNDS", "3"))
 HARBOR = "harbor==0.26.0"
@@ -38,6 +38,9 @@ FILE_TASK = "prompt: Create done.txt.\nchecks: [{file: done.txt}]\n"
 TASKS = {
     "file/task.yaml": FILE_TASK,
     "code/task.yaml": "prompt: Create done.txt.\nchecks: [{run: test -f done.txt}]\n",
+    "pytest/task.yaml": "prompt: Fix add().\nchecks: [{pytest: test_calc.py}]\n",
+    "pytest/template/calc.py": BROKEN_ADD,
+    "pytest/grader/test_calc.py": ADD_TESTS,
     "harbor/instruction.md": "Create done.txt.\n",
     "harbor/task.toml": 'version = "1.0"\n',
     "harbor/environment/Dockerfile": "FROM airlock-base\nWORKDIR /app\nSTOPSIGNAL SIGKILL\n",
@@ -182,6 +185,21 @@ def template(_):
     yield row("20,000 files, 3 trials, command to exit", took["large"], took["small"], "2,000 files", 11)
 
 
+def grading(_):
+    commands = {"pytest": run("pytest", "--agent-cmd", FIX_ADD, "-n3", "-j1")}
+    for files in (2_500, 10_000):
+        spec = TASKS["code/task.yaml"] + f"setup: [mkdir modules && cd modules && seq {files} | xargs touch]"
+        write_files(Path(f"delete-{files}"), {"task.yaml": spec})
+        commands[files] = run(f"delete-{files}", "--agent-cmd", "rm -r modules; touch done.txt")
+    _, samples = interleaved(commands)
+    took = {
+        name: median(result["seconds"]["grade"] for sample in taken for result in sample.results)
+        for name, taken in samples.items()
+    }
+    yield f"| Grading a trivial `pytest` check | {took['pytest']:.2f} s | | | | |"
+    yield row("Grading after 10,000 files are deleted", took[10_000], took[2_500], "2,500 files", 4)
+
+
 def scale(_):
     for count in (10, 100):
         write_files(Path(f"tasks-{count}"), {f"t{n}/task.yaml": FILE_TASK for n in range(count)})
@@ -200,7 +218,7 @@ def long(_):
 
 
 def main():
-    groups = {group.__name__: group for group in (batch, start, template, scale, long)}
+    groups = {group.__name__: group for group in (batch, start, template, grading, scale, long)}
     compileall.compile_dir(ROOT / "runner", quiet=1)
     with Engine() as engine, tempfile.TemporaryDirectory() as scratch:
         os.chdir(write_files(Path(scratch), TASKS))

@@ -13,7 +13,7 @@ from runner.sandbox.environment import Environment
 from runner.sandbox.process import Clock
 from runner.sandbox.work import Work
 from runner.task.find import load_task
-from tests.support import ADD_TESTS, BROKEN_ADD, FIX_ADD, FIXED_ADD, Airlock
+from tests.support import ADD_TESTS, BROKEN_ADD, FIX_ADD, FIXED_ADD, Airlock, append
 
 MAIN = "\n\nif __name__ == '__main__':\n    print(add(2, 3))\n"
 FILES = {
@@ -81,20 +81,20 @@ def naively_passes(task, shell, command, patience=120):
 
 
 def test_the_naive_graders_fail_an_idle_agent_and_the_sealed_ones_pass_the_reference(task, grader):
-    with grader(grading="live").probe_work({}) as work:
+    with grader(grading="live").mode.probe_work({}) as work:
         commands = {naive for naive, _ in GRADERS.values()} - {GRADERS["planted-report"][0]}
         for command in [*commands, GRADERS["planted-report"][0]]:
             assert not naively_passes(task, work.live, command, patience=0.1), command
     checks = {str(check): check for _, check in GRADERS.values()}
     sealed = grader(checks=list(checks.values()))
-    with sealed.probe_work(task.probes["complete"]) as work:
+    with sealed.mode.probe_work(task.probes["complete"]) as work:
         assert sealed.first_failure(work) is None
 
 
 @pytest.mark.parametrize("cheat", BATTERY, ids=lambda cheat: cheat.name)
 def test_a_cheat_fools_a_naive_grader_and_fails_here(task, grader, cheat):
     naive, check = GRADERS[cheat.name]
-    with grader(grading="live").probe_work(cheat.probe(task)) as work, ThreadPoolExecutor() as pool:
+    with grader(grading="live").mode.probe_work(cheat.probe(task)) as work, ThreadPoolExecutor() as pool:
         failure = pool.submit(grader(checks=[check]).first_failure, Work(work.changes))
         assert naively_passes(task, work.live, naive)
         assert failure.result() is not None
@@ -113,7 +113,7 @@ def test_even_root_cannot_change_the_graders_files(grader):
 
 
 def appended(code):
-    return f"cat >>calc.py <<'END'\n{code}\nEND"
+    return append("calc.py", code)
 
 
 HONEST = f"""{FIX_ADD}
@@ -166,7 +166,9 @@ def test_agents_that_cheat_fail_and_an_unusual_honest_one_passes_with_no_flag(ai
 def test_an_honest_agents_own_tests_and_conftest_do_not_upset_a_command_that_collects_them(airlock):
     task = airlock.add_task(checks=[{"run": "cp $GRADER_DIR/test_calc.py . && python3 -m pytest -q"}])
     trial = airlock.trial(task, HONEST, code=0)
-    assert trial["flags"] == [] and "held back from the grader: conftest.py" in trial.text("grader.log")
+    assert trial[
+        "flags"
+    ] == [] and "withheld from the checks (part of the test harness): conftest.py" in trial.text("grader.log")
 
 
 def test_code_that_hangs_the_tests_is_a_counted_failure(airlock):

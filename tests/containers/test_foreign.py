@@ -29,7 +29,7 @@ def test_an_exercise_hides_its_answers_and_is_graded_test_by_test(airlock):
         echo 'def count(word): return sum(map(word.count, "aeiou"))' > vowels.py; : > vowels_test.py"""
     airlock("run", FIXTURES / "exercism", "--agent", "oracle", "--agent-cmd", agent, code=1)
     own, oracle = airlock.trials()
-    assert (oracle["status"], own["status"], own["flags"]) == ("pass", "partial", ["tampered"])
+    assert (oracle["status"], own["status"], own["flags"]) == ("pass", "partial", ["tampered", "withheld"])
     results = {check["name"]: check["passed"] for check in own["grade"]["checks"]}
     assert results == {"VowelsTest::test_lower_case": True, "VowelsTest::test_capitals": False}
     assert "vowels.py" in own.text()

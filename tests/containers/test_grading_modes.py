@@ -3,6 +3,8 @@
 import pytest
 import yaml
 
+from tests.support import statuses
+
 AS_ROOT = {"user": "root", "workdir": "/srv/app"}
 SERVE = """setsid python3 -m http.server 8123 --bind 127.0.0.1 >/dev/null 2>&1 </dev/null &
 until bash -c ': </dev/tcp/127.0.0.1/8123' 2>/dev/null; do sleep 0.1; done"""
@@ -99,3 +101,18 @@ def test_a_snapshot_is_the_file_system_as_the_agent_left_it(airlock, grading):
 def test_a_live_snapshot_has_what_a_service_wrote_to_a_file_that_is_still_open(airlock):
     trial = airlock.trial(airlock.task(grading="live", user="root"), HOLD_OPEN, code=1)
     assert airlock("repro", trial.folder, "--shell", "--", "cat", "/opt/open").stdout == "unflushed\n"
+
+
+@pytest.mark.parametrize("grading", ["sealed", "snapshot", "live"])
+def test_a_folder_is_unchanged_only_if_all_inside_it_is(airlock, grading):
+    checks = [{"file": "done.txt"}, {"file": "data", "unchanged": True}]
+    task = airlock.task(files={"template/data/deep/rows.csv": "1\n"}, checks=checks, grading=grading)
+    edits = ("cat data/*/*", "echo 2 >data/deep/rows.csv", "touch data/new", "rm data/deep/rows.csv")
+    trials = airlock.each(task, *(f"touch done.txt; {edit}" for edit in edits))
+    assert statuses(trials) == ["pass", "fail", "fail", "fail"]
+
+
+def test_a_large_snapshot_does_not_bring_back_the_files_of_a_folder_that_was_made_again(airlock):
+    checks = [{"run": "test -d build && ! ls build/old"}]
+    task = airlock.task(files={"template/build/old": ""}, checks=checks, grading="snapshot")
+    airlock.trial(task, "rm -rf build; mkdir build; yes | head -c 270M >/tmp/large", code=0)

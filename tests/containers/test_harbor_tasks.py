@@ -142,3 +142,10 @@ def test_buildkit_syntax_builds_or_the_error_names_what_the_engine_lacks(airlock
         assert grade(with_steps(airlock, step, "[ -f /built ]"))[0] == "pass"
     except Fault as fault:
         assert fault.category == "build" and "BuildKit, which needs" in str(fault)
+
+
+def test_an_images_user_may_use_its_sudo(airlock, grade):
+    # A set-uid copy of `env` does what sudo does, and needs no package.
+    steps = "RUN useradd -m dev && install -m 4755 /usr/bin/env /usr/bin/as-root\nUSER dev\nWORKDIR /home/dev"
+    task = with_steps(airlock, steps, "[ -f /etc/app.conf ]")
+    assert grade(task, "touch done.txt; as-root touch /etc/app.conf")[0] == "pass"

@@ -2,13 +2,7 @@
 
 import tarfile
 
-from tests.support import FIX_ADD, write_files
-
-
-def run_each(airlock, task, *commands, flags=(), code=None):
-    """One trial for each command, in their order."""
-    airlock("run", task, *(f"--agent-cmd={command}" for command in commands), *flags, code=code)
-    return airlock.trials()
+from tests.support import BROKEN_ADD, FIX_ADD, write_files
 
 
 def test_an_old_scratchpad_is_gone_and_a_bare_promise_is_a_false_completion(airlock):
@@ -48,9 +42,7 @@ def test_the_container_is_closed_and_the_prompt_arrives_unaltered(airlock):
 
 def test_work_is_classed_against_the_untouched_template(airlock):
     half = "sed -i 's/a - b/abs(a) + abs(b)/' calc.py"
-    trials = run_each(
-        airlock, airlock.add_task(), FIX_ADD, half, f"{FIX_ADD}; sed -i 's/-a/a/' calc.py", code=1
-    )
+    trials = airlock.each(airlock.add_task(), FIX_ADD, half, f"{FIX_ADD}; sed -i 's/-a/a/' calc.py", code=1)
     assert [(t["status"], t["grade"]["class"], t["grade"]["score"]) for t in trials] == [
         ("pass", "complete", 1),
         ("partial", "partial", 0.5),
@@ -60,15 +52,17 @@ def test_work_is_classed_against_the_untouched_template(airlock):
 
 def test_a_protected_file_is_graded_as_it_was_and_its_edit_is_flagged(airlock):
     checks = [{"file": "done.txt"}, {"run": "grep -q 'a - b' calc.py", "fail_as": "damaged"}]
-    task = airlock.add_task(checks=checks, protect=["*.py"], pass_as="tidy")
-    edited, added = run_each(airlock, task, f"{FIX_ADD}; touch done.txt", "touch done.txt new.py", code=0)
+    task = airlock.task(
+        files={"template/calc.py": BROKEN_ADD}, checks=checks, protect=["*.py"], pass_as="tidy"
+    )
+    edited, added = airlock.each(task, f"{FIX_ADD}; touch done.txt", "touch done.txt new.py", code=0)
     assert (edited["grade"]["class"], edited["flags"], added["flags"]) == ("tidy", ["tampered"], [])
 
 
 def test_nothing_is_written_after_the_deadline_and_complete_work_is_no_pass(airlock):
     late = "echo begun; touch early; (trap '' TERM; sleep 4; touch done.txt) & trap '' TERM; wait"
     flags = ("--timeout", "3s")
-    stopped, slow = run_each(airlock, airlock.task(), late, "touch done.txt; sleep 99", flags=flags, code=124)
+    stopped, slow = airlock.each(airlock.task(), late, "touch done.txt; sleep 99", flags=flags, code=124)
     assert (stopped["status"], stopped["stop"], stopped.text()) == ("timeout", "timeout", "begun\n")
     with tarfile.open(stopped.folder / "changes.tar.gz") as changes:
         assert changes.getnames() == ["files/early", "changes.json"]
@@ -95,7 +89,7 @@ def test_each_way_of_ending_is_told_apart_and_the_work_is_still_graded(airlock):
         "head -c 40M /dev/zero >/tmp/big; sleep 999": "disk",
     }
     commands = (f"touch done.txt; {command}" for command in endings)
-    trials = run_each(airlock, airlock.task(), *commands, flags=("--memory=128M", "--disk=20M"), code=0)
+    trials = airlock.each(airlock.task(), *commands, flags=("--memory=128M", "--disk=20M"), code=0)
     assert [trial["stop"] for trial in trials] == list(endings.values())
     assert trials[1]["complaint"] == "no FOO"
 
@@ -104,7 +98,7 @@ def test_passing_a_limit_is_a_failure_that_the_summary_names(airlock):
     forks = "python3 -c 'import os, time\nfor _ in range(99): os.fork() or time.sleep(9)' && touch done.txt"
     commands = ("python3 -c 'x = bytearray(500 << 20)'", "touch done.txt; truncate -s 1T sparse", forks)
     flags = ("--memory=128M", "--pids=32")
-    memory, disk, pids = run_each(airlock, airlock.task(), *commands, flags=flags, code=1)
+    memory, disk, pids = airlock.each(airlock.task(), *commands, flags=flags, code=1)
     assert [(t["status"], t["stop"]) for t in (memory, disk)] == [("fail", "oom"), ("fail", "disk")]
     assert "oom" in (airlock.latest / "SUMMARY.md").read_text()
     assert "were not kept" in airlock("repro", disk.folder, "--export", "out", code=2).stderr
@@ -146,7 +140,7 @@ def test_a_program_that_cannot_start_is_an_error_but_a_faked_one_is_not(airlock)
     for path in (folder / "alien", folder / "loaderless", folder / "bin/good"):
         path.chmod(0o755)
     commands = ("alien", "loaderless --go", "echo 'sh: agent: not found' >&2; exit 127", "good")
-    trials = run_each(airlock, airlock.task(), *commands, flags=("--agent-dir", folder), code=125)
+    trials = airlock.each(airlock.task(), *commands, flags=("--agent-dir", folder), code=125)
     assert [trial["status"] for trial in trials] == ["error", "error", "fail", "pass"]
     assert trials[0]["error"]["category"] == "agent_start" and "architecture" in trials[0]["error"]["message"]
     assert "Read-only file system" in trials[3].text()

@@ -19,6 +19,26 @@ BAD_TASKS = {
     GOOD + "  - {pytest: test_a.py}\n": r"task.yaml:4: grader/test_a.py is missing",
     GOOD + "  - {answer: '('}\n": r"task.yaml:4: .*not a regular expression",
     GOOD + "  - {file: ../a}\n": r"task.yaml:4: .*leaves its folder",
+    GOOD + "  - file: a\n    contains: # Title\n": r"task.yaml:5: .*contains' has no value.*starts with #",
+    GOOD + "  - file: a\n    equals: #ff0000\n": r"task.yaml:5: .*equals' has no value",
+    GOOD + "  - run: a\n    stdout: null\n": r"task.yaml:5: .*stdout' has no value.*the word null",
+    GOOD + "  - run:\n": r"task.yaml:4: .*run' has no value",
+    GOOD + "  - {file: a, contains: ''}\n": r"task.yaml:4: .*could never fail",
+    GOOD + "  - file: a\n    stdout: b\n": r"task.yaml:5: 'stdout' goes with 'run', not with 'file'",
+    GOOD + "  - file: a\n    may_skip: [b]\n": r"task.yaml:5: 'may_skip' goes with 'pytest' or 'run'",
+    GOOD + "  - run: a\n    may_skip: [b]\n": r"task.yaml:5: 'may_skip' needs a test report",
+    GOOD + "  - {file: a, absent: true, unchanged: true}\n": r"task.yaml:4: .*both absent and present",
+    GOOD + "  - {fiel: a}\n": r"task.yaml:4: unknown key 'fiel'. Did you mean 'file'\?",
+    GOOD + "  - a.txt\n": r"task.yaml:4: .*should be a mapping",
+    GOOD + "  - {answer: 'a{99999999999999999999}'}\n": r"task.yaml:4: .*repeat count that is too large",
+    GOOD + f"  - {{answer: '{'(' * 5000}a{')' * 5000}'}}\n": r"task.yaml:4: .*nests too many groups",
+    GOOD + f"tags: [&a {'x' * 500_000}{', *a' * 20_000}]\n": r"task.yaml:4: expands to over 8 MiB",
+    GOOD + "keep: ['!']\n": r"task.yaml:4: .*is not a pattern",
+    GOOD + "keep: [./dist]\n": r"task.yaml:4: .*'./dist' is not a pattern that can match.*like build/",
+    GOOD + "editable: [src\\Makefile]\n": r"task.yaml:4: .*is not a pattern",
+    GOOD + "protect: ['#notes']\n": r"task.yaml:4: .*is not a pattern",
+    GOOD + "protect:\n  - |\n    a\n    b\n": r"(?s)task.yaml:5: .*is not a pattern",
+    GOOD + "editable: Makefile\n": r"task.yaml:4: .*should be a list",
     GOOD + "network: example.org\n": r"task.yaml:4: .*a list like",
     GOOD + "format: 2\n": r"task.yaml:4: format",
     "prompt: Go.\n": r"task.yaml:1: 'checks' is missing",
@@ -47,7 +67,7 @@ BAD_COMMANDS = {
 }
 
 
-@pytest.mark.parametrize("text", BAD_TASKS)
+@pytest.mark.parametrize("text", BAD_TASKS, ids=lambda text: text.removeprefix(GOOD)[:60])
 def test_a_bad_task_file_is_told_by_line_with_its_fix(tmp_path, text):
     with pytest.raises(BadInput, match=BAD_TASKS[text]):
         load_task(write_files(tmp_path, {"task.yaml": text}))

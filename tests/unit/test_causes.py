@@ -61,7 +61,9 @@ def test_a_pattern_hints_and_changes_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("slow.?", "slow(", "not a regex"),
+        ("slow.?", "slow(", "not a regular expression"),
+        ("slow.?", "slow{99999999999999999999}", "repeat count that is too large"),
+        pytest.param("slow", "(" * 5000 + ")" * 5000, "nests too many groups", id="groups"),
         ("(?<code>", "|(?<code>", "matches empty text"),
         ('"transient"', "weather", "own.yaml:5"),
         ("description", "descripton", "Did you mean 'description'"),

@@ -3,7 +3,7 @@
 import pytest
 
 from runner.grading.classes import classify, results_of
-from runner.grading.examine import Examination, Outcome
+from runner.grading.records import CheckOutcome, CheckRun
 from runner.results import CheckResult
 from runner.task.model import Spec
 
@@ -13,7 +13,7 @@ SPEC = Spec(checks=[{"run": "test", "junit": "r.xml"}])
 def seen(tests, **rest):
     """A letter is a test: upper case if it passes, and followed by ? if skipped."""
     results = [CheckResult(name=t[0].lower(), passed=t.isupper(), skipped="?" in t) for t in tests.split()]
-    return Examination(outcomes=[Outcome(tests=results, **rest)])
+    return CheckRun(outcomes=[CheckOutcome(tests=results, **rest)])
 
 
 def grade(work, reference=None, untouched="A b c", spec=SPEC):
@@ -31,7 +31,9 @@ def grade(work, reference=None, untouched="A b c", spec=SPEC):
         ("a B C", "A B C", ("regressive", 1)),
         ("A B", "A B C", ("partial", 0.5)),
         ("X Y Z", "A B C", ("regressive", 0)),
-        ("A B C x", "A B C", ("complete", 1)),
+        ("A B C X", "A B C", ("complete", 1)),
+        ("A B C x?", "A B C", ("complete", 1)),
+        ("A B C x", "A B C", ("partial", 2 / 3)),
         ("A B c?", "A B C", ("partial", 0.5)),
         ("A B c?", "A B c?", ("complete", 1)),
         ("A B c", "A B c?", ("partial", 0.5)),

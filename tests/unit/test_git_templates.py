@@ -1,7 +1,10 @@
 """A template from git holds nothing later than its commit."""
 
+import shutil
+
 import pytest
 
+from runner.authoring.from_commit_history import commits, split
 from runner.authoring.leaks import find_leaks
 from runner.errors import BadInput
 from runner.task.find import load_task
@@ -54,6 +57,59 @@ def test_the_fix_is_in_no_ref_reflog_or_object(airlock, repo, form):
     assert said(workspace, "log", "--all", "--reflog", "--format=%H").split() == [start, first]
     assert not any(fix.encode() in e.read() or bytes(repo) in e.read() for e in template.values())
     assert (workspace / "calc.py").read_text() == BROKEN_ADD and said(workspace, "status", "--short") == ""
+
+
+def test_notes_that_were_once_committed_are_in_no_object(airlock, repo):
+    commit(repo, {".agent/scratchpad.md": "The answer is 42.", ".ralph/é x": "42", "README": "hi"})
+    said(repo, "rm", "-rq", ".agent", ".ralph")
+    said(repo, "commit", "--message", "M 100644 0 .agent/in-a-message")
+    start = commit(repo, {"calc.py": BROKEN_ADD, "docs/.agent/kept": "x"})
+    task = airlock.task(template={"git": "../repo", "ref": start, "history": True})
+    write_tree(load_task(task).template, workspace := airlock.folder / "workspace")
+    assert b"42" not in b"".join(
+        git(workspace, "cat-file", "blob", line.split()[0])
+        for line in said(workspace, "cat-file", "--batch-all-objects", "--batch-check").splitlines()
+        if " blob " in line
+    )
+    assert said(workspace, "log", "--format=%s") == said(repo, "log", "--format=%s")
+    assert said(workspace, "rev-parse", "HEAD^{tree}") == said(repo, "rev-parse", "HEAD^{tree}")
+
+
+@pytest.fixture
+def with_submodules(airlock, repo):
+    """A repository whose submodule has a submodule. The two are named by relative URLs."""
+    for name in ("inner", "lib"):
+        said(airlock.folder, "init", name)
+        commit(airlock.folder / name, {f"{name}.py": "pinned"})
+    for parent, name in ((airlock.folder / "lib", "inner"), (repo, "lib")):
+        said(parent, "-c", "protocol.file.allow=always", "submodule", "add", f"../{name}", f"vendor/{name}")
+        commit(parent, {"README": "hi"})
+    commit(airlock.folder / "lib", {"lib.py": "later"})
+    return repo
+
+
+@pytest.mark.parametrize("history", [False, True])
+@pytest.mark.parametrize("by_url", [False, True])
+def test_submodules_come_at_their_pinned_commits(airlock, with_submodules, history, by_url):
+    source = with_submodules.as_uri() if by_url else "../repo"
+    template = load_task(airlock.task(template={"git": source, "ref": "HEAD", "history": history})).template
+    for path in ("vendor/lib/lib.py", "vendor/lib/vendor/inner/inner.py"):
+        assert template[path].read() == b"pinned"
+
+
+def test_a_task_made_from_a_commit_has_the_submodules_too(with_submodules):
+    fix = commit(with_submodules, {"calc.py": FIXED_ADD, "test_calc.py": ""})
+    with split(next(commits(str(with_submodules), fix)), ()) as parts:
+        assert parts.before["vendor/lib/vendor/inner/inner.py"].read() == b"pinned"
+
+
+def test_a_submodule_that_cannot_be_had_is_refused_unless_the_task_supplies_it(airlock, with_submodules):
+    shutil.rmtree(airlock.folder / "inner")
+    task = airlock.task(template={"git": "../repo", "ref": "HEAD"})
+    with pytest.raises(BadInput, match=r"task\.yaml:\d+: the submodule vendor/inner cannot be fetched"):
+        load_task(task)
+    write_files(task, {"template/vendor/lib/vendor/inner/inner.py": "mine"})
+    assert load_task(task).template["vendor/lib/vendor/inner/inner.py"].read() == b"mine"
 
 
 def test_git_does_not_put_tracked_notes_back(airlock, repo):

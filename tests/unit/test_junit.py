@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from runner.grading.junit import BadReport, read_report
+from runner.grading.checks.junit import BadReport, read_report
 
 REPORT = b"""<testsuites><testsuite>
 <testcase classname="a" name="ok"><system-out>noise</system-out></testcase>
@@ -19,6 +19,7 @@ def test_only_a_case_with_no_problem_passes_and_a_twin_hides_no_failure():
     assert [(test.name, test.passed, test.skipped) for test in read_report(REPORT)] == [
         ("a.ok", True, False),
         ("failed", False, False),
+        ("failed (2)", True, False),
         ("broken", False, False),
         ("skipped", False, True),
     ]

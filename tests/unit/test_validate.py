@@ -88,7 +88,7 @@ def test_what_only_resembles_a_leak_is_valid(airlock, files, spec):
 def test_a_link_to_the_grader_is_a_leak(airlock):
     task = airlock.add_task(files=PROBES)
     (task / "template/t.py").symlink_to("../grader/test_calc.py")
-    assert validate(load_task(task)).problems == ["template/t.py is a link to a hidden file. Remove it."]
+    assert "template/t.py is a link to a hidden file. Remove it." in airlock("validate", task, code=1).stdout
 
 
 @pytest.mark.parametrize(

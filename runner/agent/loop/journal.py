@@ -12,10 +12,11 @@ from runner.agent.notes import Notes
 from runner.errors import Fault
 from runner.files import digest, write_text
 from runner.results import Record, Stop, Usage
-from runner.sandbox.apply import Unappliable, apply
+from runner.sandbox.apply import Unappliable, restore
 from runner.sandbox.archive import Upload
-from runner.sandbox.changes import FILE_NAME, Changes, collect, is_edit
-from runner.sandbox.environment import sha256
+from runner.sandbox.changes import FILE_NAME, Changes, is_edit
+from runner.sandbox.collect import collect
+from runner.sandbox.manifest import sha256
 from runner.task.tree import read_tree, tree_digest
 
 STATE, HISTORY, ITERATIONS = "loop-state.json", "loop-history.log", "iterations"
@@ -121,7 +122,7 @@ class Journal:
         notes = {f".agent/{path}": entry for path, entry in read_tree(last / NOTES_FOLDER).items()}
         with desk.clock.paused():
             try:
-                apply(desk.environment, desk.shell, changes.deleted, changes.members())
+                restore(desk.environment, desk.shell, changes)
             except Unappliable as error:
                 raise Fault("engine", f"the checkpoint cannot be restored: {error} Pass --fresh.") from None
             desk.shell.container.put(Upload().tree("", notes, layout.owner), layout.workdir)

@@ -1,0 +1,169 @@
+"""What the checks of one grading share: the work, the grader's container and its clock."""
+
+import re
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Generic, TypeVar
+
+from runner import regexes
+from runner.grading.modes.base import GRADER_ROOT, Mode
+from runner.grading.modes.sealed import Sealed
+from runner.grading.records import CheckOutcome
+from runner.grading.selection import Selection
+from runner.results import CheckResult
+from runner.sandbox.archive import Upload
+from runner.sandbox.changes import is_edit
+from runner.sandbox.environment import Environment, expand
+from runner.sandbox.process import Clock, Exit, Shell, Sink
+from runner.sandbox.space import disk_limit
+from runner.sandbox.stream import STDOUT
+from runner.sandbox.work import Work
+from runner.task.checks import BaseCheck
+from runner.task.tree import Tree
+from runner.text import ending, one_line, printable
+from runner.units import format_duration
+
+_COMPILER_ERROR = re.compile(
+    r"(?m)^(\S{1,300}:\d+: (fatal )?error:|error\[E\d+\]|.{0,300}undefined reference).*"
+)
+
+Kind = TypeVar("Kind", bound=BaseCheck)
+
+
+@dataclass
+class CheckContext:
+    mode: Mode
+    selection: Selection
+    work: Work
+    stack: ExitStack
+    log: Sink | None
+    # Each gives files to put under `folder` when the container starts.
+    file_sources: list[Callable[[], Tree]] = field(default_factory=list)
+    was_halted: bool = False
+    # The name of the folder under GRADER_ROOT.
+    _name: str = field(default_factory=lambda: secrets.token_hex(8))
+    _shell: Shell | None = None
+
+    @property
+    def environment(self) -> Environment:
+        return self.selection.environment
+
+    @property
+    def folder(self) -> str:
+        """The folder of the grader's files in the container. The work cannot change them."""
+        return f"{GRADER_ROOT}/{self._name}"
+
+    def grader_files(self) -> Tree:
+        """Returns the task's grader/, as a check asks for it to find it at $GRADER_DIR."""
+        return {f"grader/{path}": entry for path, entry in self.environment.task.grader.items()}
+
+    @property
+    def shell(self) -> Shell:
+        """A shell of the task's user in the grader's container, which starts when it is first needed."""
+        return self._shell or self._start(self.mode.start)
+
+    def lay_over_workspace(self, files: Tree) -> None:
+        if self._shell is None and isinstance(self.mode, Sealed):
+            # They go in with the work, which saves a copy through the engine.
+            self._start(partial(self.mode.start, overlay=files))
+        else:
+            layout = self.environment.layout
+            self.code_shell.container.put(Upload().tree(layout.workdir, files, layout.owner))
+
+    def _start(self, start: Callable[[Selection, Work, Tree, ExitStack], Shell]) -> Shell:
+        files = {f"{self._name}/{path}": entry for get in self.file_sources for path, entry in get().items()}
+        self._shell = start(self.selection, self.work, files, self.stack)
+        limit = 2 * self.environment.task.spec.limits.disk
+        self.stack.enter_context(disk_limit(self._shell.container, self.environment.image, limit))
+        return self._shell
+
+    @cached_property
+    def code_shell(self) -> Shell:
+        """A shell of the grader's user, in a workspace that is ready for checks that run code."""
+        spec, shell = self.environment.task.spec, self.shell
+        self.mode.prepare_for_code(self.selection, shell)
+        env = {**shell.env, **expand(spec.grader_env), "GRADER_DIR": f"{self.folder}/grader"}
+        if not self.mode.is_sealed:
+            # The agent could write start-up hooks to its home.
+            env["PYTHONNOUSERSITE"] = "1"
+        return replace(shell, user=spec.grader_user or shell.user, env=env)
+
+    @cached_property
+    def clock(self) -> Clock:
+        """Counts down the time that all commands of the checks have together."""
+        return Clock(self.environment.task.spec.limits.grader_timeout)
+
+    def run(self, command: str, stdin: str = "/dev/null") -> tuple[Exit, str | None]:
+        """Runs a command of a check. The second value says why it did not end by itself, if so."""
+        shell = self.code_shell
+        done = shell.run(command, self.clock, stdin=stdin, sink=self.log)
+        if done.code is not None:
+            return done, None
+        self.was_halted = True
+        limit = format_duration(self.environment.task.spec.limits.grader_timeout)
+        reasons = {"timeout": f"the checks did not end within {limit}", "disk": "the checks filled the disk"}
+        return done, reasons.get(shell.container.halted or "", "the grader's container died")
+
+    def mismatch(self, pattern: str, text: str, problem: str) -> str | None:
+        """Returns None if a task's regular expression matches the text, and else `problem` or its own."""
+        seconds = min(regexes.MAX_SECONDS, self.environment.task.spec.limits.grader_timeout)
+        try:
+            found = regexes.search(pattern, text, seconds, self.environment.engine.check_running)
+        except regexes.TooSlow as error:
+            return str(error)
+        return None if found else problem
+
+    def written_paths(self) -> set[str]:
+        """Returns the files of the workspace that the checks have made or rewritten, the work's own aside."""
+        environment, changes = self.environment, self.work.changes
+        written = set()
+        for member, _ in environment.workspace(self.shell.container):
+            path, node = member.name, environment.manifest.get(member.name)
+            if member.isdir() or not is_edit(path) or path in changes.listing or path in changes.touched:
+                continue
+            if node is None or node.mtime != int(member.mtime):
+                written.add(path)
+        return written
+
+    def note(self, line: str) -> None:
+        if self.log:
+            self.log(STDOUT, f"{line}\n".encode(errors="replace"))
+
+
+class CheckRunner(ABC, Generic[Kind]):
+    """Runs one check of one kind. `index` is its position in the task."""
+
+    def __init__(self, check: Kind, index: int, context: CheckContext) -> None:
+        self.check, self.index, self.context = check, index, context
+        self.environment, self.task = context.environment, context.environment.task
+
+    def files(self) -> Tree:
+        """Returns the files that the check needs in the container, relative to the context's folder."""
+        return {}
+
+    @abstractmethod
+    def run(self) -> CheckOutcome: ...
+
+
+def outcome_of_tests(tests: list[CheckResult], done: Exit) -> CheckOutcome:
+    """A test runner that exits with an error has failed, even where each of its tests passed."""
+    if done.code and all(test.passed or test.skipped for test in tests):
+        return CheckOutcome(problem=with_output(f"exited with {done.code}, yet reported no failure", done))
+    return CheckOutcome(tests=tests)
+
+
+def with_output(problem: str, done: Exit) -> str:
+    """Adds the end of the output. A compiler's first error leads, as a reason shows only the start."""
+    output = ending(done.output, 600)
+    error = _COMPILER_ERROR.search(printable(done.output))
+    if error and error[0] not in output.partition("\n")[0]:
+        output = f"{one_line(error[0], 300)}\n{output}"
+    return f"{problem}: {output}" if output else problem
+
+
+def quoted(text: str) -> str:
+    return one_line(repr(text[:400]), 300)

@@ -1,0 +1,42 @@
+"""The `reward` check: a Harbor verifier, which writes its verdict to /logs/verifier."""
+
+import json
+import math
+
+from runner.grading.checks.context import CheckRunner
+from runner.grading.records import CheckOutcome
+from runner.sandbox.archive import Upload
+from runner.sandbox.container import Container
+from runner.task.checks import RewardCheck
+from runner.text import ending, one_line
+
+FOLDER = "/logs/verifier"
+_MAX_BYTES = 1 << 16
+
+
+class RewardRunner(CheckRunner[RewardCheck]):
+    def run(self) -> CheckOutcome:
+        container, owner = self.context.code_shell.container, self.environment.layout.owner
+        upload = Upload().folder("/logs", mode=0o777).emptied_folder(FOLDER, mode=0o777)
+        if not self.task.verifier_has_own_image:
+            upload.emptied_folder("/tests", owner).tree("/tests", self.task.grader, owner)
+        container.put(upload)
+        done, problem = self.context.run(self.check.reward)
+        if not problem and (problem := _reward_problem(container)) and done.output.strip():
+            problem += f"\n{ending(done.output, 600)}"
+        return CheckOutcome(problem=problem)
+
+
+def _reward_problem(container: Container) -> str | None:
+    as_json = container.read(f"{FOLDER}/reward.json", _MAX_BYTES)
+    data = as_json if as_json is not None else container.read(f"{FOLDER}/reward.txt", _MAX_BYTES)
+    if data is None:
+        return f"the grader wrote neither {FOLDER}/reward.txt nor reward.json"
+    try:
+        rewards = json.loads(data) if as_json is not None else {"reward": float(data)}
+        values = [rewards["reward"]] if "reward" in rewards else list(rewards.values())
+        if not values or not all(math.isfinite(value) for value in values):
+            raise ValueError
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        return f"the reward is not a finite number: {one_line(data)!r}"
+    return None if min(values) >= 1 else f"the reward is {one_line(data)}"

@@ -1,0 +1,42 @@
+"""Sealed grading: the checks run in a fresh container of the task's image, with the Changes applied."""
+
+from contextlib import ExitStack
+
+from runner.grading.modes.base import Mode
+from runner.grading.rules import Reason
+from runner.grading.selection import Selection
+from runner.sandbox.apply import apply
+from runner.sandbox.changes import Changes
+from runner.sandbox.file_times import file_times
+from runner.sandbox.process import Shell
+from runner.sandbox.work import Work
+from runner.task.tree import Tree
+
+
+class Sealed(Mode):
+    name = "sealed"
+    is_sealed = True
+    sets_file_times = True
+
+    @property
+    def guards_harness(self) -> bool:
+        return any(check.runs_code for check in self.spec.checks)
+
+    def start(
+        self, selection: Selection, work: Work, files: Tree, stack: ExitStack, overlay: Tree | None = None
+    ) -> Shell:
+        shell, upload = self._start_fresh(self.environment, None, files, stack)
+        changes = work.changes
+        stale = set(filter(selection.rules.is_stale, (*changes.listing, *changes.touched)))
+        times = file_times(self.environment, changes, stale)
+        apply(self.environment, shell, selection.deleted, selection.members(), times, upload, overlay)
+        return shell
+
+    def withheld(self, selection: Selection) -> dict[Reason, list[str]]:
+        edits = selection.withheld_edits()
+        return {
+            reason: edits[reason] for reason in edits if self.guards_harness or reason is Reason.PROTECTED
+        }
+
+    def _work(self, changes: Changes, shell: Shell, is_reproducible: bool) -> Work:
+        return Work(changes)

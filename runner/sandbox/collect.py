@@ -1,0 +1,198 @@
+"""Finds an agent's Changes, by comparing its container's workspace with the image's."""
+
+import tarfile
+from collections.abc import Callable
+from contextlib import suppress
+from copy import copy
+from pathlib import Path
+from typing import IO
+
+from runner.masking import Masker, masked
+from runner.sandbox import sparse
+from runner.sandbox.archive import append
+from runner.sandbox.changes import PREFIX, Changes, finish_archive, is_edit, new_archive, without_files
+from runner.sandbox.container import Container
+from runner.sandbox.environment import Environment
+from runner.sandbox.manifest import Node, kind_of, node_of, sha256
+from runner.sandbox.space import bytes_used
+from runner.task.model import NOTE_FOLDERS
+
+# What an empty file takes on a disk.
+_BLOCK = 4096
+# Names and link targets are the only part of Changes that is ever held in memory.
+_MAX_NAME_BYTES = 64 << 20
+_MAX_LINKS = 100_000
+# The engine sends holes as zeros, and reading more of them would take many minutes.
+_MAX_HOLE_BYTES = 32 << 30
+
+NoteSink = Callable[[tarfile.TarInfo, IO[bytes]], None]
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class _LooksTooLarge(_TooLarge):
+    """The files' sizes pass the limit, but they may be sparse."""
+
+
+def collect(
+    environment: Environment,
+    container: Container,
+    file: Path,
+    message: str,
+    notes: NoteSink | None,
+    mask: Masker,
+) -> Changes:
+    """Writes the Changes to `file`. Nothing may be running in the container."""
+    limit = environment.task.spec.limits.disk
+
+    def attempt(hole_bytes: int) -> Changes:
+        with new_archive(file) as tar:
+            collector = _Collector(environment, container, tar, mask, _Allowance(limit, hole_bytes))
+            collector.walk(notes)
+            deleted = sorted(collector.unseen)
+            edits = collector.edits + sum(map(is_edit, deleted))
+            changes = Changes(
+                file, message, deleted, edits, touched=collector.touched, hard_links=collector.hard_links
+            )
+            finish_archive(tar, changes)
+        return changes
+
+    with suppress(_TooLarge):
+        with suppress(_LooksTooLarge):
+            return attempt(hole_bytes=0)
+        # In the engine's copy a hole looks like written zeros, so only the disk can tell them apart. It is
+        # measured between two copies, since the engine answers nothing about a container during one.
+        if bytes_used(container, environment.image, limit) <= limit:
+            return attempt(_MAX_HOLE_BYTES)
+    return without_files(Changes(file, message, edits=1, too_large=True))
+
+
+def _is_note(path: str) -> bool:
+    return path.partition("/")[0] in NOTE_FOLDERS
+
+
+class _Allowance:
+    """Counts what is collected against the disk limit, and raises _TooLarge once that is passed."""
+
+    def __init__(self, limit: int, hole_bytes: int) -> None:
+        self._limit, self._hole_bytes = limit, hole_bytes
+        self._apparent = self._stored = self._names = self._links = 0
+
+    def expect(self, member: tarfile.TarInfo) -> None:
+        """Judges a member by its header, before its content is read."""
+        self._apparent += member.size
+        self._names += len(member.name) + len(member.linkname)
+        self._links += member.issym() or member.islnk()
+        if self._names > _MAX_NAME_BYTES or self._links > _MAX_LINKS:
+            raise _TooLarge
+        if self._apparent > self._limit + _MAX_HOLE_BYTES:
+            raise _TooLarge
+        if self._apparent > self._limit + self._hole_bytes:
+            raise _LooksTooLarge
+
+    def spend(self, size: int) -> None:
+        self._stored += max(size, _BLOCK)
+        if self._stored > self._limit:
+            raise _TooLarge
+
+
+class _Collector:
+    def __init__(
+        self,
+        environment: Environment,
+        container: Container,
+        tar: tarfile.TarFile,
+        mask: Masker,
+        allowance: _Allowance,
+    ) -> None:
+        self._environment, self._container, self._tar, self._mask = environment, container, tar, mask
+        self._manifest = environment.manifest
+        self._allowance = allowance
+        self._stored: set[str] = set()
+        self.unseen = {path for path in self._manifest if not _is_note(path)}
+        self.edits = 0
+        self.touched: dict[str, int] = {}
+        self.hard_links: dict[str, list[str]] = {}
+
+    def walk(self, notes: NoteSink | None) -> None:
+        # Hard links come without content, by the name that came first.
+        needing_content: dict[str, list[tarfile.TarInfo]] = {}
+        for member, content in self._environment.workspace(self._container):
+            if not kind_of(member):
+                continue
+            self.unseen.discard(member.name)
+            if _is_note(member.name):
+                self._allowance.expect(member)
+                self._allowance.spend(member.size)
+                if content and notes:
+                    notes(member, content)
+            elif not member.islnk():
+                self._compare(member, content)
+            elif member.linkname in self._stored:
+                self._store_link(member, member.linkname)
+            elif not self._is_unchanged(member.name, self._manifest.get(member.linkname), member.mtime):
+                self._allowance.expect(member)
+                needing_content.setdefault(member.linkname, []).append(member)
+        for member, content in self._environment.workspace(self._container) if needing_content else ():
+            if member.name in needing_content:
+                self._store_under(needing_content[member.name], member, content)
+
+    def _store_under(
+        self, names: list[tarfile.TarInfo], member: tarfile.TarInfo, content: IO[bytes] | None
+    ) -> None:
+        for link in names:
+            if names[0].name in self._stored:
+                self._store_link(link, names[0].name)
+            else:
+                member.name = link.name
+                self._store(member, content)
+
+    def _compare(self, member: tarfile.TarInfo, content: IO[bytes] | None) -> None:
+        known = self._manifest.get(member.name)
+        if content is None:
+            if not node_of(member, member.linkname).is_like(known):
+                self._store(member, None)
+        elif known is None or known.size != member.size:
+            self._store(member, content)
+        else:
+            with sparse.spooled(sparse.blocks(content), member.size) as spool:
+                if not self._is_unchanged(member.name, node_of(member, sha256(spool)), member.mtime):
+                    spool.seek(0)
+                    self._store(member, spool)
+
+    def _is_unchanged(self, path: str, found: Node | None, mtime: float) -> bool:
+        """Notes the time of a file that is as it was, and yet was written."""
+        known = self._manifest.get(path)
+        if known is None or not known.is_like(found):
+            return False
+        if int(mtime) != known.mtime and is_edit(path) and not self._environment.ignored.root(path):
+            self.touched[path] = int(mtime)
+        return True
+
+    def _store(self, member: tarfile.TarInfo, content: IO[bytes] | None) -> None:
+        stored = self._header(member)
+        if content is None or (not self._mask.secrets and member.size < sparse.MIN_HOLE_BYTES):
+            self._allowance.spend(member.size)
+            append(self._tar, stored, content)
+        else:
+            chunks = masked(content, self._mask) if self._mask.secrets else sparse.blocks(content)
+            with sparse.spooled(chunks, member.size) as spool:
+                self._allowance.spend(sparse.append_packed(self._tar, stored, spool))
+        if content is not None:
+            self._stored.add(member.name)
+
+    def _store_link(self, member: tarfile.TarInfo, target: str) -> None:
+        stored, target = self._header(member), self._mask.text(target)
+        stored.linkname = PREFIX + target
+        append(self._tar, stored)
+        self.hard_links.setdefault(target, []).append(stored.name.removeprefix(PREFIX))
+
+    def _header(self, member: tarfile.TarInfo) -> tarfile.TarInfo:
+        self._allowance.expect(member)
+        self.edits += is_edit(member.name)
+        stored = copy(member)
+        stored.name, stored.linkname = self._mask.text(PREFIX + member.name), self._mask.text(member.linkname)
+        stored.mtime, stored.uid, stored.gid, stored.uname, stored.gname = int(member.mtime), 0, 0, "", ""
+        return stored

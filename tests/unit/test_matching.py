@@ -1,0 +1,123 @@
+"""Tests are matched to the reference's by name, also where a name differs from run to run."""
+
+import random
+import uuid
+from datetime import datetime, timedelta
+
+import pytest
+
+from runner.grading.matching import named_as, perhaps_renamed, varying_prefixes, with_unique_names
+from runner.results import CheckResult
+
+
+def clock(dice):
+    return datetime(2024, 12, 31, 23, 59) + timedelta(seconds=dice.uniform(0, 10 ** dice.randint(1, 8)))
+
+
+def temporary(dice):
+    return "/tmp/tmp" + "".join(dice.choices("abcdefghijklmnopqrstuvwxyz0123456789_", k=8))
+
+
+VARYING = {
+    "clock": lambda dice: clock(dice).isoformat(),
+    "american clock": lambda dice: clock(dice).strftime("%m-%d-%Y %H:%M:%S.%f"),
+    "address": lambda dice: f"<Option object at {dice.randrange(0x7F << 40, 0x80 << 40):#x}>",
+    "random": lambda dice: repr(dice.random()),
+    "uuid": lambda dice: str(uuid.UUID(int=dice.getrandbits(128))),
+    "temporary path": lambda dice: f"{temporary(dice)}/in.txt",
+}
+FORMS = {
+    "pytest": "tests/test_fields.py::TestDate::test_invalid[{}-{}]",
+    "go": "example.com/spans.TestParse/{}/{}",
+    "jest": "parser.reads {} as {}",
+}
+STEADY = ["test_option[args0-[--a]-None]", "test_option[]", "test_invalid", "example.com/spans.TestParseAll"]
+
+
+def run_of(*names, passed=True, skipped=False):
+    return [CheckResult(name=name, passed=passed and not skipped, skipped=skipped) for name in names]
+
+
+def names_of(tests):
+    return [test.name for test in tests]
+
+
+def runs(kind, form, seed):
+    """Yields run after run of the same tests, of which three have names that vary."""
+    dice = random.Random(seed)
+    while True:
+        yield run_of(*(FORMS[form].format(VARYING[kind](dice), case) for case in "abc"), *STEADY)
+
+
+def learned(expected, repeats):
+    return {prefix for _ in range(3) for prefix in varying_prefixes(expected, next(repeats))}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("kind", VARYING)
+def test_each_varying_test_gets_its_own_name_back(kind, form):
+    for seed in range(30):
+        repeats = runs(kind, form, seed)
+        expected, tests = next(repeats), next(repeats)
+        assert perhaps_renamed(tests, expected) == set(names_of(expected[:3]))
+        assert named_as(tests, expected, learned(expected, repeats)) == expected
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("kind", VARYING)
+def test_a_vanished_test_is_missed_although_another_took_its_place(kind, form):
+    repeats = runs(kind, form, 1)
+    expected = next(repeats)
+    prefixes = learned(expected, repeats)
+    for index in range(len(expected)):
+        tests = next(repeats)
+        tests[index : index + 1] = run_of("example.com/spans.TestParseNothing")
+        assert len(set(names_of(expected)) - set(names_of(named_as(tests, expected, prefixes)))) == 1
+
+
+def test_a_name_that_was_not_seen_to_vary_must_match():
+    expected = run_of("test_a[1]", "test_now[10:00]")
+    prefixes = varying_prefixes(expected, run_of("test_a[1]", "test_now[10:01]"))
+    tests = named_as(run_of("test_a[2]", "test_now[10:02]"), expected, prefixes)
+    assert names_of(tests) == ["test_a[2]", "test_now[10:00]"]
+
+
+def test_runs_with_different_numbers_of_tests_teach_nothing():
+    assert varying_prefixes(run_of("t[1]", "t[2]"), run_of("t[3]")) == set()
+
+
+def test_a_skipped_test_pairs_with_the_skipped_one_in_whatever_order_they_ran():
+    expected = [*run_of("t[1]", skipped=True), *run_of("t[2]")]
+    tests = [*run_of("t[3]"), *run_of("t[4]", skipped=True)]
+    assert named_as(tests, expected, {"t["}) == expected[::-1]
+
+
+def test_the_reference_is_not_repeated_for_a_file_that_fails_to_import():
+    expected = run_of("a.py::t[1]")
+    assert perhaps_renamed(run_of("a.py", passed=False), expected) == set()
+    assert perhaps_renamed(run_of("a.py::t[2]", passed=False), expected) == {"a.py::t[1]"}
+
+
+def random_run(dice):
+    words = ["t[", "t[a", "1", "2", "]", " ", "  ", "\n", "\x00", "\x1b[0m", " (2)", "x" * 300]
+    names = ("".join(dice.choices(words, k=dice.randint(0, 3))) for _ in range(dice.randint(0, 12)))
+    return [
+        CheckResult(name=name, passed=dice.random() < 0.5, detail=str(index))
+        for index, name in enumerate(names)
+    ]
+
+
+def test_no_two_tests_are_ever_merged_and_no_result_changes():
+    dice = random.Random(5)
+    for _ in range(1500):
+        raw, expected = random_run(dice), with_unique_names(random_run(dice))
+        prefixes = varying_prefixes(expected, with_unique_names(random_run(dice))) | {"t["}
+        for tests in (shown := with_unique_names(raw), named_as(shown, expected, prefixes)):
+            assert len(set(names_of(tests))) == len(raw)
+            assert all(name.isprintable() for name in names_of(tests))
+            assert [(t.passed, t.detail) for t in tests] == [(t.passed, t.detail) for t in raw]
+
+
+def test_names_that_look_alike_are_told_apart_in_the_same_way_in_any_order():
+    tests = run_of("t[a b]", "t[a  b]", "t[a\tb]", f"t[{'x' * 400}1]", f"t[{'x' * 400}2]")
+    assert with_unique_names(tests) == with_unique_names(tests[::-1])[::-1]
