@@ -66,7 +66,7 @@ class Error(Record):
         return cls(category=fault.category, message=printable(str(fault)), transient=fault.transient)
 
 
-class Usage(Record):
+class ModelUsage(Record):
     """As metered on the wire. `input_tokens` includes those read from and written to a cache."""
 
     input_tokens: int = 0
@@ -78,6 +78,13 @@ class Usage(Record):
     cost_usd: float | None = None
 
 
+class Usage(ModelUsage):
+    """The agent's calls in all."""
+
+    # The same calls, by the name of the model that answered them.
+    models: dict[str, ModelUsage] = {}
+
+
 class Traffic(Record):
     """What the gateway saw."""
 
@@ -86,6 +93,8 @@ class Traffic(Record):
     retries: int = 0
     refused_hosts: list[str] = []
     scripted: bool = False
+    # The calls that the gateway made itself during this trial, to learn whether the provider works.
+    control_usage: ModelUsage | None = None
 
 
 class Resources(Record):
@@ -105,7 +114,7 @@ class Result(Record):
     status: Status
     # Null when the agent never ran.
     stop: Stop | None = None
-    # false_completion, no_changes, tampered, withheld, output_cut
+    # false_completion, no_changes, tampered, withheld, model_changed, output_cut
     flags: list[str] = []
     # The paths that the flag `withheld` is about.
     withheld: list[str] = []
@@ -179,11 +188,3 @@ class Metrics(Record):
     completed: bool = False
     duration_seconds: float = 0.0
     exit_code: int | None = None
-
-
-def exit_code(statuses: set[Status]) -> int:
-    if "error" in statuses:
-        return 125
-    if statuses & {"fail", "partial"}:
-        return 1
-    return 124 if "timeout" in statuses else 0

@@ -23,6 +23,7 @@ from runner.results import Error, Resources, Result
 from runner.sandbox.changes import FILE_NAME, Changes
 from runner.sandbox.diff import write_diff
 from runner.sandbox.process import Sink
+from runner.sandbox.space import passed_limit
 from runner.sandbox.work import Work
 from runner.store import ERROR_LOG, RESULT, UNGRADED
 from runner.task.model import Task
@@ -101,6 +102,7 @@ class Trial:
     def _collect(self, grader: Grader, desk: Desk, kit: Kit, ending: Ending) -> Work:
         result, spec, container = self.result, self.task.spec, desk.shell.container
         notes = Notes(self.folder, desk.mask)
+        is_over = passed_limit(container, desk.environment.image, spec.limits.disk)
         work = grader.mode.capture(
             desk.shell, self.folder / FILE_NAME, ending.final_message, notes, desk.mask
         )
@@ -110,13 +112,17 @@ class Trial:
         if not work.changes.edits and not result.usage.calls:
             kit.require_it_can_start(desk.environment, ending)
         ran_out = ending.stop == "crashed" and container.ran_out_of_memory()
-        result.stop = "disk" if work.changes.too_large else "oom" if ran_out else ending.stop
+        result.stop = "disk" if is_over or work.changes.too_large else "oom" if ran_out else ending.stop
         result.exit_code, result.final_message = ending.exit_code, ending.final_message[-4000:]
         if result.stop == "crashed":
             result.complaint = one_line(desk.mask(ending.complaint).strip().rpartition(b"\n")[2], 120)
         claimed = claims_done(ending.final_message, spec.prompt, spec.promise)
         result.claims_done = claimed if ending.claims_done is None else ending.claims_done
-        result.flags = ["output_cut"] if desk.output.was_cut else []
+        flags = {
+            "model_changed": desk.session and desk.session.endpoint.model_changed,
+            "output_cut": desk.output.was_cut,
+        }
+        result.flags = [flag for flag, is_set in flags.items() if is_set]
         result.resources = Resources(
             peak_memory_bytes=container.peak_memory, cpu_seconds=container.cpu_seconds
         )

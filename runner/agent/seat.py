@@ -76,7 +76,7 @@ def seat(
     with ExitStack() as stack:
         session, network = None, None
         if access.needs_relay:
-            from runner.gateway.session import open_session
+            from runner.gateway.relay_container import open_session
 
             extra_seconds += PATIENCE_SECONDS if access.providers else 0
             lifetime = limits.timeout + limits.grader_timeout + extra_seconds + _RELAY_SLACK_SECONDS

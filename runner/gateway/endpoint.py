@@ -35,6 +35,8 @@ class Endpoint:
         self.fault: Fault | None = None
         # Airlock's own, such as a full disk.
         self.breakdown: Exception | None = None
+        # Whether the run names a model, and another one did its work.
+        self.model_changed = False
         self.halted: HaltReason | None = None
         self._asked = 0
         self._answered: set[ProviderName] = set()
@@ -121,7 +123,7 @@ class Endpoint:
             message = (
                 f"{call.provider} refused {key} ({reply.status}: {faults.explain(reply)}). Check the key."
             )
-            self.fault = self.gateway.refused_key = Fault("auth", message)
+            self.fault = self.gateway.stopped_by = Fault("auth", message)
             raise Halt("run")
         return reply
 

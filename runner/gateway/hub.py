@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from runner.errors import Fault
+from runner.errors import BadInput, Fault
 from runner.gateway.calls import HaltReason, Model
 from runner.gateway.providers import ProviderName
 from runner.masking import Masker
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from runner.gateway.upstream import Upstream
 
 Value = TypeVar("Value")
+# The user's own prices, by model: USD for a million input tokens, and for a million output tokens.
+Prices = dict[str, tuple[float, float]]
 # The most that one trial waits for its providers to recover, off its clock.
 PATIENCE_SECONDS = 900
 
@@ -63,10 +65,12 @@ class Standing:
 class Gateway:
     """Starts nothing until a session needs it."""
 
-    def __init__(self, max_cost: float | None = None) -> None:
+    def __init__(self, max_cost: float | None = None, prices: Prices | None = None) -> None:
         self.max_cost = max_cost
+        self.prices = prices or {}
         self.spent = 0.0
-        self.refused_key: Fault | None = None
+        # Why the run cannot go on until the user mends something.
+        self.stopped_by: Fault | BadInput | None = None
         # The models that a cost limit cannot hold, each told once.
         self.unpriced: set[str] = set()
         self.standings: dict[tuple[ProviderName, bool], Standing] = defaultdict(Standing)
@@ -90,7 +94,7 @@ class Gateway:
     @property
     def has_ended(self) -> bool:
         """No more trials are to start."""
-        return self.is_over_budget or self.refused_key is not None
+        return self.is_over_budget or self.stopped_by is not None
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop:

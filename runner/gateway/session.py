@@ -4,11 +4,10 @@ import asyncio
 import logging
 import socket
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from aiohttp import web
 
@@ -23,9 +22,6 @@ from runner.gateway.scripted import ScriptedModel
 from runner.results import Traffic
 from runner.task.limits import Network
 from runner.text import ending
-
-if TYPE_CHECKING:
-    from runner.sandbox.engine import Engine
 
 PORTS = MODEL_PORT, PROXY_PORT
 _READY_SECONDS = 60
@@ -158,40 +154,3 @@ class Session:
         with suppress(OSError, ValueError):
             for data in iter(self._outbox.get, b""):
                 wire.write(data)
-
-
-@contextmanager
-def open_session(
-    gateway: Gateway,
-    access: Access,
-    engine: "Engine",
-    lifetime: float,
-    join: str | None = None,
-    ports: tuple[int, int] = PORTS,
-) -> Iterator[Session]:
-    """Starts a relay, which ends by itself after `lifetime`, or as soon as this process does.
-
-    With `join`, it listens on that running container's loopback.
-    """
-    from runner.sandbox.base import ensure_base
-    from runner.sandbox.container import Container
-
-    command = ["python3", "-IS", "-c", Path(relay.__file__).read_text(), ",".join(map(str, ports))]
-    with (
-        Container(
-            engine,
-            ensure_base(engine),
-            lifetime=lifetime,
-            network=f"container:{join}" if join else "open" if access.network == "open" else "none",
-            network_disabled=False,
-            entrypoint=["timeout", f"{lifetime:.0f}", *command],
-            user="65534",
-            stdin_open=True,
-        ) as container,
-        closing(container.attach()) as stream,
-    ):
-        container.start()
-        with closing(Session(gateway, access, stream, ports)) as session:
-            session.network = f"container:{container.name}"
-            session.set_online = container.set_online
-            yield session

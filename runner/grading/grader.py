@@ -11,20 +11,20 @@ from runner.grading.records import CheckOutcome, CheckRun
 from runner.grading.rules import Reason
 from runner.grading.selection import Selection
 from runner.grading.tampering import weakens_protected_files
-from runner.results import CheckResult, Grade, Status
+from runner.outcome import Checks
+from runner.results import CheckResult, Grade
 from runner.sandbox.environment import Environment
 from runner.sandbox.process import Sink
 from runner.sandbox.work import Work
 from runner.task.tree import Tree
 
-_STATUSES: dict[str, Status] = {"complete": "pass", "partial": "partial"}
+_STATUSES: dict[str, Checks] = {"complete": "pass", "partial": "partial"}
 
 
 @dataclass(frozen=True)
 class Verdict:
     grade: Grade
-    # pass, partial or fail
-    status: Status
+    status: Checks
     tampered: bool
     # The edits that the checks did not get, by the reason.
     withheld: dict[Reason, list[str]]

@@ -118,7 +118,7 @@ class ClusterSite:
         if reply.unfit and self._unfit.setdefault(reply.worker, reply.unfit) is reply.unfit:
             self._tell(f"The worker {reply.worker} gets no more trials: {reply.unfit}")
         if reply.refused_key:
-            self.gateway.refused_key = Fault("auth", f"{reply.worker}: {reply.refused_key.message}")
+            self.gateway.stopped_by = Fault("auth", f"{reply.worker}: {reply.refused_key.message}")
         return reply
 
     def _fetch(self, reply: worker.Reply, parcel: IO[bytes]) -> None:

@@ -10,9 +10,10 @@ from filelock import FileLock, Timeout
 
 from runner.errors import BadInput, Fault
 from runner.gateway.hub import Gateway
+from runner.outcome import exit_code
 from runner.report import Report, write_reports
 from runner.report.build import shown
-from runner.results import Status, exit_code
+from runner.results import Status
 from runner.run.attempts import is_due, money_spent
 from runner.run.plan import StoredRun
 from runner.run.progress import Progress
@@ -111,7 +112,7 @@ def _conclude(
         gated = baseline.gate(baseline.read(Path(settings.baseline)), run, settings.max_drop)
         is_binding = code == 125 or settings.min_pass_rate is not None
         code = gated if gated == 2 or not is_binding else (code if code == 125 else gated or code)
-    if cause := breakdown or gateway.refused_key:
+    if cause := breakdown or gateway.stopped_by:
         progress.tell(f"The run stopped: {cause} To go on: {resume}")
         code = 2 if isinstance(cause, BadInput) else 125
     elif None in statuses and not run.manifest.regrade_of:

@@ -8,6 +8,7 @@ from tenacity import Retrying, retry_if_result, stop_after_attempt, wait_exponen
 
 from runner.agent.setup import Setup
 from runner.errors import BadInput, Fault, Interrupted, is_disk_full
+from runner.outcome import deserves_retry
 from runner.results import Result
 from runner.run.attempts import begin_attempt
 from runner.run.plan import StoredRun
@@ -79,7 +80,7 @@ class Schedule:
         ):
             lost = "the cluster" if self._settings.cluster else "the engine"
             self._break_down(Fault("engine", f"{lost} stopped answering, and did not come back."))
-        return bool(result.error and result.error.transient) and not self._site.gateway.has_ended
+        return deserves_retry(result) and not self._site.gateway.has_ended
 
     def _break_down(self, error: BaseException) -> None:
         self.breakdown = self.breakdown or error

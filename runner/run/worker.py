@@ -76,7 +76,7 @@ class Share(WorkerPlugin):
             reply.parcel, reply.unfit = "", str(problem) or "it is shutting down"
         finally:
             shutil.rmtree(folder, ignore_errors=True)
-        reply.refused_key = Error.of(fault) if (fault := self._gateway.refused_key) else None
+        reply.refused_key = Error.of(fault) if isinstance(fault := self._gateway.stopped_by, Fault) else None
         return reply
 
     def settle(self, budget: float, spent_by: dict[str, float]) -> float:

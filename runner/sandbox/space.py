@@ -54,6 +54,11 @@ def bytes_used(container: Container, image: str, limit: int) -> int:
     return written
 
 
+def passed_limit(container: Container, image: str, limit: int) -> bool:
+    """Says whether a container whose agent has ended holds more than `limit` of its own."""
+    return bytes_used(container, image, limit) > limit
+
+
 @contextmanager
 def disk_limit(container: Container, image: str, limit: int) -> Iterator[None]:
     """Halts the container once it has written more than `limit`. Most storage drivers offer no quota."""

@@ -345,7 +345,7 @@ def test_a_refused_key_ends_the_run_at_the_first_call(serve, reply):
     for _ in range(2):
         with pytest.raises(http.client.RemoteDisconnected):
             session.post(MESSAGES, SONNET)
-    message = str(session.gateway.refused_key)
+    message = str(session.gateway.stopped_by)
     assert "ANTHROPIC_API_KEY" in message and KEY not in message
     assert (halts, len(provider.requests)) == (["run", "run"], 1)
 

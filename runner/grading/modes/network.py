@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 from runner.gateway.hub import Access, Gateway
 from runner.gateway.providers import PROXY_PORT
-from runner.gateway.session import PORTS, open_session
+from runner.gateway.relay_container import open_session
+from runner.gateway.session import PORTS
 from runner.sandbox.environment import Environment
 
 # In a live container, the agent's relay may hold the usual two.
