@@ -9,6 +9,7 @@ from runner.report import Report
 from runner.results import Result
 from runner.run.execute import Outcome, execute, open_site
 from runner.run.plan import Plan, overridden
+from runner.run.prices import checked_prices, is_amount
 from runner.run.progress import Progress
 from runner.run.settings import Settings
 from runner.store import Run
@@ -28,6 +29,7 @@ def run(
     jobs: int | None = None,
     limits: Mapping[str, object] | None = None,
     max_cost: float | None = None,
+    prices: Mapping[str, Sequence[float]] | None = None,
     out: str | Path = ".eval",
 ) -> Outcome:
     """As `airlock run`, in silence. Raises BadInput for bad arguments, and Fault if no engine answers."""
@@ -35,7 +37,14 @@ def run(
         raise BadInput("A run needs at least one task, one trial and one job.")
     if any(isinstance(names, str) for names in (agents, commands, models)):
         raise BadInput("`agents`, `commands` and `models` are lists. Put the text in brackets.")
-    settings = Settings(jobs=jobs, max_cost=max_cost, overrides={"limits": dict(limits)} if limits else {})
+    if max_cost is not None and not is_amount(max_cost):
+        raise BadInput(f"`max_cost` is {max_cost!r}. Give an amount in USD, or None for no limit.")
+    settings = Settings(
+        jobs=jobs,
+        max_cost=max_cost,
+        prices=checked_prices(prices or {}),
+        overrides={"limits": dict(limits)} if limits else {},
+    )
     tasks = [overridden(task, settings.overrides) for task in tasks]
     plan = Plan(tasks, line_up(Choice(agents, commands, models), tasks), settings, trials)
     plan.check_host()

@@ -12,6 +12,8 @@ from pathlib import Path
 from runner.errors import BadInput
 
 MAX_TEXT_BYTES = 1 << 20
+# The folders of the cache that trials write to.
+_CACHE_PARTS = ("locks", "surveys", "controls")
 
 
 def bundled(name: str) -> Path:
@@ -21,10 +23,28 @@ def bundled(name: str) -> Path:
 
 
 def cache_dir(*parts: str) -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "airlock"
-    folder = Path(os.environ.get("AIRLOCK_CACHE") or default).joinpath(*parts)
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+    """Makes a folder of the cache. Raises BadInput unless it can be written."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "airlock")
+    folder = Path(os.environ.get("AIRLOCK_CACHE") or default, *parts)
+    try:
+        folder = folder.expanduser()
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK | os.X_OK):
+            return folder
+        cause = "it is read-only"
+    except OSError as error:
+        cause = str(error.strerror)
+    except RuntimeError:
+        cause = "this user has no home folder"
+    raise BadInput(f"The cache {folder} cannot be written ({cause}). Set AIRLOCK_CACHE to a folder that can.")
+
+
+def check_cache() -> Path:
+    """Returns the cache's folder if all of its parts can be written. A run under sudo may have made some."""
+    root = cache_dir()
+    for part in _CACHE_PARTS:
+        cache_dir(part)
+    return root
 
 
 def encoding_of(start: bytes) -> str:

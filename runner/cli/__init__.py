@@ -5,13 +5,14 @@ import gc
 import importlib
 import signal
 import sys
-from contextlib import suppress
+import traceback
 from typing import Any
 
 import click
 
 from runner import __version__
 from runner.cli.project import defaults_for
+from runner.cli.streams import outlive_readers
 from runner.errors import BadInput, Fault, Interrupted
 from runner.text import printable
 
@@ -45,6 +46,10 @@ COMMANDS = {
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        outlive_readers()
+        return super().main(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -99,6 +104,11 @@ class _Commands(click.Group):
             if error.filename and error.errno != errno.ENOSPC:
                 _stop(f"{error.filename}: {error.strerror}. Check the path and its mode.", 2)
             _stop(f"{error}. `airlock doctor` checks the engine and the disk.", 125)
+        except (click.ClickException, click.Abort, click.exceptions.Exit):
+            raise
+        except Exception:
+            # Python's own exit code, 1, would say that a trial failed.
+            _stop(f"Airlock itself failed. Please report this:\n{traceback.format_exc().rstrip()}", 125)
 
 
 def _interrupt(*_: object) -> None:
@@ -109,8 +119,7 @@ def _interrupt(*_: object) -> None:
 
 
 def _stop(message: str, code: int) -> None:
-    with suppress(OSError):
-        click.echo(f"airlock: {printable(message)}", err=True)
+    click.echo(f"airlock: {printable(message)}", err=True)
     sys.exit(code)
 
 

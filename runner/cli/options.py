@@ -1,7 +1,7 @@
 """The flags of the commands that run agents."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -9,10 +9,14 @@ import click
 
 from runner.cli.common import PATH
 from runner.cli.completion import complete_agent
+from runner.gateway.hub import Prices
+from runner.run.prices import parse_price
 from runner.units import parse_duration, parse_size
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 LIMITS = ("timeout", "grader_timeout", "memory", "cpus", "pids", "disk", "output", "cost")
+# Lifts a cost limit that a task, airlock.yaml or a stored run sets.
+_NONE = "none"
 
 
 @dataclass
@@ -44,9 +48,15 @@ def _network(text: str) -> str | list[str]:
     return text if text in ("none", "open") else [host.strip() for host in text.split(",")]
 
 
+def _by_model(context: click.Context, given: Iterable[tuple[str, tuple[float, float]]]) -> Prices:
+    """A flag replaces airlock.yaml's price of that model alone."""
+    of_project = (context.default_map or {}).get("prices", ())
+    return dict([*map(parse_price, of_project), *given])
+
+
 DURATION = Parsed("duration", parse_duration)
 SIZE = Parsed("size", lambda text: parse_size(text) and text)
-USD = Parsed("usd", _positive)
+USD = Parsed("usd|none", lambda text: _NONE if text == _NONE else _positive(text))
 COUNT = click.IntRange(1)
 
 
@@ -117,8 +127,18 @@ pace_options = together(
     click.option("--engine-wait", type=DURATION, help="How long to wait for a lost engine. By default 2m."),
     build_network_option,
 )
+price_option = click.option(
+    "--price",
+    "prices",
+    type=Parsed("price", parse_price),
+    metavar="MODEL=INPUT,OUTPUT",
+    multiple=True,
+    callback=lambda context, _, given: _by_model(context, given) or None,
+    help="Price a model, in USD for a million input and output tokens. Repeats.",
+)
 spending_options = together(
     click.option("--max-cost", type=USD, help="Stop the run, resumably, once it has spent this."),
+    price_option,
     click.option(
         "--cluster",
         type=Parsed("ADDRESS|local|none", lambda text: "" if text == "none" else text),
@@ -133,7 +153,8 @@ min_pass_rate_option = click.option(
 
 def take(flags: dict[str, Any], *names: str) -> dict[str, Any]:
     """Removes these flags, and returns those of them that were given."""
-    return {name: value for name in names if (value := flags.pop(name, None)) not in (None, ())}
+    given = {name: value for name in names if (value := flags.pop(name, None)) not in (None, ())}
+    return given | {name: None for name in ("cost", "max_cost") if given.get(name) == _NONE}
 
 
 def take_overrides(flags: dict[str, Any]) -> dict[str, Any]:

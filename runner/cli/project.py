@@ -27,6 +27,8 @@ def defaults_for(command: str, arguments: list[str]) -> dict[str, Any]:
             defaults = {name: value for name, value in defaults.items() if name not in _OF_THE_AGENT}
         return defaults
     shared: dict[str, Any] = {name: defaults[name] for name in ("out", "build_network") if name in defaults}
+    if command == "loop" and "prices" in defaults:
+        shared["prices"] = defaults["prices"]
     if command in _TAKE_A_RUN and "out" in shared:
         shared["path"] = f"{shared['out']}/results/latest"
     return shared
@@ -53,6 +55,8 @@ def _read(file: Path) -> dict[str, Any]:
         repeats = parameter.multiple or parameter.nargs == -1
         if parameter.name == "env" and isinstance(value, dict):
             value = [name if text is None else f"{name}={text}" for name, text in value.items()]
+        if parameter.name == "prices" and isinstance(value, dict):
+            value = [f"{model}={_joined(amounts)}" for model, amounts in value.items()]
         values = value if repeats and isinstance(value, list) else [value]
         if not all(isinstance(each, str) for each in values):
             wanted = "a list, like [one, two]" if repeats else "one value"
@@ -64,3 +68,7 @@ def _read(file: Path) -> dict[str, Any]:
             raise BadInput(f"{document.place(key)}: {key}: {error.message}") from None
         defaults[str(parameter.name)] = values if repeats else value
     return defaults
+
+
+def _joined(amounts: object) -> str:
+    return ",".join(map(str, amounts)) if isinstance(amounts, list) else str(amounts)

@@ -109,7 +109,9 @@ def run_command(trials: int, out: Path, verbose: bool, as_json: bool, **flags: A
 def resume_command(path: Path, verbose: bool, as_json: bool, **flags: Any) -> None:
     """Run the missing and errored trials of RUN, from its stored tasks and settings."""
     stored = StoredRun(Run.open(path))
-    settings = stored.settings.model_copy(update=options.take(flags, *Settings.model_fields))
+    given = options.take(flags, *Settings.model_fields)
+    given["prices"] = stored.settings.prices | given.get("prices", {})
+    settings = stored.settings.model_copy(update=given)
     if stored.needs_agents:
         replace(stored.plan(), settings=settings).check_host()
     _carry_out(lambda: stored, settings, verbose, as_json)
@@ -149,10 +151,9 @@ def _plan_as_before(
         )
     before, now = earlier.settings.overrides, settings.overrides
     overrides = before | now | {"limits": before.get("limits", {}) | now.get("limits", {})}
-    tasks, settings = (
-        [overridden(task, overrides) for task in chosen],
-        settings.model_copy(update={"overrides": overrides}),
-    )
+    tasks = [overridden(task, overrides) for task in chosen]
+    prices = earlier.settings.prices | settings.prices
+    settings = settings.model_copy(update={"overrides": overrides, "prices": prices})
     names = {task.name for task in tasks}
     contenders = [
         each for each in earlier.run.manifest.agents if each.tasks is None or names & set(each.tasks)

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import json
 import math
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 import jinja2
 
 from runner import __version__
+from runner.errors import BadInput
 from runner.files import cache_dir, write_text
 from runner.report import blocks, evidence, summary
 from runner.report.figures import Trial, tokens
@@ -79,9 +79,8 @@ def _round_up(value: float) -> float:
 
 def _compiled_templates() -> jinja2.BytecodeCache | None:
     """Compiling them would be most of the time that a small run's reports take."""
-    with suppress(OSError):
-        if os.access(folder := cache_dir("pages", __version__), os.W_OK):
-            return jinja2.FileSystemBytecodeCache(str(folder))
+    with suppress(BadInput):
+        return jinja2.FileSystemBytecodeCache(str(cache_dir("pages", __version__)))
     return None
 
 

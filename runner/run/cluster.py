@@ -117,8 +117,7 @@ class ClusterSite:
             raise Interrupted
         if reply.unfit and self._unfit.setdefault(reply.worker, reply.unfit) is reply.unfit:
             self._tell(f"The worker {reply.worker} gets no more trials: {reply.unfit}")
-        if reply.refused_key:
-            self.gateway.stopped_by = Fault("auth", f"{reply.worker}: {reply.refused_key.message}")
+        self.gateway.stopped_by = self.gateway.stopped_by or reply.stopped_by
         return reply
 
     def _fetch(self, reply: worker.Reply, parcel: IO[bytes]) -> None:

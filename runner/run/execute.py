@@ -17,12 +17,12 @@ from runner.results import Status
 from runner.run.attempts import is_due, money_spent
 from runner.run.plan import StoredRun
 from runner.run.progress import Progress
-from runner.run.schedule import Schedule
+from runner.run.schedule import Schedule, explained
 from runner.run.settings import Settings
 from runner.run.site import LocalSite, Site
 from runner.sandbox.engine import Engine
 from runner.sandbox.process import Sink
-from runner.store import UNGRADED, Run
+from runner.store import MANIFEST, UNGRADED, Run
 from runner.text import counted
 
 # An interrupted run writes its reports only if that is quick.
@@ -39,7 +39,7 @@ class Outcome:
 @contextmanager
 def open_site(settings: Settings, progress: Progress, echo: Sink | None = None) -> Iterator[Site]:
     """Leaving it removes every container of the run."""
-    with Gateway(settings.max_cost) as gateway:
+    with Gateway(settings.max_cost, settings.prices) as gateway:
         if settings.cluster:
             from runner.run.cluster import open_cluster
 
@@ -64,6 +64,7 @@ def execute(
     resume = resume or f"airlock resume {shlex.quote(shown(run.folder))}"
     with ExitStack() as stack:
         stack.enter_context(_locked(run))
+        _keep_prices(stored, settings)
         is_regrade = run.manifest.regrade_of is not None
         # A regrade never pays for an agent.
         due = [s for s in run.slots() if is_due(s) and (not is_regrade or (s.folder / UNGRADED).exists())]
@@ -83,6 +84,11 @@ def execute(
             if sum(1 for _ in run.slots()) <= _MOST_TRIALS_FOR_A_QUICK_REPORT:
                 write_reports(run)
             raise
+        except BadInput:
+            raise
+        except Exception as error:
+            site.close()
+            schedule.breakdown = explained(error, progress)
         progress.event("run_finished")
         return _conclude(run, settings, site.gateway, schedule.breakdown, progress, resume)
 
@@ -98,8 +104,9 @@ def _conclude(
     try:
         report = write_reports(run)
     except OSError as error:
-        why = breakdown or f"the reports cannot be written: {error.strerror}."
-        raise Fault("internal", f"{why} Make room, then go on with: {resume}") from None
+        why = f"The reports cannot be written: {explained(error, progress)} To go on: {resume}"
+        cause = breakdown or gateway.stopped_by
+        raise Fault("internal", f"The run stopped: {cause} {why}" if cause else why) from None
     results = (slot.readable_result() for slot in run.slots())
     statuses: set[Status | None] = {result.status if result else None for result in results}
     code = exit_code({status for status in statuses if status})
@@ -123,6 +130,14 @@ def _conclude(
         )
         code = code if code in (2, 125) else 1
     return Outcome(run, report, code)
+
+
+def _keep_prices(stored: StoredRun, settings: Settings) -> None:
+    """A price that was given to `resume` holds for the rest of the run."""
+    if settings.prices != stored.settings.prices:
+        manifest = stored.run.manifest
+        manifest.settings["prices"] = settings.as_json()["prices"]
+        manifest.write(stored.run.folder / MANIFEST)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Takes a run's due trials to a site, a few at a time, and tries again those that met a transient error."""
 
 import threading
+import traceback
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -16,6 +17,7 @@ from runner.run.progress import Progress
 from runner.run.settings import Settings
 from runner.run.site import Job, Site
 from runner.store import Slot
+from runner.text import one_line
 
 
 class Schedule:
@@ -43,12 +45,9 @@ class Schedule:
             while slot := self._next():
                 with suppress(Interrupted), self._progress.running(slot):
                     self._progress.finished(slot, self._with_retries(slot))
-        except Exception as error:
-            is_told = isinstance(error, BadInput | Fault)
-            cause = "the disk is full" if is_disk_full(error) else f"{type(error).__name__}: {error}"
-            self._break_down(
-                error if is_told else Fault("internal", f"the run's files cannot be written: {cause}.")
-            )
+        # A thread that ended in silence would leave its trials unexplained.
+        except BaseException as error:
+            self._break_down(explained(error, self._progress))
 
     def _next(self) -> Slot | None:
         with self._lock:
@@ -85,3 +84,16 @@ class Schedule:
     def _break_down(self, error: BaseException) -> None:
         self.breakdown = self.breakdown or error
         self._over.set()
+
+
+def explained(error: BaseException, progress: Progress) -> BadInput | Fault:
+    """Words an exception for the user. One that Airlock did not expect leaves its traceback in run.log."""
+    if isinstance(error, BadInput | Fault):
+        return error
+    progress.event("exception", traceback="".join(traceback.format_exception(error)))
+    if is_disk_full(error):
+        return Fault("internal", "the disk is full. Make room.")
+    if isinstance(error, OSError) and error.filename:
+        return Fault("internal", f"{error.filename2 or error.filename}: {error.strerror}.")
+    cause = one_line(traceback.format_exception_only(error)[0], 400)
+    return Fault("internal", f"Airlock itself failed with {cause}. run.log has the traceback.")

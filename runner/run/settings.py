@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from runner.gateway.hub import Prices
 from runner.results import Record
 
 
@@ -17,6 +18,7 @@ class Settings(Record):
     keep_snapshots: bool = False
     cluster: str | None = None
     max_cost: float | None = None
+    prices: Prices = {}
     min_pass_rate: float | None = None
     baseline: str | None = None
     max_drop: float | None = None

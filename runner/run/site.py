@@ -11,6 +11,7 @@ from tenacity import Retrying, retry_if_result, stop_after_delay, stop_when_even
 
 from runner.agent.setup import Setup
 from runner.errors import Interrupted
+from runner.files import check_cache
 from runner.gateway.hub import Gateway
 from runner.results import Result
 from runner.run.capacity import Capacity
@@ -41,7 +42,7 @@ class Job:
 class Site(Protocol):
     @property
     def gateway(self) -> Gateway:
-        """Knows what was spent, and whether a key was refused."""
+        """Knows what was spent, and whether the run must stop."""
 
     def prepare(self, stored: StoredRun, tasks: Sequence[Task]) -> int:
         """Returns how many trials of these tasks it can run at once."""
@@ -63,6 +64,7 @@ class LocalSite:
         self.engine, self.gateway = engine, gateway
         self._settings, self._echo = settings, echo
         self._bench, self._capacity = Workbench(engine, gateway), Capacity(engine)
+        check_cache()
         require_limits(engine)
         sweep(engine)
         warn_of_low_disk(engine)

@@ -14,9 +14,9 @@ from distributed import Worker, WorkerPlugin, get_worker
 
 from runner import __version__
 from runner.agent.setup import Setup
-from runner.errors import BadInput, Fault, Interrupted
+from runner.errors import BadInput, Fault, FaultCategory, Interrupted
 from runner.gateway.hub import Gateway
-from runner.results import Error, Result
+from runner.results import Result
 from runner.run.parcel import pack, unpack
 from runner.run.plan import StoredRun
 from runner.run.settings import Settings
@@ -35,7 +35,16 @@ class Reply:
     piece: bytes = b""
     # Why this worker can run no more trials.
     unfit: str | None = None
-    refused_key: Error | None = None
+    # Why the whole run must stop. A Fault cannot be pickled, so it travels as its category and message.
+    stop_category: FaultCategory | None = None
+    stop_message: str | None = None
+
+    @property
+    def stopped_by(self) -> Fault | BadInput | None:
+        if self.stop_message is None:
+            return None
+        message = f"{self.worker}: {self.stop_message}"
+        return Fault(self.stop_category, message) if self.stop_category else BadInput(message)
 
 
 class Share(WorkerPlugin):
@@ -50,7 +59,8 @@ class Share(WorkerPlugin):
         self._site: LocalSite | None = None
         self._folder = Path(tempfile.mkdtemp(prefix="airlock-", dir=worker.local_directory))
         self._stack.callback(shutil.rmtree, self._folder, ignore_errors=True)
-        self._gateway = self._stack.enter_context(Gateway(self._settings["max_cost"]))
+        settings = Settings.model_validate(self._settings)
+        self._gateway = self._stack.enter_context(Gateway(settings.max_cost, settings.prices))
 
     def teardown(self, worker: Worker) -> None:
         self._stack.close()
@@ -76,7 +86,9 @@ class Share(WorkerPlugin):
             reply.parcel, reply.unfit = "", str(problem) or "it is shutting down"
         finally:
             shutil.rmtree(folder, ignore_errors=True)
-        reply.refused_key = Error.of(fault) if isinstance(fault := self._gateway.stopped_by, Fault) else None
+        if cause := self._gateway.stopped_by:
+            reply.stop_message = str(cause)
+            reply.stop_category = cause.category if isinstance(cause, Fault) else None
         return reply
 
     def settle(self, budget: float, spent_by: dict[str, float]) -> float:

@@ -4,7 +4,8 @@ import shutil
 from collections.abc import Iterator
 from typing import Literal
 
-from runner.errors import Fault
+from runner.errors import BadInput, Fault
+from runner.files import check_cache
 from runner.results import Record
 from runner.sandbox.base import base_name
 from runner.sandbox.engine import Engine
@@ -51,6 +52,10 @@ def findings(engine: Engine) -> Iterator[Finding]:
     free, warning = free_bytes(engine), disk_warning(engine)
     detail = "not visible from here" if free is None else f"{free / 2**30:.1f} GiB free"
     yield Finding(name="engine's disk", status="warning" if warning else "ok", detail=detail, mend=warning)
+    try:
+        yield Finding(name="cache", detail=str(check_cache()))
+    except BadInput as error:
+        yield Finding(name="cache", status="problem", detail="cannot be written", mend=str(error))
     is_built = engine.image(base_name()) is not None
     yield Finding(name="base image", detail="built" if is_built else "not yet built; the first run builds it")
     if shutil.which("git"):
