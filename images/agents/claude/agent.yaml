@@ -34,6 +34,11 @@ env:
   CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
   DISABLE_AUTOUPDATER: "1"
   DISABLE_TELEMETRY: "1"
+  # Otherwise it replaces a model that is old, overloaded or forbidden, or that declines the task.
+  CLAUDE_CODE_DISABLE_LEGACY_MODEL_REMAP: "1"
+  CLAUDE_CODE_NO_MODEL_FALLBACK: "1"
+  CLAUDE_CODE_DISABLE_MODEL_ACCESS_FALLBACK: "1"
+  CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK: "1"
   # The gateway does the retrying, and holds the call open meanwhile.
   CLAUDE_CODE_MAX_RETRIES: "2"
   API_TIMEOUT_MS: "1800000"

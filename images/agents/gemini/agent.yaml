@@ -30,7 +30,11 @@ command: |
   gemini --approval-mode=yolo --skip-trust --output-format stream-json ${AIRLOCK_MODEL:+--model "$AIRLOCK_MODEL"}
 env:
   GEMINI_CLI_TRUST_WORKSPACE: "true"
-  # With a base URL it would choose another way to log in.
+  # With a base URL it would choose another way to log in. Left alone, it also runs a newer model in the place
+  # of one whose name ends in "flash", and of gemini-3-pro-preview.
   AIRLOCK_GEMINI_SETTINGS: >-
     {"security": {"auth": {"selectedType": "gemini-api-key"}},
-    "general": {"enableAutoUpdate": false}, "privacy": {"usageStatisticsEnabled": false}}
+    "general": {"enableAutoUpdate": false}, "privacy": {"usageStatisticsEnabled": false},
+    "experimental": {"dynamicModelConfiguration": true}, "modelConfigs": {"modelIdResolutions": {
+    "gemini-2.5-flash": {"default": "gemini-2.5-flash", "contexts": []},
+    "gemini-3-pro-preview": {"default": "gemini-3-pro-preview", "contexts": []}}}}
