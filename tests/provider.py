@@ -21,6 +21,15 @@ from runner.gateway.scripted import ScriptedModel
 from runner.gateway.session import Session
 
 KEY = "sk-made-up-4f1c9e7b2a6d"
+# What each version of a bundled agent calls when no model is named. Gemini's are read from its source.
+DEFAULT_MODELS = {
+    ("claude", "2.1.358"): ["claude-opus-5-6"],
+    ("codex", "0.169.0"): ["gpt-6.1-sol"],
+    ("gemini", "0.56.0"): [
+        *("gemini-3.1-pro-preview-customtools", "gemini-3-flash-preview", "gemini-3.5-flash"),
+        *("gemini-3.1-flash-lite", "gemini-2.5-pro"),
+    ],
+}
 
 
 @dataclass

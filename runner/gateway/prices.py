@@ -1,0 +1,56 @@
+"""What tokens cost: by the user's own prices, or by the list in genai-prices."""
+
+from collections.abc import Iterable, Mapping
+
+from runner.gateway.hub import Prices
+from runner.gateway.model_names import is_family, is_open_choice, is_same_model, without_variant
+from runner.gateway.providers import PROVIDERS, ProviderName
+
+# These cost no more than the standard tier, so its price is a safe one where they have none of their own.
+_ORDINARY_TIERS = ("auto", "default", "standard", "unspecified", "on_demand", "scale", "flex", "batch")
+
+
+def lacks_price(model: str | None, providers: Iterable[ProviderName], prices: Prices) -> bool:
+    """Whether it is certain, before any call, that this model's cost will be unknown.
+
+    It is not certain if the agent chooses the model. Nor is it on another server than the provider's own,
+    which may state the cost itself. The gateway then finds out at the first call.
+    """
+    if model is None or is_open_choice(model) or is_family(model) or users_price(prices, model):
+        return False
+    name = without_variant(model).rpartition("/")[2]
+    return all(
+        PROVIDERS[provider].url == PROVIDERS[provider].default_url
+        and list_cost(provider, name, {"input_tokens": 1}, {}) is None
+        for provider in providers
+    )
+
+
+def users_price(prices: Prices, model: str) -> tuple[float, float] | None:
+    alike = (price for name, price in prices.items() if is_same_model(name, model))
+    return prices.get(model) or next(alike, None)
+
+
+def list_cost(
+    provider: ProviderName, model: str, counts: Mapping[str, int], tiers: Mapping[str, str]
+) -> float | None:
+    """Returns the cost in USD, or None if the list has no price for this model in these tiers.
+
+    It uses the prices of the configured server if that is a known one, and otherwise the provider's own.
+    """
+    import genai_prices
+    from genai_prices.data_snapshot import get_snapshot
+
+    try:
+        seller = get_snapshot().find_provider(None, None, PROVIDERS[provider].url).id
+    except LookupError:
+        seller = "google" if provider == "gemini" else provider
+    try:
+        usage = genai_prices.Usage(**{name: count for name, count in counts.items() if count})
+        found = genai_prices.calc_price(usage, model, provider_id=seller, price_context=dict(tiers))
+    except (LookupError, ValueError):
+        return None
+    listed = {pair for variant in found.model.price_variants or () for pair in variant.when.items()}
+    if any(tier not in _ORDINARY_TIERS and (kind, tier) not in listed for kind, tier in tiers.items()):
+        return None
+    return float(found.total_price)
