@@ -34,6 +34,8 @@ class Outcome:
     run: Run
     report: Report
     exit_code: int
+    # Why the run stopped early, and how to go on.
+    stopped: str | None = None
 
 
 @contextmanager
@@ -119,17 +121,20 @@ def _conclude(
         gated = baseline.gate(baseline.read(Path(settings.baseline)), run, settings.max_drop)
         is_binding = code == 125 or settings.min_pass_rate is not None
         code = gated if gated == 2 or not is_binding else (code if code == 125 else gated or code)
+    stopped = None
     if cause := breakdown or gateway.stopped_by:
-        progress.tell(f"The run stopped: {cause} To go on: {resume}")
+        stopped = f"The run stopped: {cause} To go on: {resume}"
         code = 2 if isinstance(cause, BadInput) else 125
     elif None in statuses and not run.manifest.regrade_of:
         left = counted(sum(map(is_due, run.slots())), "trial")
-        progress.tell(
+        stopped = (
             f"The run spent ${gateway.spent:.2f} and reached --max-cost, with {left} left. "
             f"To go on: {resume} --max-cost USD"
         )
         code = code if code in (2, 125) else 1
-    return Outcome(run, report, code)
+    if stopped:
+        progress.tell(stopped)
+    return Outcome(run, report, code, stopped)
 
 
 def _keep_prices(stored: StoredRun, settings: Settings) -> None:

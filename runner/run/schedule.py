@@ -12,6 +12,7 @@ from runner.errors import BadInput, Fault, Interrupted, is_disk_full
 from runner.outcome import deserves_retry
 from runner.results import Result
 from runner.run.attempts import begin_attempt
+from runner.run.cost_limits import unmetered_work
 from runner.run.plan import StoredRun
 from runner.run.progress import Progress
 from runner.run.settings import Settings
@@ -65,10 +66,14 @@ class Schedule:
 
     def _attempt(self, slot: Slot) -> Result:
         task, setup = self._stored.task(slot.task), Setup.model_validate(slot.contender.setup)
-        result = begin_attempt(slot, task.spec.grading, self._stored.run.manifest.regrade_of is not None)
+        is_regrade = self._stored.run.manifest.regrade_of is not None
+        result = begin_attempt(slot, task.spec.grading, is_regrade)
         if result.attempt == 1:
             self._stored.run.link_logs(slot)
-        return self._site.run(Job(task, setup, self._stored.agent_files, slot.folder, result))
+        result = self._site.run(Job(task, setup, self._stored.agent_files, slot.folder, result))
+        if not is_regrade and (cause := unmetered_work(task, setup, self._settings, result)):
+            self._break_down(cause)
+        return result
 
     def _deserves_retry(self, result: Result) -> bool:
         if (

@@ -1,0 +1,85 @@
+"""Finds the cost limits that cannot be enforced, and says what an agent outside the gateway gives up."""
+
+from collections.abc import Iterator, Sequence
+
+from runner.agent.program import Program
+from runner.agent.setup import Setup
+from runner.errors import BadInput
+from runner.gateway.providers import PROVIDERS
+from runner.results import Result
+from runner.run.settings import Settings
+from runner.store import Contender
+from runner.task.model import Task
+
+
+def check_cost_limits(tasks: Sequence[Task], contenders: Sequence[Contender], settings: Settings) -> None:
+    """Raises BadInput for a limit that is sure not to hold. The gateway stops a run at any other."""
+    for contender in contenders:
+        setup = Setup.model_validate(contender.setup)
+        own = [task for task in tasks if contender.tasks is None or task.name in contender.tasks]
+        limited = [task for task in own if _has_limit(task, settings)]
+        for task in limited:
+            if cause := _bypass(contender.agent, setup, task):
+                raise _refusal(cause, task, settings)
+
+
+def unmetered_work(task: Task, setup: Setup, settings: Settings, result: Result) -> BadInput | None:
+    """An agent that had a network, and changed files with no call through the gateway, went around it."""
+    could_bypass = setup.providers and not setup.script and task.spec.network != "none"
+    has_worked = result.grade and result.stop == "exited" and "no_changes" not in result.flags
+    has_called = result.usage.calls or (result.traffic and result.traffic.last_status)
+    if not (_has_limit(task, settings) and could_bypass and has_worked) or has_called:
+        return None
+    cause = (
+        f"{result.agent} did its work with no model call through the gateway. "
+        "Make it call the providers' base URLs that it finds in its environment"
+    )
+    return _refusal(cause, task, settings)
+
+
+def login_notices(contenders: Sequence[Contender]) -> Iterator[str]:
+    for contender in contenders:
+        setup = Setup.model_validate(contender.setup)
+        for program in setup.programs:
+            if login := _login(program, setup):
+                yield (
+                    f"{program.name} uses {login}, so its model calls bypass the gateway. Their tokens, "
+                    "cost and model are unknown, and they cannot be replayed. A provider's fault counts "
+                    "against the agent. The provider's web tools work even under `network: none`."
+                )
+
+
+def _has_limit(task: Task, settings: Settings) -> bool:
+    return settings.max_cost is not None or task.spec.limits.cost is not None
+
+
+def _login(program: Program, setup: Setup) -> str | None:
+    """Returns the secret with which the program calls its provider by itself, if it does."""
+    own = program.secrets if program.hosts and not program.providers else []
+    return next((name for name in (*program.logins, *own) if name in setup.secrets), None)
+
+
+def _bypass(agent: str, setup: Setup, task: Task) -> str | None:
+    """Says how the agent calls models that the gateway does not see. With no network, it calls none."""
+    has_network = task.spec.network != "none" or bool(setup.hosts)
+    # Ralph calls no model. The programs after it do.
+    for program in setup.programs[1:] if setup.kind == "ralph" else setup.programs:
+        if login := _login(program, setup):
+            fix = "Use an API key instead" if program.providers else "Choose another agent"
+            return f"{program.name} uses {login}, so its model calls bypass the gateway. {fix}"
+        if not program.providers and (task.spec.network != "none" or program.hosts):
+            fix = "Pass --gateway" if program.name == "cmd" else "List `providers` in its agent file"
+            return f"{program.name} has a network on {task.name}, and does not use the gateway. {fix}"
+        addresses = {PROVIDERS[name].url_variable for name in program.providers}
+        if has_network and (replaced := sorted(addresses.intersection([*setup.env, *setup.secrets]))):
+            return (
+                f"{agent} is given a {replaced[0]} of its own, so its model calls bypass the gateway. "
+                "Export that variable for Airlock instead of passing it to the agent"
+            )
+    return None
+
+
+def _refusal(cause: str, task: Task, settings: Settings) -> BadInput:
+    flags = ["--max-cost none"] if settings.max_cost is not None else []
+    flags += ["--cost none"] if task.spec.limits.cost is not None else []
+    return BadInput(f"The cost limit cannot be enforced: {cause}, or run with {' '.join(flags)}.")
