@@ -2,11 +2,12 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
 from runner.cli.common import PATH, json_option, print_json
-from runner.cli.report import POINTS, max_drop_option, run_argument
+from runner.cli.report import POINTS, allow_changed_option, max_drop_option, run_argument
 from runner.report import baseline
 from runner.report.blocks import show
 from runner.report.harbor import open_run
@@ -36,21 +37,26 @@ def baseline_command() -> None:
 @click.option(
     "--max-drop", type=POINTS, default=0, help="Accept a drop this small, unless it is significant."
 )
+@allow_changed_option
 @click.option("--force", is_flag=True, help="Promote a worse run, or one made on changed tasks.")
 @json_option
-def promote(path: Path, file: Path, window: float, max_drop: float, force: bool, as_json: bool) -> None:
+def promote(path: Path, file: Path, as_json: bool, **terms: Any) -> None:
     """Make RUN the baseline. Exit 1 if it is refused."""
-    _finish(baseline.promote(file, open_run(path), window=window, max_drop=max_drop, force=force), as_json)
+    _finish(baseline.promote(file, open_run(path), **terms), as_json)
 
 
 @baseline_command.command()
 @run_argument
 @_file_option
 @max_drop_option
+@allow_changed_option
 @json_option
-def monitor(path: Path, file: Path, max_drop: float | None, as_json: bool) -> None:
-    """Check a later RUN. A regression exits 1, and within the window rolls the baseline back."""
-    _finish(baseline.monitor(file, open_run(path), max_drop), as_json)
+def monitor(path: Path, file: Path, max_drop: float | None, allow_changed: bool, as_json: bool) -> None:
+    """Check a later RUN. A regression exits 1, and within the window rolls the baseline back.
+
+    A task of the baseline that changed or is missing also exits 1, but rolls nothing back.
+    """
+    _finish(baseline.monitor(file, open_run(path), max_drop, allow_changed=allow_changed), as_json)
 
 
 @baseline_command.command()

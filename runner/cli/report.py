@@ -32,6 +32,12 @@ run_argument = click.argument("path", metavar="[RUN]", type=PATH, default=".eval
 max_drop_option = click.option(
     "--max-drop", type=POINTS, help="Also count a drop of more than this many points, significant or not."
 )
+allow_changed_option = click.option(
+    "--allow-changed",
+    is_flag=True,
+    default=None,
+    help="Accept that tasks or agents of the baseline changed or are missing.",
+)
 _patterns_option = click.option(
     "--patterns", type=PATH, metavar="FILE", multiple=True, help="More failure patterns, in YAML. Repeats."
 )
@@ -57,6 +63,7 @@ def report_command(path: Path, patterns: tuple[Path, ...], as_json: bool) -> Non
 @click.option("--base-agent", metavar="AGENT[@MODEL]", help="Only this agent of BASE.")
 @click.option("--new-agent", metavar="AGENT[@MODEL]", help="Only this agent of NEW.")
 @max_drop_option
+@allow_changed_option
 @click.option("--ignore-limits", is_flag=True, help="Compare tasks whose limits or grading mode differ.")
 @click.option("--output", type=PATH, metavar="DIR", help="Where the page goes. Default: NEW's folder.")
 @json_option
@@ -66,6 +73,7 @@ def compare_command(
     base_agent: str | None,
     new_agent: str | None,
     max_drop: float | None,
+    allow_changed: bool,
     ignore_limits: bool,
     output: Path | None,
     as_json: bool,
@@ -73,17 +81,20 @@ def compare_command(
     """Tell whether NEW is better or worse than BASE, and exit 1 if it is worse.
 
     Each is a run, a baseline file or a Harbor job. Without NEW, two agents of BASE are compared.
+    If BASE is a baseline file, it also exits 1 when a task of it changed or is missing.
     """
     before, base_run = open_sides(base)
     after, new_run = open_sides(new) if new else (None, base_run)
-    comparison = compare(*choose(before, after, base_agent, new_agent), max_drop, ignore_limits=ignore_limits)
+    sides = choose(before, after, base_agent, new_agent)
+    is_gate = base_run is None and new_run is not None and not allow_changed
+    comparison = compare(*sides, max_drop, ignore_limits=ignore_limits, require_all=is_gate)
     if as_json:
         print_json(comparison.as_json())
     else:
         show(describe(comparison))
     if folder := output or (new_run and new_run.folder):
         notice(f"\nPage: {shown(write_comparison(comparison, folder))}")
-    sys.exit(int(comparison.regression))
+    sys.exit(int(not comparison.passes))
 
 
 @click.command()

@@ -22,7 +22,7 @@ from runner.cli.common import (
 )
 from runner.cli.driver_options import loop_options, ralph_options
 from runner.cli.project import with_project_env
-from runner.cli.report import max_drop_option, run_argument
+from runner.cli.report import allow_changed_option, max_drop_option, run_argument
 from runner.errors import BadInput
 from runner.report import baseline, print_summary
 from runner.run.execute import execute, open_site
@@ -61,8 +61,14 @@ from runner.task.model import Task
 @options.pace_options
 @options.spending_options
 @options.min_pass_rate_option
-@click.option("--baseline", type=PATH, metavar="FILE", help="Exit 1 on a drop from this baseline, else 0.")
+@click.option(
+    "--baseline",
+    type=PATH,
+    metavar="FILE",
+    help="Exit 1 on a drop from this baseline, or if its tasks changed or are missing, else 0.",
+)
 @max_drop_option
+@allow_changed_option
 @options.out_option
 @options.verbose_option
 @json_option
@@ -104,6 +110,7 @@ def run_command(trials: int, out: Path, verbose: bool, as_json: bool, **flags: A
 @run_argument
 @options.pace_options
 @options.spending_options
+@allow_changed_option
 @options.verbose_option
 @json_option
 def resume_command(path: Path, verbose: bool, as_json: bool, **flags: Any) -> None:

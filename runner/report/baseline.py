@@ -10,7 +10,7 @@ from pydantic import AfterValidator, AwareDatetime, Field, ValidationError
 from runner.errors import BadInput
 from runner.files import read_text, write_text
 from runner.report.blocks import Block, Heading, Item, Table, percent, show
-from runner.report.compare import Comparison, compare, difference, match
+from runner.report.compare import Comparison, changed_or_missing, compare
 from runner.report.harbor import open_run
 from runner.report.sides import Side, sides_of
 from runner.report.verdict import describe, write_comparison
@@ -91,28 +91,31 @@ def open_sides(path: Path) -> tuple[list[Side], Run | None]:
     return sides_of(run), run
 
 
-def gate(baseline: Baseline, run: Run, max_drop: float | None) -> int:
-    """0, or 1 for a regression, or 2 if nothing can be compared. The run's folder gets the comparison."""
+def gate(baseline: Baseline, run: Run, max_drop: float | None, *, allow_changed: bool = False) -> int:
+    """Returns 0 to pass, 1 to fail, or 2 if nothing can be compared. The run's folder gets the comparison."""
     try:
-        comparison = compare(baseline.current.agents, sides_of(run), max_drop)
+        comparison = compare(baseline.current.agents, sides_of(run), max_drop, require_all=not allow_changed)
     except BadInput as error:
         show([Heading("The baseline does not fit this run"), *str(error).split("\n")], err=True)
         return 2
     write_comparison(comparison, run.folder)
     show(describe(comparison), err=True)
-    return int(comparison.regression)
+    return int(not comparison.passes)
 
 
-def promote(path: Path, run: Run, *, window: float, max_drop: float, force: bool) -> Decision:
+def promote(
+    path: Path, run: Run, *, window: float, max_drop: float, force: bool, allow_changed: bool
+) -> Decision:
     if window > _LONGEST_WINDOW.total_seconds():
         raise BadInput(f"--window is over {_LONGEST_WINDOW.days} days. Give a shorter one, like 7d.")
     sides = sides_of(run)
     if not any(_rate(side) is not None for side in sides):
         raise BadInput(f"{run.folder} has no scored trial. Finish it with `airlock resume` first.")
     old = read(path) if path.exists() else None
-    objections, comparison = _objections(old.current, sides, max_drop) if old else ([], None)
+    objections, comparison = _objections(old.current, sides, max_drop, allow_changed) if old else ([], None)
     if old and objections and not force:
-        message = f"Refused: the baseline stays {old.current.run}. Use --force to promote all the same."
+        flag = "--allow-changed" if comparison and not comparison.regression else "--force"
+        message = f"Refused: the baseline stays {old.current.run}. Use {flag} to promote all the same."
         return Decision(
             ok=False, message=message, baseline=old.current.run, objections=objections, comparison=comparison
         )
@@ -132,15 +135,16 @@ def promote(path: Path, run: Run, *, window: float, max_drop: float, force: bool
     )
 
 
-def monitor(path: Path, run: Run, max_drop: float | None) -> Decision:
+def monitor(path: Path, run: Run, max_drop: float | None, *, allow_changed: bool) -> Decision:
     baseline = read(path)
     current = baseline.current
     if run.manifest.started < current.started:
         raise BadInput(f"{run.manifest.id} is older than the baseline, {current.run}. Name a later run.")
-    comparison = compare(current.agents, sides_of(run), max_drop)
+    comparison = compare(current.agents, sides_of(run), max_drop, require_all=not allow_changed)
     stays = f"The baseline stays {current.run}"
     if not comparison.regression:
-        message = f"No regression was shown. {stays}."
+        scope = " in the part that could be compared" if comparison.changed else ""
+        message = f"No regression was shown{scope}. {stays}."
     elif run.manifest.started > current.watched_until:
         message = f"Regression. {stays}: its window closed on {current.watched_until:%Y-%m-%d %H:%M} UTC."
     elif not baseline.previous:
@@ -150,9 +154,7 @@ def monitor(path: Path, run: Run, max_drop: float | None) -> Decision:
         return Decision(
             ok=False, message=f"Regression. {back.message}", baseline=back.baseline, comparison=comparison
         )
-    return Decision(
-        ok=not comparison.regression, message=message, baseline=current.run, comparison=comparison
-    )
+    return Decision(ok=comparison.passes, message=message, baseline=current.run, comparison=comparison)
 
 
 def rollback(path: Path, reason: str) -> Decision:
@@ -182,33 +184,24 @@ def history(baseline: Baseline) -> Table:
     return Table(["When (UTC)", "Action", "Baseline", "Pass rate", "Reason"], rows)
 
 
-def _objections(current: Entry, sides: list[Side], max_drop: float) -> tuple[list[str], Comparison | None]:
-    matched = match(current.agents, sides)
-    objections = [
-        f"agent {old.label} is not in this run"
-        for old in current.agents
-        if not any(old is pair[0] for pair in matched)
-    ]
-    for old, new in matched:
-        for name, tally in old.tasks.items():
-            if why := difference(tally, new.tasks.get(name)):
-                objections.append(f"{name}: {why}")
-            elif tally.n and not new.tasks[name].n:
-                objections.append(f"{name}: no scored trial")
+def _objections(
+    current: Entry, sides: list[Side], max_drop: float, allow_changed: bool
+) -> tuple[list[str], Comparison | None]:
+    objections = [] if allow_changed else changed_or_missing(current.agents, sides)
     try:
         comparison = compare(current.agents, sides, max_drop)
     except BadInput:
-        return list(dict.fromkeys(objections)) or ["nothing can be compared"], None
+        return objections or ["nothing can be compared"], None
     objections += [
-        f"{pair.new.label} is worse by {-100 * pair.change:.1f} points"
+        f"{pair.new.name} is worse by {-100 * pair.change:.1f} points"
         for pair in comparison.pairs
         if pair.verdict == "worse" or pair.over_max_drop
     ]
-    return list(dict.fromkeys(objections)), comparison
+    return objections, comparison
 
 
 def _happening(action: Action, entry: Entry, reason: str) -> Happening:
-    rates = {side.label: rate for side in entry.agents if (rate := _rate(side)) is not None}
+    rates = {side.name: rate for side in entry.agents if (rate := _rate(side)) is not None}
     return Happening(at=_now(), action=action, run=entry.run, pass_rates=rates, reason=reason)
 
 

@@ -8,8 +8,10 @@ from typing import get_args
 
 from runner.errors import BadInput
 from runner.report import causes, evidence, patterns
+from runner.report.blocks import dollars
 from runner.report.figures import Trial, agent_reports, on_task
-from runner.report.model import Attempt, Outcome, Report, TaskSummary, TrialReport
+from runner.report.model import AgentReport, Attempt, Outcome, Report, TaskSummary, TrialReport
+from runner.report.models_used import busiest_first, listed
 from runner.results import Result
 from runner.store import ERROR_LOG, RESULT, Run
 from runner.text import counted, printable
@@ -37,14 +39,15 @@ def build_report(run: Run, trials: Sequence[Trial], pattern_files: Sequence[Path
         output = printable(evidence.read_ends(f"{run.folder}/{row.path}/output.log", 0, room))
         row.cause = causes.cause_of(result, known.hints(output))
     counts = Counter(row.status for row in rows)
+    agents = agent_reports(manifest, trials)
     return Report(
         run=manifest.id,
         started=manifest.started,
         airlock_version=manifest.airlock_version,
         grading=sorted({task.grading for task in manifest.tasks}),
-        notices=[*_notices(run, rows), *known.notices],
+        notices=[*_model_notices(agents), *_notices(run, rows), *known.notices],
         counts={outcome: counts[outcome] for outcome in get_args(Outcome)},
-        agents=agent_reports(manifest, trials),
+        agents=agents,
         groups=causes.groups((row, row.cause, result) for row, result in failed if row.cause),
         trials=rows,
     )
@@ -88,6 +91,7 @@ def _row(run: Run, prefix: str, trial: Trial) -> TrialReport:
         reason=result.reason,
         stop=result.stop,
         flags=result.flags,
+        models=busiest_first(result.usage.models),
         attempt=result.attempt,
         earlier_attempts=list(_earlier_attempts(run, path)) if result.attempt > 1 else [],
         scripted=bool(result.traffic and result.traffic.scripted),
@@ -106,8 +110,19 @@ def _earlier_attempts(run: Run, path: str) -> Iterator[Attempt]:
         except BadInput:
             yield Attempt(path=place, status="unfinished", reason=f"it has no readable {RESULT}")
         else:
-            cost = result.usage.cost_usd
+            # An attempt that was only graded again left its calls, and so its cost, to the next one.
+            cost = result.usage.cost_usd if (run.folder / place / "output.log").exists() else None
             yield Attempt(path=place, status=result.status, reason=result.reason, cost_usd=cost)
+
+
+def _model_notices(agents: Sequence[AgentReport]) -> Iterator[str]:
+    for agent in agents:
+        if agent.model_changed:
+            yield (
+                f"model_changed: {listed(agent.answered_by) or 'another model'} answered in "
+                f"{counted(agent.model_changed, 'trial')} of {agent.label}, "
+                "so its figures are not those of the model that was named."
+            )
 
 
 def _notices(run: Run, rows: Sequence[TrialReport]) -> Iterator[str]:
@@ -119,4 +134,8 @@ def _notices(run: Run, rows: Sequence[TrialReport]) -> Iterator[str]:
     if scripted := sum(row.scripted for row in rows):
         yield f"{counted(scripted, 'trial')} had a scripted model, which says nothing of a real one."
     if retried := sum(row.attempt > 1 for row in rows):
-        yield f"{counted(retried, 'trial')} had more than one attempt. Only the last counts in the figures."
+        cost = sum(attempt.cost_usd or 0 for row in rows for attempt in row.earlier_attempts)
+        yield (
+            f"{counted(retried, 'trial')} had more than one attempt. Only the last counts in the figures."
+            + (f" The earlier ones cost {dollars(cost)}." if cost else "")
+        )

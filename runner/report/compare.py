@@ -21,6 +21,10 @@ class Standing(Record):
 
     run: str
     label: str
+    # The label, with the models that answered if they were not the named one.
+    name: str
+    models: list[str]
+    model_changed: int
     pass_rate: float
     interval: tuple[float, float]
     errors: int
@@ -62,16 +66,30 @@ class Comparison(Record):
     pairs: list[Pairing]
     left_out: list[str]
     notices: list[str]
+    # What keeps a baseline's gate from passing: its tasks and agents that changed or are missing.
+    changed: list[str] = []
 
     @property
     def regression(self) -> bool:
         return any(pair.verdict == "worse" or pair.over_max_drop for pair in self.pairs)
 
+    @property
+    def passes(self) -> bool:
+        return not self.regression and not self.changed
+
 
 def compare(
-    base: Sequence[Side], new: Sequence[Side], max_drop: float | None = None, *, ignore_limits: bool = False
+    base: Sequence[Side],
+    new: Sequence[Side],
+    max_drop: float | None = None,
+    *,
+    ignore_limits: bool = False,
+    require_all: bool = False,
 ) -> Comparison:
-    """`max_drop` is in percentage points. With nothing to compare, it raises BadInput."""
+    """`max_drop` is in percentage points. With nothing to compare, it raises BadInput.
+
+    With `require_all`, the comparison does not pass unless `new` has all of `base`, unchanged.
+    """
     matched = match(base, new)
     left_out = [
         f"agent {side.label}: only in {where}"
@@ -108,6 +126,7 @@ def compare(
         pairs=[_pairing(*pair, alpha, max_drop) for pair in usable],
         left_out=left_out,
         notices=list(dict.fromkeys(notices)),
+        changed=changed_or_missing(base, new, ignore_limits) if require_all else [],
     )
 
 
@@ -118,7 +137,24 @@ def match(base: Sequence[Side], new: Sequence[Side]) -> list[tuple[Side, Side]]:
     return [(old, young) for old in base for young in new if old.label == young.label]
 
 
-def difference(before: Tally, after: Tally | None, ignore_limits: bool = False) -> str:
+def changed_or_missing(base: Sequence[Side], new: Sequence[Side], ignore_limits: bool = False) -> list[str]:
+    """Names each agent and task of `base` whose regression `new` could not show."""
+    matched = match(base, new)
+    found = [
+        f"agent {old.label} is not in this run" for old in base if all(old is not pair[0] for pair in matched)
+    ]
+    for old, young in matched:
+        for name, tally in old.tasks.items():
+            if name not in young.tasks:
+                found.append(f"{name}: not in this run")
+            elif why := _difference(tally, young.tasks[name], ignore_limits):
+                found.append(f"{name}: {why}")
+            elif tally.n and not young.tasks[name].n:
+                found.append(f"{name}: no scored trial")
+    return list(dict.fromkeys(found))
+
+
+def _difference(before: Tally, after: Tally | None, ignore_limits: bool = False) -> str:
     """Why the task is no longer the one that `before` met, if it is not."""
     if after is None:
         return "only in base"
@@ -134,7 +170,7 @@ def _obstacle(before: Tally | None, after: Tally | None, ignore_limits: bool) ->
         if tally and not tally.n:
             errors = counted(tally.errors, "error")
             return f"no scored trial in {where} ({errors}, {tally.unfinished} unfinished)"
-    return difference(before, after, ignore_limits)
+    return _difference(before, after, ignore_limits)
 
 
 def _across_tools(before: Tally, after: Tally) -> bool:
@@ -158,6 +194,10 @@ def _caveats(base: Side, new: Side, names: list[str]) -> Iterator[str]:
     for side in (base, new):
         if side.scripted:
             yield f"{side.label} of {side.run} had a scripted model."
+        if side.model_changed:
+            yield f"model_changed in {side.run}: {side.name}."
+    if base.label == new.label and base.models and new.models and base.models[0] != new.models[0]:
+        yield f"{new.label} ran on {base.models[0]} in base, and on {new.models[0]} in new."
 
 
 def _pairing(base: Side, new: Side, names: list[str], alpha: float, max_drop: float | None) -> Pairing:
@@ -196,5 +236,12 @@ def _standing(side: Side, names: list[str]) -> Standing:
         values = [getattr(tally, key) for tally in tallies]
         figures[key] = None if None in values else fmean(values)
     return Standing(
-        run=side.run, label=side.label, pass_rate=fmean(rates), interval=stats.interval(rates), **figures
+        run=side.run,
+        label=side.label,
+        name=side.name,
+        models=side.models,
+        model_changed=side.model_changed,
+        pass_rate=fmean(rates),
+        interval=stats.interval(rates),
+        **figures,
     )

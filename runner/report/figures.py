@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any, Literal
 
 from runner.errors import BadInput
-from runner.report import stats
+from runner.report import models_used, stats
 from runner.report.model import AgentReport, Spend, TaskReport
 from runner.results import Result
 from runner.store import Contender, Manifest, Run, Slot
@@ -87,6 +87,8 @@ def _counts(trials: Sequence[Trial]) -> dict[str, Any]:
     results = [trial.result for trial in trials if trial.result]
     passes = sum(result.status == "pass" for result in results)
     errors = sum(result.status == "error" for result in results)
+    changed = [result for result in results if "model_changed" in result.flags]
+    controls = [r.traffic.control_usage for r in results if r.traffic and r.traffic.control_usage]
 
     def spend(total: float | None) -> Spend:
         if total is None or not results:
@@ -105,6 +107,10 @@ def _counts(trials: Sequence[Trial]) -> dict[str, Any]:
         "cost_usd": spend(_cost(results)),
         "tokens": spend(sum(map(tokens, results)) or None),
         "seconds": spend(sum(map(_agent_seconds, results))),
+        "models": models_used.usage_by_model(results),
+        "model_changed": len(changed),
+        "answered_by": list(models_used.usage_by_model(changed)),
+        "control_usage": models_used.total(controls) if controls else None,
     }
 
 

@@ -16,7 +16,9 @@ def write_junit(path: Path, report: Report, trials: Sequence[Trial]) -> None:
     cases: dict[str, list[TestCase]] = {agent.label: [] for agent in report.agents}
     for row, trial in zip(report.trials, trials, strict=True):
         seconds = trial.result.seconds.get("total", 0.0) if trial.result else 0.0
-        case = TestCase(printable(f"{row.task} #{row.trial}"), printable(row.label), seconds)
+        case = TestCase(printable(f"{row.task} #{row.trial}"), printable(row.name), seconds)
+        if facts := [*marks(row), *(f"model: {model}" for model in row.models)]:
+            case.system_out = printable("\n".join(facts))
         if row.status != "pass":
             # An unfinished trial is no skip: a run that was cut short must not look green.
             problem = (Error if row.status in ("error", "unfinished") else Failure)(
@@ -26,10 +28,14 @@ def write_junit(path: Path, report: Report, trials: Sequence[Trial]) -> None:
             case.result = [problem]
         cases[row.label].append(case)
     document = JUnitXml(printable(f"airlock {report.run}"))
-    for label, own in cases.items():
-        suite = TestSuite(printable(label))
+    for agent in report.agents:
+        suite = TestSuite(printable(agent.name))
         suite.add_property("grading", printable(", ".join(report.grading)))
-        suite.add_testcases(own)
+        if agent.models:
+            suite.add_property("models", printable(", ".join(agent.models)))
+        if agent.model_changed:
+            suite.add_property("model_changed", str(agent.model_changed))
+        suite.add_testcases(cases[agent.label])
         document.add_testsuite(suite)
     document.update_statistics()  # type: ignore[no-untyped-call]
     with replacing(path) as draft:

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from runner.results import Record, Status, Stop
+from runner.report.models_used import true_name
+from runner.results import ModelUsage, Record, Status, Stop
 
 Category = Literal["provider_bug", "transient", "harness", "environment", "policy", "auth", "task_failure"]
 Outcome = Literal[Status, "unfinished"]
@@ -36,6 +37,13 @@ class Figures(Record):
     cost_usd: Spend
     tokens: Spend
     seconds: Spend
+    # The agent's usage, by the model that answered.
+    models: dict[str, ModelUsage] = Field(default_factory=dict)
+    # How many trials have the flag `model_changed`, and the models that answered in them, busiest first.
+    model_changed: int = 0
+    answered_by: list[str] = Field(default_factory=list)
+    # The gateway's own calls, which test a provider. They are in no other figure.
+    control_usage: ModelUsage | None = None
 
 
 class TaskReport(Figures):
@@ -55,6 +63,14 @@ class AgentReport(Figures):
     label: str
     interval: tuple[Share, Share] | None
     tasks: list[TaskReport]
+
+    @property
+    def name(self) -> str:
+        return self.name_on(self)
+
+    def name_on(self, figures: Figures) -> str:
+        """Returns its name beside these figures: its own, or those of one of its tasks."""
+        return true_name(self.label, figures.answered_by, figures.model_changed, figures.trials)
 
 
 class Hint(Record):
@@ -111,6 +127,8 @@ class TrialReport(Record):
     reason: str = ""
     stop: Stop | None = None
     flags: list[str] = Field(default_factory=list)
+    # The models that answered, busiest first.
+    models: list[str] = Field(default_factory=list)
     attempt: int = 1
     earlier_attempts: list[Attempt] = Field(default_factory=list)
     scripted: bool = False
@@ -121,8 +139,12 @@ class TrialReport(Record):
     routing: Routing | None = None
 
     @property
+    def name(self) -> str:
+        return true_name(self.label, self.models, int("model_changed" in self.flags), 1)
+
+    @property
     def title(self) -> str:
-        return f"{self.task} / {self.label} #{self.trial}"
+        return f"{self.task} / {self.name} #{self.trial}"
 
 
 class Group(Record):

@@ -17,7 +17,8 @@ from runner.files import cache_dir, write_text
 from runner.report import blocks, evidence, summary
 from runner.report.figures import Trial, tokens
 from runner.report.model import Report, TrialReport
-from runner.text import printable
+from runner.report.models_used import listed
+from runner.text import counted, printable
 
 _TEMPLATES = Path(__file__).with_name("templates")
 # Characters of transcripts, diffs and logs: for the page, and the least and most for one trial.
@@ -32,12 +33,13 @@ def write_page(path: Path, report: Report, trials: Sequence[Trial]) -> None:
     group_of = {trial: number for number, group in enumerate(report.groups) for trial in group.trials}
     index = {
         "trials": [
-            [t.task, t.label, t.trial, t.status, t.flags, group_of.get(t.path)] for t in report.trials
+            [t.task, t.label, t.title, t.status, t.flags, group_of.get(t.path)] for t in report.trials
         ],
         "agents": [
             [
                 agent.label,
                 [[task.task, task.verdict, task.passes, task.n, task.flakiness] for task in agent.tasks],
+                agent.name,
             ]
             for agent in report.agents
         ],
@@ -110,6 +112,12 @@ def _details(row: TrialReport, trial: Trial, room: int) -> dict[str, Any]:
         figures.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out")
     if usage.cost_usd is not None:
         figures.append(blocks.dollars(usage.cost_usd))
+    if row.models:
+        figures.append(f"answered by {listed(row.models)}")
+    if control := result.traffic and result.traffic.control_usage:
+        figures.append(
+            f"apart from that, {counted(control.calls, 'control call')}: {blocks.dollars(control.cost_usd)}"
+        )
     if used := result.resources:
         figures.append(f"{used.peak_memory_bytes >> 20:,} MB at the peak, {used.cpu_seconds:.1f} s of CPU")
     details |= {

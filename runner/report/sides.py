@@ -7,6 +7,7 @@ from pydantic import Field, FiniteFloat, model_validator
 from runner.errors import BadInput, suggest
 from runner.report import stats
 from runner.report.figures import agent_reports, read_trials
+from runner.report.models_used import true_name
 from runner.results import Record
 from runner.store import Run
 
@@ -41,7 +42,16 @@ class Side(Record):
     run: str
     label: str
     scripted: bool
+    # As in report.json: the models that answered, and the trials in which it was not the named one.
+    models: list[str] = []
+    model_changed: int = 0
+    answered_by: list[str] = []
     tasks: dict[str, Tally]
+
+    @property
+    def name(self) -> str:
+        trials = sum(tally.n + tally.errors for tally in self.tasks.values())
+        return true_name(self.label, self.answered_by, self.model_changed, trials)
 
 
 def sides_of(run: Run) -> list[Side]:
@@ -51,6 +61,9 @@ def sides_of(run: Run) -> list[Side]:
             run=run.manifest.id,
             label=agent.label,
             scripted=bool(agent.scripted),
+            models=list(agent.models),
+            model_changed=agent.model_changed,
+            answered_by=agent.answered_by,
             tasks={
                 task.task: Tally(
                     **{name: value for name, value in task if isinstance(value, int)},

@@ -24,6 +24,7 @@ from runner.text import counted
 
 BESIDE_RATES = ("Errors", "False completions", "Complete but late")
 _PAGE = "report.html"
+_CONTROLS = "(Airlock's control calls, not in the agent's cost)"
 
 
 def summary(run: Run, report: Report, most: int) -> Iterator[Block]:
@@ -35,6 +36,9 @@ def summary(run: Run, report: Report, most: int) -> Iterator[Block]:
     yield Table([outcome.upper() for outcome in counts], [[str(count) for count in counts.values()]])
     yield _rates(report.agents)
     yield spending(report.agents)
+    if (by_model := models(report.agents)).rows:
+        yield Table(by_model.header, by_model.rows[: 3 * most])
+        yield from the_rest(len(by_model.rows), 3 * most, _PAGE)
     yield from _tasks(report, 3 * most)
     for heading, items in (
         ("Causes", _causes(report)),
@@ -56,7 +60,7 @@ def extent(report: Report) -> str:
 
 
 def name(agent: AgentReport) -> str:
-    return f"{agent.label} (scripted)" if agent.scripted else agent.label
+    return f"{agent.name} (scripted)" if agent.scripted else agent.name
 
 
 def beside_rate(figures: Figures) -> list[str]:
@@ -91,6 +95,22 @@ def spending(agents: list[AgentReport]) -> Table:
     return Table(header, rows)
 
 
+def models(agents: list[AgentReport]) -> Table:
+    """Lists each model that answered, and apart from them the calls that the gateway made itself."""
+    usages = [(agent.label, model, usage) for agent in agents for model, usage in agent.models.items()]
+    usages += [(agent.label, _CONTROLS, agent.control_usage) for agent in agents if agent.control_usage]
+    rows = [
+        [
+            label,
+            model,
+            *map(whole, (used.calls, used.input_tokens, used.output_tokens)),
+            dollars(used.cost_usd),
+        ]
+        for label, model, used in usages
+    ]
+    return Table(["Agent", "Answered by", "Calls", "Tokens in", "Tokens out", "Cost"], rows)
+
+
 def _rates(agents: list[AgentReport]) -> Table:
     k = min((len(agent.pass_at_k) for agent in agents if agent.n), default=0)
     rows = [
@@ -116,7 +136,7 @@ def _tasks(report: Report, most: int) -> Iterator[Block]:
     rows = [
         [
             task.task + (f" ({task.grading})" if len(report.grading) > 1 else ""),
-            agent.label,
+            agent.name_on(task),
             f"{task.passes}/{task.n}",
             _verdict(task),
             ", ".join(
@@ -178,7 +198,7 @@ def _routing(report: Report) -> list[Block]:
     alike = defaultdict(list)
     for trial in report.trials:
         if trial.routing:
-            alike[trial.routing.diagnosis, trial.task, trial.label].append(trial.routing)
+            alike[trial.routing.diagnosis, trial.task, trial.name].append(trial.routing)
     return [
         Item(
             f"{task} / {label}: {diagnosis} ({counted(len(cases), 'trial')})",

@@ -17,24 +17,27 @@ from runner.report.blocks import (
     the_rest,
 )
 from runner.report.compare import Comparison, Pairing
+from runner.report.models_used import listed
 from runner.report.page import render
 from runner.report.summary import BESIDE_RATES
 from runner.text import counted
 
 _PAGE = "comparison.html"
+_ACCEPT = "If that is intended, pass --allow-changed, or promote a new baseline with it."
 
 
 def write_comparison(comparison: Comparison, folder: Path) -> Path:
     """Returns the page."""
     comparison.write(folder / "comparison.json")
     write_text(folder / "comparison.md", markdown(describe(comparison, 30)))
-    render("comparison.html", folder / _PAGE, comparison=comparison, explain=explain, standings=standings)
+    parts = {"explain": explain, "standings": standings, "accept": _ACCEPT}
+    render("comparison.html", folder / _PAGE, comparison=comparison, **parts)
     return folder / _PAGE
 
 
 def describe(comparison: Comparison, most: int = 20) -> Iterator[Block]:
     for pair in comparison.pairs:
-        yield Heading(f"{pair.verdict.capitalize()}: {pair.new.label} against {pair.base.label}")
+        yield Heading(f"{pair.verdict.capitalize()}: {pair.new.name} against {pair.base.name}")
         yield from explain(comparison, pair)
         yield standings(pair)
         for title, tasks in (("Regressed", pair.regressed), ("Improved", pair.improved)):
@@ -53,6 +56,10 @@ def describe(comparison: Comparison, most: int = 20) -> Iterator[Block]:
         if lines:
             yield Heading(title)
             yield from [*map(Item, lines[:most]), *the_rest(len(lines), most, _PAGE)]
+    if changed := comparison.changed:
+        yield Heading("The gate does not pass: part of the baseline changed or is missing")
+        yield from [*map(Item, changed[:most]), *the_rest(len(changed), most, _PAGE)]
+        yield _ACCEPT
 
 
 def explain(comparison: Comparison, pair: Pairing) -> Iterator[str]:
@@ -79,6 +86,8 @@ def standings(pair: Pairing) -> Table:
         ["Pass rate", percent(base.pass_rate), percent(new.pass_rate), f"{100 * pair.change:+.1f} points"],
         ["95% interval", span(base.interval), span(new.interval), ""],
     ]
+    if base.models or new.models:
+        rows.append(["Answered by", listed(base.models) or "n/a", listed(new.models) or "n/a", ""])
     keys = ("errors", "false_completions", "complete_timeouts", "unfinished")
     for title, key in zip((*BESIDE_RATES, "Unfinished"), keys, strict=True):
         old, young = getattr(base, key), getattr(new, key)

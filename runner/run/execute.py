@@ -118,7 +118,8 @@ def _conclude(
     if settings.baseline:
         from runner.report import baseline
 
-        gated = baseline.gate(baseline.read(Path(settings.baseline)), run, settings.max_drop)
+        accepted = baseline.read(Path(settings.baseline))
+        gated = baseline.gate(accepted, run, settings.max_drop, allow_changed=settings.allow_changed)
         is_binding = code == 125 or settings.min_pass_rate is not None
         code = gated if gated == 2 or not is_binding else (code if code == 125 else gated or code)
     stopped = None

@@ -76,6 +76,8 @@ class Progress:
             self._counts[result.status] += 1
             count = f"[{self._counts.total():{len(str(self._total))}}/{self._total}]"
             line = f"{count} {result.status.upper():7} {_name(slot)}  {result.seconds.get('total', 0):.1f}s"
+            if "model_changed" in result.flags:
+                line += "  (model_changed)"
             self._print(f"{line}  {one_line(result.reason, 100)}".rstrip(), _STYLES[result.status])
             if self._display:
                 tally = ", ".join(f"{number} {status}" for status, number in self._counts.most_common())

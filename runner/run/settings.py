@@ -22,5 +22,7 @@ class Settings(Record):
     min_pass_rate: float | None = None
     baseline: str | None = None
     max_drop: float | None = None
+    # The baseline's gate may pass although some of its tasks changed or are missing.
+    allow_changed: bool = False
     # Keys of task.yaml that flags replaced.
     overrides: dict[str, Any] = {}

@@ -1,13 +1,15 @@
 """Removes what dead runs left, and on request Airlock's images and volumes."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from typing import Any
 
-from docker.errors import APIError
+from docker.errors import APIError, NotFound
 
 from runner.sandbox.base import ALIAS
 from runner.sandbox.engine import Engine
@@ -30,13 +32,17 @@ def sweep(engine: Engine) -> None:
     clean(engine, images=False)
 
 
-def clean(engine: Engine, *, images: bool, older_than: float = 0, dry_run: bool = False) -> list[Leftover]:
+def clean(
+    engine: Engine, *, images: bool, snapshots: bool = False, older_than: float = 0, dry_run: bool = False
+) -> list[Leftover]:
     """Returns what was removed. The engine refuses to remove an image or a volume that a container uses."""
-    removed = []
+    removed, cutoff = [], time.time() - older_than if older_than else math.inf
     with engine.calling("clean up", slow=True) as api:
-        found = [*_containers(api), *([*_images(api), *_volumes(api)] if images else [])]
+        found = list(_containers(api))
+        if images:
+            found += [*_images(api, cutoff if snapshots else -math.inf), *_volumes(api)]
         for leftover in found:
-            if older_than and time.time() - leftover.created < older_than:
+            if leftover.created > cutoff:
                 continue
             try:
                 if not dry_run:
@@ -56,6 +62,15 @@ def has_live_run(engine: Engine) -> bool:
     return any(is_airlocks(name) and not is_abandoned(name) for name in names)
 
 
+def count_snapshots(engine: Engine) -> int:
+    with engine.calling("list images") as api:
+        return sum(map(_is_snapshot, _images_of_this_scope(api)))
+
+
+def _images_of_this_scope(api: Any) -> Any:
+    return api.images(filters={"label": f"{IMAGE_LABEL}={scope()}"})
+
+
 def _of_this_scope(api: Any) -> Any:
     return api.containers(all=True, filters={"name": "airlock-", "label": f"{IMAGE_LABEL}={scope()}"})
 
@@ -67,14 +82,32 @@ def _containers(api: Any) -> Iterator[Leftover]:
             yield Leftover("container", name, container["Created"], remove)
 
 
-def _images(api: Any) -> Iterator[Leftover]:
+def _images(api: Any, snapshot_cutoff: float) -> Iterator[Leftover]:
+    """Leaves out the snapshots that were made after the cutoff, and the images that they were made from."""
     # Users' own images inherit the label from ours, so the name decides too. Children go before parents.
     used = {container["ImageID"] for container in api.containers(all=True)}
-    listed = api.images(filters={"label": f"{IMAGE_LABEL}={scope()}"})
+    listed = _images_of_this_scope(api)
+    kept = [
+        _layers(api, image) for image in listed if _is_snapshot(image) and image["Created"] > snapshot_cutoff
+    ]
+    # A snapshot is graded against its task's image, and a new build of that may differ.
+    needed = {layers[:depth] for layers in kept for depth in range(1, len(layers) + 1)}
     for image in sorted(listed, key=lambda image: -image["Created"]):
+        if image["Id"] in used or (needed and _layers(api, image) in needed):
+            continue
         for name in image["RepoTags"] or []:
-            if name.rpartition(":")[0] in _REPOSITORIES and image["Id"] not in used:
+            if name.rpartition(":")[0] in _REPOSITORIES:
                 yield Leftover("image", name, image["Created"], partial(api.remove_image, name))
+
+
+def _is_snapshot(image: Any) -> bool:
+    return any(name.rpartition(":")[0] == SNAPSHOTS for name in image["RepoTags"] or [])
+
+
+def _layers(api: Any, image: Any) -> tuple[str, ...]:
+    with suppress(NotFound):
+        return tuple(api.inspect_image(image["Id"])["RootFS"].get("Layers") or ())
+    return ()
 
 
 def _volumes(api: Any) -> Iterator[Leftover]:

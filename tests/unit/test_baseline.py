@@ -94,3 +94,38 @@ def test_a_damaged_file_is_refused_and_kept(make, file, old, new):
     file.write_text(damaged := file.read_text().replace(old, new, 1))
     assert "not a baseline that can be read" in promote(make("PPP"), "--force", code=2)
     assert file.read_text() == damaged
+
+
+@pytest.mark.parametrize(
+    ("agents", "entries", "words"),
+    [
+        ({"a": suite("PPP"), "b": suite("PPP")}, {"task-1": {"digest": "d2"}}, "task-1: the task changed"),
+        ({"a": suite("PPP"), "b": suite("PPP")}, {"task-1": {"limits": {}}}, "task-1: its limits differ"),
+        ({"a": suite("PPP"), "b": suite("PPP", 4)}, None, "task-4: not in this run"),
+        ({"a": suite("PPP"), "b": suite("PPP") | {"task-4": "EE-"}}, None, "task-4: no scored trial"),
+        ({"a": suite("PPP")}, None, "agent b is not in this run"),
+    ],
+)
+def test_no_gate_passes_a_changed_or_missing_task_unless_allowed(
+    make, file, tmp_path, agents, entries, words
+):
+    for _ in range(2):
+        promote(stored_run(tmp_path, {"a": suite("PPP"), "b": suite("PPP")}))
+    before, run = file.read_text(), stored_run(tmp_path, agents, entries)
+    assert [
+        baseline.gate(baseline.read(file), run, None, allow_changed=allow) for allow in (True, False)
+    ] == [0, 1]
+    assert all(words in (run.folder / f"comparison.{kind}").read_text() for kind in ("md", "html", "json"))
+    for gate in (("compare", file), ("baseline", "monitor"), ("baseline", "promote")):
+        told = command(*gate, run.folder, code=1).stdout
+        assert words in told and "--allow-changed" in told
+        assert file.read_text() == before
+        command(*gate, run.folder, "--allow-changed")
+
+
+def test_a_new_task_passes_the_gate_and_allowing_changes_allows_no_regression(make, file, tmp_path):
+    promote(make("PPP"))
+    command("baseline", "monitor", stored_run(tmp_path, {"a": suite("PPP", 6)}).folder)
+    worse = make("FFF", entries={"task-1": {"digest": "d2"}})
+    for gate in ("monitor", "promote"):
+        command("baseline", gate, worse.folder, "--allow-changed", code=1)

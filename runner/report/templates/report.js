@@ -3,8 +3,8 @@
 const byId = (id) => document.getElementById(id);
 const index = JSON.parse(byId("index").textContent);
 const labels = index.agents.map(([label]) => label);
-const trials = index.trials.map(([task, label, number, status, flags, cause], id) => (
-  { id, task, agent: labels.indexOf(label), status, flags, cause, title: `${task} / ${label} #${number}` }));
+const trials = index.trials.map(([task, label, title, status, flags, cause], id) => (
+  { id, task, agent: labels.indexOf(label), status, flags, cause, title }));
 const tallies = index.agents.map(([, tasks]) => new Map(tasks.map(([task, ...tally]) => [task, tally])));
 const [grid, dialog] = [byId("grid"), byId("trial")];
 // As many tasks as hold about 1,500 trials: laying out more would slow the page's opening.
@@ -49,7 +49,7 @@ function drawGrid() {
     return make("td", {}, own.map(trialButton), tally);
   };
   grid.replaceChildren(
-    make("thead", {}, make("tr", {}, ["Task", ...columns.map((a) => labels[a])].map((t) => make("th", { scope: "col" }, t)))),
+    make("thead", {}, make("tr", {}, ["Task", ...columns.map((a) => index.agents[a][2])].map((t) => make("th", { scope: "col" }, t)))),
     make("tbody", {}, [...rows].slice(0, rowLimit).map(([task, own]) => (
       make("tr", {}, make("th", { scope: "row" }, task), columns.map((agent) => cell(task, agent, own[agent])))))),
   );
