@@ -2,15 +2,18 @@
 
 import shutil
 from contextlib import suppress
+from pathlib import Path
 
 from runner.agent.seat import RECORDING_FOLDER
 from runner.errors import BadInput
+from runner.files import write_text
 from runner.gateway.recording import recorded_cost
 from runner.results import Result
 from runner.sandbox.changes import FILE_NAME
-from runner.store import ERROR_LOG, RESULT, UNGRADED, Slot
+from runner.store import ERROR_LOG, RESULT, UNGRADED, Run, Slot
 
 ATTEMPTS = "attempts"
+_SPENT = ".spent"
 _OF_GRADING = (ERROR_LOG, RESULT)
 
 
@@ -59,7 +62,23 @@ def blank_result(slot: Slot, grading: str) -> Result:
     )
 
 
-def money_spent(slot: Slot) -> float:
-    """On every attempt, finished or not, as the gateway recorded it."""
-    attempts = (slot.folder, *slot.folder.glob(f"{ATTEMPTS}/*/"))
-    return sum(recorded_cost(folder / RECORDING_FOLDER) for folder in attempts)
+def money_spent(run: Run) -> float:
+    """Returns the cost of every attempt, finished or not, with its control calls."""
+    attempts = (path for slot in run.slots() for path in (slot.folder, *slot.folder.glob(f"{ATTEMPTS}/*/")))
+    recorded = sum(_cost(folder) for folder in attempts if (folder / RECORDING_FOLDER).is_dir())
+    with suppress(OSError, ValueError):
+        return max(recorded, float((run.folder / _SPENT).read_text()))
+    return recorded
+
+
+def note_money_spent(run: Run, usd: float) -> None:
+    """Keeps the total apart from the attempts, since those on a lost worker leave no recording."""
+    write_text(run.folder / _SPENT, f"{usd}\n")
+
+
+def _cost(attempt: Path) -> float:
+    cost = recorded_cost(attempt / RECORDING_FOLDER)
+    with suppress(BadInput):
+        traffic = Result.read(attempt / RESULT).traffic
+        cost += (traffic and traffic.control_usage and traffic.control_usage.cost_usd) or 0
+    return cost

@@ -14,7 +14,7 @@ from typing import IO, Any
 from runner.errors import BadInput, Fault, Interrupted
 from runner.gateway.hub import Gateway
 from runner.results import Error, Result
-from runner.run.attempts import ATTEMPTS
+from runner.run.attempts import ATTEMPTS, note_money_spent
 from runner.run.parcel import pack, unpack
 from runner.run.plan import StoredRun
 from runner.run.settings import Settings
@@ -63,6 +63,7 @@ class ClusterSite:
         others = {path.name for path in stored.run.folder.iterdir()} - stored.INPUTS
         pack(stored.run.folder, inputs, others)
         self._share, self._spent_before = f"airlock-{stored.run.manifest.id}", self.gateway.spent
+        self._run = stored.run
         self._client.subscribe_topic(self._share, lambda event: self._tell(event[1]))
         self._client.register_plugin(worker.Share(self._share, inputs.getvalue(), self._settings))
         self._settle()
@@ -158,7 +159,12 @@ class ClusterSite:
             self._spent_by |= self._client.run(
                 worker.settle, self._share, budget, dict(self._spent_by), on_error="ignore"
             )
-        self.gateway.spent = self._spent_before + sum(self._spent_by.values())
+        spent = self._spent_before + sum(self._spent_by.values())
+        if spent > self.gateway.spent:
+            self.gateway.spent = spent
+            # A full disk is met, and told, where results are written.
+            with suppress(OSError):
+                note_money_spent(self._run, spent)
 
 
 def _replace_content(folder: Path, parcel: IO[bytes]) -> None:

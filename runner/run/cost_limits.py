@@ -1,10 +1,12 @@
 """Finds the cost limits that cannot be enforced, and says what an agent outside the gateway gives up."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 from runner.agent.program import Program
 from runner.agent.setup import Setup
 from runner.errors import BadInput
+from runner.gateway.prices import lacks_price
 from runner.gateway.providers import PROVIDERS
 from runner.results import Result
 from runner.run.settings import Settings
@@ -21,6 +23,13 @@ def check_cost_limits(tasks: Sequence[Task], contenders: Sequence[Contender], se
         for task in limited:
             if cause := _bypass(contender.agent, setup, task):
                 raise _refusal(cause, task, settings)
+        # A cluster's workers have providers of their own, so each of them checks the price.
+        is_here = not settings.cluster or settings.cluster == "local"
+        providers = [name for name in setup.providers if setup.script or PROVIDERS[name].ready]
+        if limited and is_here and providers and lacks_price(setup.model, providers, settings.prices):
+            flag = shlex.quote(f"{setup.model}=INPUT,OUTPUT")
+            cause = f"{setup.model} has no known price. Pass --price {flag}, in USD for a million tokens"
+            raise _refusal(cause, limited[0], settings)
 
 
 def unmetered_work(task: Task, setup: Setup, settings: Settings, result: Result) -> BadInput | None:

@@ -75,7 +75,7 @@ def execute(
         for notice in run.manifest.notices:
             progress.tell(notice)
         if settings.max_cost is not None:
-            site.gateway.spent = sum(map(money_spent, run.slots()))
+            site.gateway.spent = money_spent(run)
         schedule = Schedule(stored, settings, site, progress)
         try:
             if tasks := [stored.task(name) for name in dict.fromkeys(slot.task for slot in due)]:
@@ -118,6 +118,7 @@ def _conclude(
     if settings.baseline:
         from runner.report import baseline
 
+        progress.flush()
         accepted = baseline.read(Path(settings.baseline))
         gated = baseline.gate(accepted, run, settings.max_drop, allow_changed=settings.allow_changed)
         is_binding = code == 125 or settings.min_pass_rate is not None

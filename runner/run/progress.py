@@ -3,8 +3,10 @@
 import sys
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,10 @@ _MOST_SHOWN_RUNNING = 10
 
 
 class Progress:
-    """All of it goes to stderr."""
+    """All of it goes to stderr.
+
+    During a run, a thread of its own writes there, so that a blocked terminal holds up no trial.
+    """
 
     def __init__(self, quiet: bool = False) -> None:
         self._quiet = quiet
@@ -28,6 +33,7 @@ class Progress:
         self._total = 0
         self._log: Any = None
         self._display: Any = None
+        self._writer: ThreadPoolExecutor | None = None
 
     @contextmanager
     def following(self, log_file: Path, run_id: str, total: int, *, live: bool) -> Iterator[None]:
@@ -40,6 +46,8 @@ class Progress:
             if live and not self._quiet and sys.stderr.isatty():
                 self._display = stack.enter_context(_display())
                 self._bar = self._display.add_task("starting", total=total)
+            self._writer = stack.enter_context(ThreadPoolExecutor(1))
+            stack.callback(self._stop_writer)
             yield
 
     def event(self, name: str, slot: Slot | None = None, **facts: object) -> None:
@@ -52,6 +60,11 @@ class Progress:
     def tell(self, text: str) -> None:
         self.event("notice", text=text)
         self._print(text)
+
+    def flush(self) -> None:
+        """Waits until all that was told has been shown."""
+        if self._writer:
+            self._writer.submit(sys.stderr.flush).exception()
 
     @contextmanager
     def running(self, slot: Slot) -> Iterator[None]:
@@ -81,17 +94,26 @@ class Progress:
             self._print(f"{line}  {one_line(result.reason, 100)}".rstrip(), _STYLES[result.status])
             if self._display:
                 tally = ", ".join(f"{number} {status}" for status, number in self._counts.most_common())
-                self._display.update(self._bar, advance=1, description=tally)
+                self._write(partial(self._display.update, self._bar, advance=1, description=tally))
 
     def _print(self, text: str, style: str | None = None) -> None:
+        if display := self._display:
+            plain = {"markup": False, "highlight": False, "emoji": False}
+            self._write(partial(display.console.print, printable(text), style=style, **plain))
+        elif not self._quiet:
+            self._write(partial(print, printable(text), file=sys.stderr, flush=True))
+
+    def _write(self, action: Callable[[], object]) -> None:
         # A terminal that has hung up must not end a run's tidying.
         with self._lock, suppress(OSError):
-            if self._display:
-                self._display.console.print(
-                    printable(text), style=style, markup=False, highlight=False, emoji=False
-                )
-            elif not self._quiet:
-                print(printable(text), file=sys.stderr, flush=True)
+            if self._writer:
+                self._writer.submit(action)
+            else:
+                action()
+
+    def _stop_writer(self) -> None:
+        with self._lock:
+            self._writer = None
 
     def _stop_following(self, file: Any) -> None:
         with self._lock, suppress(OSError):

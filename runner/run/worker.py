@@ -17,6 +17,7 @@ from runner.agent.setup import Setup
 from runner.errors import BadInput, Fault, FaultCategory, Interrupted
 from runner.gateway.hub import Gateway
 from runner.results import Result
+from runner.run.cost_limits import check_cost_limits
 from runner.run.parcel import pack, unpack
 from runner.run.plan import StoredRun
 from runner.run.settings import Settings
@@ -114,8 +115,15 @@ class Share(WorkerPlugin):
             return self._site
 
     def _check_host(self, settings: Settings) -> None:
+        plan = replace(self._stored.plan(), settings=settings)
         try:
-            replace(self._stored.plan(), settings=settings).check_host()
+            check_cost_limits(plan.tasks, plan.contenders, settings)
+        except BadInput as refusal:
+            # The fix is a flag of the run, so it stops the run and not only this worker.
+            self._gateway.stopped_by = refusal
+            return
+        try:
+            plan.check_host()
         except BadInput as lack:
             raise BadInput(f"{lack} Do that where the worker starts: it uses its own variables.") from None
 

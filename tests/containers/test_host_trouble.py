@@ -1,5 +1,6 @@
 """Trouble on the host is told by its real cause, and never changes a run's results or exit code."""
 
+import fcntl
 import json
 import os
 import subprocess
@@ -7,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.support import statuses
+from tests.support import statuses, wait_for
 from tests.unit.stored_runs import stored_run, suite
 
 WORK = "--agent-cmd=seq 20000; touch done.txt"
@@ -89,3 +90,17 @@ def test_a_cache_that_cannot_be_written_is_told_before_any_trial(airlock, read_o
     assert done.stdout.split() == ["2", "125"], done.stderr
     assert done.stderr.count("Set AIRLOCK_CACHE") == 2
     assert not (airlock.folder / ".eval").exists()
+
+
+def test_a_blocked_terminal_holds_up_no_trial(airlock):
+    read, write = os.pipe()
+    os.write(write, b"\n" * fcntl.fcntl(write, fcntl.F_GETPIPE_SZ))
+    process = airlock.start("run", airlock.task(), WORK, "-n3", "-j1", stderr=write)
+    os.close(write)
+    with open(read) as terminal:
+        try:
+            wait_for(lambda: len(airlock.trials()) == 3, 120)
+        finally:
+            told = terminal.read()
+            process.communicate()
+    assert (process.returncode, told.count("PASS")) == (0, 3)
