@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -32,9 +33,10 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
 
 
 def _positive(text: str) -> float:
-    if not 0 < (number := float(text)) < math.inf:
-        raise ValueError(f"'{text}' is not above zero")
-    return number
+    with suppress(ValueError):
+        if 0 < (number := float(text)) < math.inf:
+            return number
+    raise ValueError(f"'{text}' is not a number above zero. Write it like 5 or 0.5")
 
 
 def _rate(text: str) -> float:

@@ -71,4 +71,7 @@ def _read(file: Path) -> dict[str, Any]:
 
 
 def _joined(amounts: object) -> str:
-    return ",".join(map(str, amounts)) if isinstance(amounts, list) else str(amounts)
+    """A price may be written as `[3, 15]`, `{input: 3, output: 15}` or `3,15`."""
+    if isinstance(amounts, dict):
+        amounts = [amounts["input"], amounts["output"]] if amounts.keys() == {"input", "output"} else None
+    return ",".join(map(str, amounts)) if isinstance(amounts, list) else str(amounts or "")

@@ -53,7 +53,9 @@ def test_a_bad_price_is_refused_with_its_form(text, words):
 
 
 def test_a_flag_replaces_the_projects_price_of_that_model_alone(tmp_path, monkeypatch):
-    monkeypatch.chdir(write_files(tmp_path, {"airlock.yaml": "price:\n  a: [1, 2]\n  b: 3,4\n"}))
+    monkeypatch.chdir(
+        write_files(tmp_path, {"airlock.yaml": "price:\n  a: [1, 2]\n  b: {output: 4, input: 3}\n"})
+    )
     for name in ("run", "loop"):
         assert prices_of(name) == {"a": (1, 2), "b": (3, 4)}
         assert prices_of(name, "--price=b=5,6", "--price=c=7,8") == {"a": (1, 2), "b": (5, 6), "c": (7, 8)}
