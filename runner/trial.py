@@ -1,6 +1,5 @@
 """One trial. `Trial.run` is the whole of it."""
 
-import time
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -21,6 +20,7 @@ from runner.grading.grader import Grader
 from runner.grading.judgement import judged
 from runner.results import Error, Resources, Result
 from runner.sandbox.changes import FILE_NAME, Changes
+from runner.sandbox.clock import awake_time
 from runner.sandbox.diff import write_diff
 from runner.sandbox.process import Sink
 from runner.sandbox.space import passed_limit
@@ -109,6 +109,8 @@ class Trial:
         result.snapshot = work.snapshot
         write_diff(desk.environment, work.changes, self.folder / "changes.diff")
         self._settle_traffic(desk)
+        if container.disturbance and not result.error:
+            result.error = Error.of(container.disturbance)
         if not work.changes.edits and not result.usage.calls:
             kit.require_it_can_start(desk.environment, ending)
         ran_out = ending.stop == "crashed" and container.ran_out_of_memory()
@@ -153,11 +155,11 @@ class Trial:
 
     @contextmanager
     def _phase(self, name: str) -> Iterator[None]:
-        began = time.monotonic()
+        began = awake_time()
         try:
             yield
         finally:
-            self.result.seconds[name] = round(time.monotonic() - began, 3)
+            self.result.seconds[name] = round(awake_time() - began, 3)
 
     @contextmanager
     def _recorded(self) -> Iterator[None]:

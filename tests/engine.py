@@ -54,6 +54,8 @@ class EngineProxy(socketserver.ThreadingTCPServer):
         self.target = client().api._custom_adapter.socket_path
         self.flowing = threading.Event()
         self.connections = set()
+        # In turn, each of these cuts the next request that holds it.
+        self.refusals = []
         self.set("up")
         self.env = {"DOCKER_HOST": f"tcp://127.0.0.1:{self.server_address[1]}"}
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -64,6 +66,11 @@ class EngineProxy(socketserver.ThreadingTCPServer):
         for connection in list(self.connections) if state == "cut" else ():
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
+
+    def refuses(self, request):
+        if not self.refusals or self.refusals[0] not in request:
+            return False
+        return bool(self.refusals.pop(0))
 
     def __exit__(self, *_):
         self.set("cut")
@@ -89,6 +96,8 @@ class _Forward(socketserver.BaseRequestHandler):
         with suppress(OSError):
             while data := source.recv(1 << 16):
                 self.server.flowing.wait()
+                if source is self.request and self.server.refuses(data):
+                    break
                 target.sendall(data)
         with suppress(OSError):
             target.shutdown(socket.SHUT_WR)

@@ -1,12 +1,13 @@
 """Options and output that many commands share."""
 
-import codecs
 import json
 from pathlib import Path
 
 import click
 
 from runner.cli.completion import complete_task
+from runner.cli.echo import Echo as Echo
+from runner.cli.echo import wait_for_echo
 from runner.text import printable
 
 PATH = click.Path(path_type=Path)
@@ -20,24 +21,16 @@ name_option = click.option(
 
 
 def print_json(data: object) -> None:
+    wait_for_echo()
     click.echo(json.dumps(data, indent=2))
 
 
 def say(text: str) -> None:
     """To stdout, with no escape code of the text's own."""
+    wait_for_echo()
     click.echo(printable(text))
 
 
 def notice(text: str) -> None:
     """To stderr, so that it may stand beside --json."""
     click.echo(printable(text), err=True)
-
-
-class Echo:
-    """Shows a container's output on stderr as it comes."""
-
-    def __init__(self) -> None:
-        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-
-    def __call__(self, channel: int, data: bytes) -> None:
-        click.echo(printable(self._decoder.decode(data)), err=True, nl=False)

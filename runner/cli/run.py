@@ -21,6 +21,7 @@ from runner.cli.common import (
     tasks_argument,
 )
 from runner.cli.driver_options import loop_options, ralph_options
+from runner.cli.echo import wait_for_echo
 from runner.cli.project import with_project_env
 from runner.cli.report import allow_changed_option, max_drop_option, run_argument
 from runner.errors import BadInput
@@ -202,6 +203,7 @@ def _carry_out(
     if as_json:
         print_json(outcome.report.as_json())
     else:
+        wait_for_echo()
         print_summary(outcome.run, outcome.report)
     if regraded:
         notice(changed_verdicts(regraded.run, outcome.run))

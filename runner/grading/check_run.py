@@ -43,6 +43,8 @@ def run_checks(
                 refusal = f"the Changes cannot be applied: {error}"
                 outcome = CheckOutcome(problem=refusal)
             context.note(f"-> {outcome.problem or _tally(outcome)}")
+            if not outcome.passed:
+                context.check_undisturbed()
             outcomes[runner.index] = outcome
             if stops_at(runner.index, outcome):
                 refusal = "an earlier check failed"

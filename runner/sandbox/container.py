@@ -1,22 +1,23 @@
 """One container: its limits, its files and its state."""
 
-import io
 import math
 import shlex
 import tarfile
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from datetime import datetime
-from typing import IO, Any, Self, cast
+from typing import Any, Self
 
 from docker.errors import APIError, NotFound
 from docker.types import LogConfig
 from docker.types import Mount as Mount
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, stop_after_delay, wait_exponential
 
 from runner.errors import Fault
 from runner.results import Stop
-from runner.sandbox.archive import Member, Upload, members
+from runner.sandbox.archive import Member, Upload
+from runner.sandbox.download import download
 from runner.sandbox.engine import Engine
 from runner.sandbox.owner import IMAGE_LABEL, OWNER_LABEL, container_name, scope, this_process
 from runner.sandbox.stream import Stream
@@ -24,6 +25,9 @@ from runner.task.limits import Limits
 
 HOSTNAME = "airlock"
 _CONFLICT = 409
+# On cgroup v2, older runtimes turn this into the weight that a container has by default.
+_SHARES_PER_CPU = 2560
+_MAX_SHARES = 1 << 18
 
 
 def read_only(volume: str, path: str) -> Mount:
@@ -64,11 +68,15 @@ class Container:
         self.name = container_name(lifetime)
         # Why Airlock killed it, if that is the reason for its end.
         self.halted: Stop | None = None
+        # Why a failure in it proves nothing, if a stall may have harmed its commands.
+        self.disturbance: Fault | None = None
         self.has_own_bridge = network == "open"
+        self.has_network, self.has_relay = network != "none", network.startswith("container:")
         self.has_run = False
         self.peak_memory, self.cpu_seconds = 0, 0.0
-        self._killed = False
-        self._ends = time.monotonic() + lifetime
+        self._killed, self._killing = False, threading.Lock()
+        self._lifetime = lifetime
+        self._started: tuple[float, float] | None = None
         self._texts = dict(texts or {})
         # A copy through the engine costs over half a start, so a shell in the main process writes them.
         self._writes_itself = bool(texts) and not entrypoint and "\0" not in "".join(self._texts.values())
@@ -103,6 +111,8 @@ class Container:
         self.engine.remove(self.name)
 
     def start(self) -> None:
+        # A second start would hide that its processes were lost.
+        self.check_lifetime()
         if not self._writes_itself:
             self._put_texts()
             self._start()
@@ -114,6 +124,7 @@ class Container:
                 self._put_texts()
 
     def _start(self) -> None:
+        self._started = time.monotonic(), time.time()
         with self.engine.calling("start a container") as api:
             api.start(self.name)
         self._killed, self.halted = False, None
@@ -131,18 +142,24 @@ class Container:
             streams = {"stream": 1, "stdin": 1, "stdout": 1, "stderr": 1}
             return Stream(api, f"/containers/{self.name}/attach", params=streams)
 
+    @retry(
+        retry=retry_if_exception_type(Fault),
+        wait=wait_exponential(multiplier=0.1),
+        stop=stop_after_attempt(6) | (stop_after_attempt(2) & stop_after_delay(10)),
+        reraise=True,
+    )
     def kill(self) -> None:
-        """Returns once nothing in it runs."""
-        if self._killed:
-            return
-        self._killed = True
-        with self.engine.calling("kill a container") as api:
+        """Returns once nothing in it runs. A kill that fails is tried again."""
+        with self._killing, self.engine.calling("kill a container") as api:
+            if self._killed:
+                return
             try:
                 api.kill(self.name)
             except APIError as error:
                 if error.status_code != _CONFLICT and self.state["Running"]:
                     raise
             api.wait(self.name, timeout=api.timeout)
+            self._killed = True
 
     def halt(self, reason: Stop) -> None:
         """Kills it for passing a limit. Safe from any thread; the first reason stays."""
@@ -186,22 +203,31 @@ class Container:
 
     def ran_out_of_memory(self) -> bool:
         # Before it stops, older engines tell of this in their events alone.
-        return bool(self.state["OOMKilled"]) or self._saw("oom")
+        return bool(self.state["OOMKilled"]) or bool(self.events("oom"))
 
     def check_undisturbed(self) -> None:
         """Raises a Fault if something other than its own processes or Airlock ended it."""
-        if self._killed:
+        if self._killed or self.halted:
             return
-        if self._saw("kill"):
+        if self.events("kill"):
             raise Fault("engine", "a container was stopped or removed from outside Airlock", transient=True)
-        if time.monotonic() > self._ends:
+        self.check_lifetime()
+
+    def check_lifetime(self) -> None:
+        """Raises a Fault if it has ended by itself, as it does during a long stop of Airlock."""
+        if self._started is None or self.halted:
+            return
+        age, age_with_sleep = time.monotonic() - self._started[0], time.time() - self._started[1]
+        # Only a remote engine runs on while this host sleeps.
+        if age >= self._lifetime or (age_with_sleep >= self._lifetime and not self.state["Running"]):
             raise Fault("engine", "a container reached the end of its lifetime while in use", transient=True)
 
-    def _saw(self, action: str) -> bool:
+    def events(self, *actions: str, until: float | None = None) -> list[dict[str, Any]]:
+        """Returns its events of these kinds, among the last 256 that the engine keeps."""
         with self.engine.calling("read the engine's events") as api:
-            now = datetime.fromisoformat(api.info()["SystemTime"]).timestamp()
-            wanted = {"container": self.name, "event": action}
-            return bool(list(api.events(since=1, until=f"{now:.9f}", filters=wanted)))
+            end = f"{until or self.engine.time():.9f}"
+            wanted = {"container": self.name, "event": list(actions)}
+            return list(api.events(since=1, until=end, filters=wanted, decode=True))
 
     def put(self, upload: Upload, folder: str = "/") -> None:
         with self.engine.calling("copy files into a container", slow=True) as api:
@@ -209,19 +235,7 @@ class Container:
 
     def members(self, path: str) -> Iterator[Member]:
         """What lies at `path`, named from its last component on. Nothing, if there is no such path."""
-        with self.engine.calling("copy files out of a container") as api:
-            url = f"{api.base_url}/v{api.api_version}/containers/{self.name}/archive"
-            plain = {"Accept-Encoding": "identity"}
-            query = {"path": path.encode(errors="surrogateescape")}
-            with api.get(url, params=query, headers=plain, stream=True, timeout=api.timeout) as response:
-                if not response.ok:
-                    # A missing path and a missing container answer alike.
-                    if self.state["Status"] in ("removing", "dead"):
-                        raise Fault("engine", "a container was removed from outside Airlock", transient=True)
-                    if response.status_code == 404 or _is_bad_path(response.text):
-                        return
-                    api._raise_for_status(response)
-                yield from members(cast(IO[bytes], _Download(response.raw, self.engine)))
+        return download(self.engine, self.name, path, lambda: self.state["Status"] in ("removing", "dead"))
 
     def read(self, path: str, limit: int) -> bytes | None:
         """The start of a regular file. None for anything else, a link included."""
@@ -248,10 +262,6 @@ def remove_image(engine: Engine, name: str) -> None:
         api.remove_image(name, force=True)
 
 
-def _is_bad_path(answer: str) -> bool:
-    return any(cause in answer for cause in ("not a directory", "too many links", "too many levels"))
-
-
 def _resources(limits: Limits, engine: Engine) -> dict[str, int]:
     # The engine refuses a CPU limit above what it has.
     cpus = engine.usable_cpus(limits.cpus)
@@ -260,18 +270,7 @@ def _resources(limits: Limits, engine: Engine) -> dict[str, int]:
         "mem_limit": memory,
         "memswap_limit": memory,
         "nano_cpus": int(cpus * 1e9),
+        # Otherwise a trial of four CPUs would get no more of a busy engine than a trial of one.
+        "cpu_shares": min(int(cpus * _SHARES_PER_CPU), _MAX_SHARES),
         "pids_limit": limits.pids,
     }
-
-
-class _Download(io.RawIOBase):
-    """Its reads happen in the caller's code, where a broken connection must still be the engine's fault."""
-
-    def __init__(self, source: IO[bytes], engine: Engine) -> None:
-        self._source, self._engine = source, engine
-
-    def read(self, size: int = -1) -> bytes:
-        with self._engine.calling("copy files out of a container"):
-            if data := self._source.read(size):
-                return data
-        raise Fault("engine", "the engine cut a copy of files short", transient=True)

@@ -5,7 +5,9 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import Any, Self
 
 import docker
@@ -32,6 +34,7 @@ SLOW_SECONDS = 900
 _REQUEST_SECONDS = 120
 _ANSWER_SECONDS = 20
 _CLOSING_SECONDS = 2.3
+_NOTICE_SECONDS = 0.1
 
 
 def connect(timeout: int = _REQUEST_SECONDS, version: str = "auto") -> Any:
@@ -57,7 +60,7 @@ class Engine:
         self, build_network: str | None = None, tell: Callable[[str], None] = lambda _: None
     ) -> None:
         self.build_network = build_network or os.environ.get("AIRLOCK_BUILD_NETWORK") or "default"
-        self.tell = tell
+        self._tell, self._notices = tell, ThreadPoolExecutor(1, "notices")
         self.stopping = threading.Event()
         # Calls that end work in progress, such as a build.
         self.on_close: set[Callable[[], None]] = set()
@@ -85,14 +88,19 @@ class Engine:
         self.close()
 
     @contextmanager
-    def calling(self, purpose: str, slow: bool = False) -> Iterator[Any]:
-        """Yields the API client, and turns its errors into a Fault."""
+    def calling(self, purpose: str, slow: bool = False, prompt: bool = False) -> Iterator[Any]:
+        """Yields the API client, and turns its errors into a Fault. The flags choose how long it waits."""
         self.check_running()
         try:
-            yield self._slow_api if slow else self.api
+            yield self._slow_api if slow else self._prompt_api if prompt else self.api
         except ENGINE_ERRORS as error:
             self.check_running()
             raise Fault("engine", f"could not {purpose}: {cause_of(error)}", transient=True) from error
+
+    def tell(self, text: str) -> None:
+        """Shows a notice. A blocked terminal does not hold up the caller, which may be serving agents."""
+        with suppress(TimeoutError):
+            self._notices.submit(self._tell, text).result(_NOTICE_SECONDS)
 
     def check_running(self) -> None:
         if self.stopping.is_set():
@@ -102,6 +110,11 @@ class Engine:
         with suppress(*ENGINE_ERRORS):
             return bool(self._prompt_api.ping())
         return False
+
+    def time(self) -> float:
+        """Returns the time of day by the engine's own clock, which its events go by."""
+        with self.calling("read the engine's clock") as api:
+            return datetime.fromisoformat(api.info()["SystemTime"]).timestamp()
 
     def image(self, name: str) -> dict[str, Any] | None:
         with self.calling(f"look for the image {name}") as api, suppress(NotFound):

@@ -16,6 +16,7 @@ from runner.errors import BadInput, Fault
 from runner.files import cache_dir, write_text
 from runner.sandbox import sparse
 from runner.sandbox.archive import Member
+from runner.sandbox.clock import awake_time
 from runner.sandbox.container import HOSTNAME, Container
 from runner.sandbox.engine import Engine
 from runner.sandbox.ignored import IgnoredPaths
@@ -209,9 +210,9 @@ class Environment:
         check = self.task.spec.healthcheck
         if check is None:
             return
-        grace, failures = Clock(check.start_period or 0), 0
+        grace_ends, failures = awake_time() + (check.start_period or 0), 0
         while (done := shell.run(check.command, Clock(check.timeout))).code != 0:
-            failures += grace.remaining <= 0
+            failures += awake_time() >= grace_ends
             if failures >= check.retries or done.code is None:
                 message = (
                     f"the container never became ready: `{check.command}` gave: {ending(done.output, 500)}"

@@ -2,52 +2,22 @@
 
 import re
 import secrets
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from docker.errors import APIError
 
-from runner.errors import Fault, Interrupted
+from runner.errors import Fault
+from runner.sandbox.clock import Clock as Clock
 from runner.sandbox.container import Container
 from runner.sandbox.stream import STDERR, STDOUT, Stream
+from runner.sandbox.watch import Watch
 from runner.text import one_line
 
 Sink = Callable[[int, bytes], None]
 KEPT_BYTES = 1 << 20
 _NOT_STARTED = 126
-_TICK_SECONDS = 0.1
-_PULSE_SECONDS = 10
-
-
-class Clock:
-    """Counts down from its making. Several commands may share one."""
-
-    def __init__(self, seconds: float) -> None:
-        self._deadline = time.monotonic() + seconds
-        self._lock = threading.Lock()
-        self._pauses = 0
-        self._paused_at = 0.0
-
-    @property
-    def remaining(self) -> float:
-        with self._lock:
-            return self._deadline - (self._paused_at if self._pauses else time.monotonic())
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        """Pauses may overlap, from any thread."""
-        with self._lock:
-            self._paused_at = self._paused_at if self._pauses else time.monotonic()
-            self._pauses += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._pauses -= 1
-                self._deadline += 0 if self._pauses else time.monotonic() - self._paused_at
 
 
 @dataclass
@@ -58,10 +28,18 @@ class Exit:
     stdout: bytearray = field(default_factory=bytearray)
     stderr: bytearray = field(default_factory=bytearray)
     stdout_is_whole: bool = True
+    output_bytes: int = 0
 
     @property
     def output(self) -> bytes:
         return bytes(self.stdout + self.stderr)
+
+    def keep(self, channel: int, data: bytes) -> None:
+        kept = self.stdout if channel == STDOUT else self.stderr
+        kept += data
+        self.output_bytes += len(data)
+        self.stdout_is_whole &= len(self.stdout) <= KEPT_BYTES
+        del kept[:-KEPT_BYTES]
 
 
 @dataclass(frozen=True)
@@ -92,16 +70,15 @@ class Shell:
         marker = _EndMarker() if quick_exit else None
         script = 'sh -c "$1" <"$2"' + (marker.report if marker else "")
         arguments = ["sh", "-c", script if marker else f"exec {script}", "sh", command, stdin]
+        watch = Watch(self.container, clock)
         identifier, stream = self.open(arguments, env=env)
         if stream:
-            with _watched(self.container, clock, stream):
+            with watch.watching(identifier, stream):
                 for channel, data in marker.strip(stream.frames()) if marker else stream.frames():
-                    kept = result.stdout if channel == STDOUT else result.stderr
-                    kept += data
-                    result.stdout_is_whole &= len(result.stdout) <= KEPT_BYTES
-                    del kept[:-KEPT_BYTES]
+                    result.keep(channel, data)
                     if sink:
                         sink(channel, data)
+            watch.check_end(result.output_bytes)
         if marker:
             self.container.note_use(*marker.use)
         if not self.container.halted:
@@ -193,39 +170,3 @@ class _EndMarker:
                 held[channel] = data[split:] if split >= 0 else b""
                 yield channel, data[:split] if split >= 0 else data
         yield from held.items()
-
-
-@contextmanager
-def _watched(container: Container, clock: Clock, stream: Stream) -> Iterator[None]:
-    """Ends the wait for `stream` when the clock runs out, or the engine stops answering."""
-    done = threading.Event()
-    faults: list[Exception] = []
-
-    def watch() -> None:
-        pulse = time.monotonic() + _PULSE_SECONDS
-        try:
-            while not done.wait(min(max(clock.remaining, 0), _TICK_SECONDS)):
-                container.engine.check_running()
-                if clock.remaining <= 0:
-                    container.halt("timeout")
-                    done.wait(5)
-                    break
-                # A question to a hung engine takes long, and must not delay a deadline that is near.
-                if time.monotonic() > pulse and clock.remaining > 3 * _PULSE_SECONDS:
-                    if not container.engine.answers():
-                        raise Fault("engine", "the engine stopped answering", transient=True)
-                    pulse = time.monotonic() + _PULSE_SECONDS
-        except (Fault, Interrupted) as fault:
-            faults.append(fault)
-        stream.cut()
-
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
-        yield
-    finally:
-        done.set()
-        watcher.join()
-        stream.close()
-    if faults:
-        raise faults[0]

@@ -108,6 +108,11 @@ class CheckContext:
         reasons = {"timeout": f"the checks did not end within {limit}", "disk": "the checks filled the disk"}
         return done, reasons.get(shell.container.halted or "", "the grader's container died")
 
+    def check_undisturbed(self) -> None:
+        """Raises a Fault if a stall of Airlock or the engine may be why a check failed."""
+        if self._shell and self._shell.container.disturbance:
+            raise self._shell.container.disturbance
+
     def mismatch(self, pattern: str, text: str, problem: str) -> str | None:
         """Returns None if a task's regular expression matches the text, and else `problem` or its own."""
         seconds = min(regexes.MAX_SECONDS, self.environment.task.spec.limits.grader_timeout)
