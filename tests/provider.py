@@ -48,6 +48,13 @@ class Request:
     body: object
 
 
+MESSAGES, RESPONSES, CHAT = "/v1/messages", "/v1/responses", "/v1/chat/completions"
+GEMINI = "/v1beta/models/gemini-2.0-flash:streamGenerateContent?alt=sse"
+SONNET = {"model": "claude-sonnet-4-5", "messages": []}
+# $0.0045 at Sonnet's $3 and $15 a million.
+PAID = Canned({"usage": {"input_tokens": 1000, "output_tokens": 100}})
+
+
 def files_holding(folder, secret):
     """Archives are searched unpacked."""
     found = []
@@ -96,19 +103,29 @@ class Provider(ThreadingHTTPServer):
     def answer(self, request):
         self.requests.append(request)
         if self.model:
-            return asyncio.run(self._play(request))
+            return play(self.model, request)
         reply = self.replies.pop(0) if len(self.replies) > 1 else self.replies[0]
         return reply(request) if callable(reply) else reply
 
-    async def _play(self, request):
-        url = urlsplit(request.path)
-        call = Call(
-            route("POST", url.path), url.path, request.body, dict(parse_qsl(url.query)), request.headers
-        )
-        reply = await self.model(call)
-        return Canned(
-            [chunk async for chunk in reply.chunks], reply.status, reply.headers, reply.content_type
-        )
+
+def play(model, request):
+    """Returns what a scripted model answers, in the request's own protocol."""
+
+    async def reply_to(call):
+        reply = await model(call)
+        chunks = [chunk async for chunk in reply.chunks]
+        return Canned(chunks, reply.status, reply.headers, reply.content_type)
+
+    url = urlsplit(request.path)
+    query = dict(parse_qsl(url.query))
+    return asyncio.run(
+        reply_to(Call(route("POST", url.path), url.path, request.body, query, request.headers))
+    )
+
+
+def working(request):
+    """A provider that answers every call with 100 tokens in and 10 out."""
+    return play(ScriptedModel(Script(steps=[{"say": "OK."}])), request)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -136,10 +153,11 @@ class _Handler(BaseHTTPRequestHandler):
             if piece is None:
                 self.close_connection = True
                 return
-            self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
+            if piece:
+                self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
         self.wfile.write(b"0\r\n\r\n")
 
-    do_GET = do_POST
+    do_GET = do_CONNECT = do_POST
 
     def log_message(self, *_):
         pass

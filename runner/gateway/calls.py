@@ -9,7 +9,7 @@ from typing import Any, Literal
 from runner.gateway.providers import ProviderName
 
 Protocol = Literal["messages", "responses", "chat", "gemini"]
-# `run` is the run's cost limit, or a refused key.
+# `run` means that the whole run has stopped.
 HaltReason = Literal["budget", "disk", "run", "replay"]
 
 # Nothing else is forwarded.
@@ -50,7 +50,7 @@ class Call:
 
     @property
     def provider(self) -> ProviderName:
-        return _ROUTES[self.protocol][0]
+        return provider_of(self.protocol)
 
     @property
     def model(self) -> str:
@@ -114,12 +114,14 @@ class Reply:
     content_type: str
     chunks: AsyncGenerator[bytes, None]
     headers: Mapping[str, str] = field(default_factory=dict)
-    # The body, if it is a failure's.
-    error: str = ""
 
 
 # What answers calls: a provider, a script or a recording.
 Model = Callable[[Call], Awaitable[Reply]]
+
+
+def provider_of(protocol: Protocol) -> ProviderName:
+    return _ROUTES[protocol][0]
 
 
 def route(method: str, path: str) -> Protocol:
@@ -134,7 +136,7 @@ def whole_reply(status: int, body: bytes, kind: str = "application/json", retry_
         yield body
 
     headers = {"retry-after": retry_after} if retry_after else {}
-    return Reply(status, kind, chunks(), headers, "" if status == 200 else body.decode(errors="replace"))
+    return Reply(status, kind, chunks(), headers)
 
 
 def error_reply(status: int, message: str, retry_after: str = "") -> Reply:

@@ -3,43 +3,52 @@
 import asyncio
 import json
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, nullcontext, suppress
+from functools import partial
 
-from aiohttp import ClientError, web
+from aiohttp import web
 
-from runner.errors import Fault
-from runner.gateway import editing, faults
+from runner.errors import BadInput, Fault
+from runner.gateway import editing, offline
+from runner.gateway.answer import Answer
+from runner.gateway.blame import Blame
 from runner.gateway.calls import Call, Halt, HaltReason, Refusal, Reply, error_reply, route
 from runner.gateway.hub import Access, Gateway
-from runner.gateway.meter import Meter, Stopwatch, add_usage
-from runner.gateway.providers import PROVIDERS, ProviderName
+from runner.gateway.meter import Meter, add_usage
+from runner.gateway.prices import known_cost
+from runner.gateway.providers import PROVIDERS
 from runner.gateway.recording import Exchange, Recorder
+from runner.gateway.retry import Retrier
+from runner.gateway.stopwatch import Stopwatch
 from runner.results import Usage
-from runner.text import one_line
 
 MAX_REQUEST_BYTES = 64 << 20
+_RETURNED_HEADERS = ("request-id", "x-request-id", "retry-after", "retry-after-ms")
 
 
 class Endpoint:
     def __init__(self, gateway: Gateway, access: Access) -> None:
         self.gateway = gateway
         self.access = access
-        self.retrier = faults.Retrier(access.stand_in or gateway.upstream, access, self._note_reply)
+        self.model = access.stand_in or gateway.upstream
+        self.retrier = Retrier(self.model, access)
+        self.blame = Blame(gateway, access, self.model)
         self.recorder = Recorder(access.recording, access.mask) if access.recording else None
         self.calling = Stopwatch()
         self.usage = Usage()
         self.spent = 0.0
-        self.last_status: int | None = None
-        # The provider's, if the last call ended on one.
+        # The provider's, if the agent has not recovered from one. `find_fault` has the last word on it.
         self.fault: Fault | None = None
         # Airlock's own, such as a full disk.
         self.breakdown: Exception | None = None
-        # Whether the run names a model, and another one did its work.
-        self.model_changed = False
         self.halted: HaltReason | None = None
         self._asked = 0
-        self._answered: set[ProviderName] = set()
+
+    @property
+    def model_changed(self) -> bool:
+        """Whether the run names a model, and another one did its work."""
+        return self.blame.history.model_changed
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
@@ -51,6 +60,7 @@ class Endpoint:
             reply = error_reply(refusal.status, str(refusal))
             return await _send(request, reply, reply.chunks)
         except Halt as halt:
+            self.fault = self.blame.fault
             self.halted = self.halted or halt.reason
             with suppress(Exception):
                 await asyncio.to_thread(self.access.halt, halt.reason)
@@ -61,6 +71,13 @@ class Endpoint:
         if request.transport:
             request.transport.close()
         return web.Response(status=502)
+
+    async def find_fault(self) -> Fault | None:
+        # A trial that the run cut short is run again, whoever was to blame.
+        if self.halted != "run":
+            await self.blame.run_control()
+        self.fault = self.blame.fault
+        return self.fault
 
     async def _read(self, request: web.BaseRequest) -> Call:
         protocol = route(request.method, request.path)
@@ -92,100 +109,107 @@ class Endpoint:
         if self.recorder and self.recorder.size > limits.disk:
             raise Halt("disk")
         if self.access.network != "open" and not self.access.was_open:
-            editing.keep_off_the_web(call)
+            if offline.searches_the_web(named := self.access.model or ""):
+                self._stop_run(f"{named} searches the web. Name another model, or pass --network open.")
+                raise Halt("run")
+            offline.keep_off_the_web(call)
 
     async def _answer(self, request: web.BaseRequest, call: Call) -> web.StreamResponse:
         hides_usage = editing.ask_for_usage(call)
         self._asked += 1
-        began = time.time()
+        began, asked_at, answer = time.time(), time.monotonic(), None
         exchange = Exchange(call=self._asked, ts=int(began * 1000), protocol=call.protocol, path=call.path)
+        if not call.only_counts:
+            self.blame.history.note_call(exchange.call, call)
         try:
-            reply = await self._ask(call, lambda: request.transport is not None)
-            exchange.status, exchange.content_type = reply.status, reply.content_type
-            chunks = self._observed(call, reply, exchange)
-            return await _send(request, reply, editing.without_usage_chunk(chunks) if hides_usage else chunks)
+            answer = await self._ask(request, call, exchange.call)
+            exchange.status, exchange.content_type = answer.reply.status, answer.reply.content_type
+            chunks = self._observed(answer, exchange)
+            shown = editing.without_usage_chunk(chunks) if hides_usage else chunks
+            return await _send(request, answer.reply, shown)
+        except asyncio.CancelledError:
+            if not call.only_counts and not (answer and answer.has_ended):
+                silent_since = answer.heard_at if answer else asked_at
+                self.blame.note_silence(exchange.call, time.monotonic() - silent_since)
+            raise
         finally:
             exchange.seconds = round(time.time() - began, 3)
             if self.recorder:
                 self.recorder.add(exchange, call)
 
-    async def _ask(self, call: Call, is_wanted: Callable[[], bool]) -> Reply:
-        standing = self.gateway.standings[call.provider, self.access.stand_in is None]
-        if self.access.is_replay:
-            reply = await self.retrier.model(call)
-        else:
-            reply = await self.retrier.ask(call, standing, is_wanted)
-        self._note_reply(call, reply)
-        standing.accepts_key |= reply.status == 200
-        is_forbidden = reply.status == 403 and self._is_runs_model(call) and not standing.accepts_key
-        if (faults.refuses_key(reply) or is_forbidden) and not self.access.is_replay:
-            key = PROVIDERS[call.provider].key_variable
-            message = (
-                f"{call.provider} refused {key} ({reply.status}: {faults.explain(reply)}). Check the key."
-            )
-            self.fault = self.gateway.stopped_by = Fault("auth", message)
-            raise Halt("run")
-        return reply
+    async def _ask(self, request: web.BaseRequest, call: Call, number: int) -> Answer:
+        def require_wanted() -> None:
+            if self.gateway.stopped_by:
+                raise Halt("run")
+            if request.transport is None:
+                raise ConnectionResetError
 
-    async def _observed(self, call: Call, reply: Reply, exchange: Exchange) -> AsyncGenerator[bytes, None]:
-        meter = Meter(call, reply.content_type)
+        note_failure = partial(self.blame.note_failure, number, call)
+        if self.access.is_replay:
+            return await Answer.to(call, self.model)
+        answer = await self.retrier.ask(
+            call, self.blame.standing(call.provider), require_wanted, note_failure
+        )
+        if answer.failure and not answer.has_output:
+            note_failure(answer.failure)
+            if self.blame.fatal:
+                await answer.close()
+                raise Halt("run")
+        return answer
+
+    async def _observed(self, answer: Answer, exchange: Exchange) -> AsyncGenerator[bytes, None]:
         keeping = self.recorder.reply(exchange.call) if self.recorder else nullcontext(len)
         try:
             with keeping as keep:
-                async with aclosing(reply.chunks):
-                    async for chunk in reply.chunks:
+                async with aclosing(answer.chunks()) as chunks:
+                    async for chunk in chunks:
                         keep(chunk)
-                        meter.feed(chunk)
                         yield chunk
             exchange.complete = True
-        except (ClientError, TimeoutError) as error:
-            meter.fault = 502, f"the reply was cut short ({type(error).__name__})"
-            raise ConnectionResetError from None
         finally:
-            if reply.status == 200 and not call.only_counts:
-                self._settle(call, meter, exchange)
+            if not answer.call.only_counts:
+                self._conclude(answer, exchange)
 
-    def _settle(self, call: Call, meter: Meter, exchange: Exchange) -> None:
-        exchange.usage = usage = meter.finish()
-        if meter.fault:
-            self._note_reply(call, error_reply(*meter.fault))
+    def _conclude(self, answer: Answer, exchange: Exchange) -> None:
+        if answer.failure:
+            self.blame.note_failure(exchange.call, answer.call, answer.failure)
+        elif answer.has_ended:
+            self.blame.note_answer(exchange.call, answer.call, answer.meter.model)
+        self.fault = self.blame.fault
+        is_whole = answer.has_ended and not answer.failure
         # A reply that broke off before its usage does not make the others' cost unknown.
-        if meter.reported or (exchange.complete and not meter.fault):
-            self.usage = add_usage(self.usage, usage)
-            self.spent += usage.cost_usd or 0
-            self.gateway.spent += usage.cost_usd or 0
-            is_limited = self.access.limits.cost or self.gateway.max_cost is not None
-            if usage.cost_usd is None and is_limited and call.model not in self.gateway.unpriced:
-                self.gateway.unpriced.add(call.model)
-                self.access.tell(
-                    f"The cost of {one_line(call.model)} is unknown, so no cost limit counts its calls."
-                )
+        if is_whole or (answer.has_output and answer.meter.has_usage):
+            exchange.usage = self._charge(answer.meter)
 
-    def _note_reply(self, call: Call, reply: Reply) -> None:
-        if call.only_counts:
-            return
-        self.last_status, self.fault = reply.status, None
-        if reply.status == 200:
-            self._answered.add(call.provider)
-            return
-        message = f"{call.provider} answered {reply.status} for {call.model}: {faults.explain(reply)}"
-        is_misnamed = faults.lacks_model(reply) and call.provider not in self._answered
-        if faults.is_transient(reply):
-            self.fault = Fault("provider", message, transient=True)
-        # An agent could provoke these by asking for some other model.
-        elif (is_misnamed or reply.status == 403) and self._is_runs_model(call):
-            self.fault = Fault("provider" if is_misnamed else "auth", message)
+    def _charge(self, meter: Meter) -> Usage:
+        usage = meter.usage(self.gateway.prices)
+        known = known_cost(usage, self.gateway.prices)
+        self.usage = add_usage(self.usage, usage)
+        self.spent += known
+        self.gateway.spent += known
+        unpriced = [model for model, part in usage.models.items() if part.cost_usd is None]
+        if unpriced and (self.access.limits.cost or self.gateway.max_cost is not None):
+            self._stop_run(_unknown_cost(unpriced[0], meter.has_usage))
+        return usage
 
-    def _is_runs_model(self, call: Call) -> bool:
-        """Agents drop a `provider/` before the name and a `[variant]` after it, and expand aliases."""
-        return (self.access.model or "").rpartition("/")[2].partition("[")[0] in call.model
+    def _stop_run(self, message: str) -> None:
+        self.gateway.stopped_by = self.gateway.stopped_by or BadInput(message)
+
+
+def _unknown_cost(model: str, has_usage: bool) -> str:
+    if has_usage:
+        fix = f"Add --price {model}=INPUT,OUTPUT, in USD for a million tokens."
+        return f"the cost of a call to {model} is unknown, so the cost limit cannot hold. {fix}"
+    fix = f"Run without a limit, or add --price {model}=0,0 if its calls are free."
+    return f"the server of {model} reports no tokens, so the cost limit cannot hold. {fix}"
 
 
 async def _send(
     request: web.BaseRequest, reply: Reply, chunks: AsyncGenerator[bytes, None]
 ) -> web.StreamResponse:
     """Reads the reply to its end even if the agent hangs up: the usage comes last."""
-    headers = {"content-type": reply.content_type, **reply.headers}
+    headers = {name: value for name, value in reply.headers.items() if name in _RETURNED_HEADERS}
+    headers["content-type"] = reply.content_type
     # The gateway has already retried what can be.
     headers |= {"x-should-retry": "false"} if reply.status != 200 else {}
     response = web.StreamResponse(status=reply.status, headers=headers)

@@ -16,6 +16,8 @@ from runner.masking import Masker
 from runner.task.limits import Limits, Network
 
 if TYPE_CHECKING:
+    from runner.gateway.control import Control
+    from runner.gateway.history import Target
     from runner.gateway.upstream import Upstream
 
 Value = TypeVar("Value")
@@ -35,6 +37,8 @@ class Access:
     providers: Sequence[ProviderName] = ()
     # The name that the run gave, if any.
     model: str | None = None
+    # Whether several agents work in the container, each with its own model. `model` is then only one of them.
+    several_agents: bool = False
     # A script or a recording that answers in the providers' place.
     stand_in: Model | None = None
     is_replay: bool = False
@@ -60,6 +64,8 @@ class Standing:
     # Monotonic time before which no trial calls it.
     resume_at: float = 0.0
     accepts_key: bool = False
+    # Monotonic time of the first rate limit since it last answered a call.
+    limited_since: float | None = None
 
 
 class Gateway:
@@ -71,8 +77,8 @@ class Gateway:
         self.spent = 0.0
         # Why the run cannot go on until the user mends something.
         self.stopped_by: Fault | BadInput | None = None
-        # The models that a cost limit cannot hold, each told once.
-        self.unpriced: set[str] = set()
+        # The latest control for each model.
+        self.controls: dict[Target, Control] = {}
         self.standings: dict[tuple[ProviderName, bool], Standing] = defaultdict(Standing)
         self._upstream: Upstream | None = None
         self._loop: asyncio.AbstractEventLoop | None = None

@@ -1,27 +1,17 @@
-"""Reads tokens off a reply as it passes, and prices them."""
+"""Reads the tokens off a reply's events, and prices them by the model that used them."""
 
-import json
-import re
-import time
+import math
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from functools import reduce
 from typing import Any
 
 from runner.gateway.calls import Call, mappings
-from runner.gateway.providers import PROVIDERS, ProviderName
-from runner.results import Usage
-
-# Of a longer event only the end is kept, which is where every provider puts the usage.
-KEPT_BYTES = 1 << 20
-_USAGE_KEY = re.compile(r'"usage(?:Metadata)?"\s*:\s*(?=\{)')
-# A stream that began with 200 may still end on the provider's fault.
-_STREAM_FAULTS = {
-    "overloaded": 529,
-    "rate_limit": 429,
-    "api_error": 500,
-    "server_error": 500,
-    "unavailable": 503,
-}
+from runner.gateway.events import Event
+from runner.gateway.hub import Prices
+from runner.gateway.model_names import is_same_model
+from runner.gateway.prices import cost_at, list_cost, users_price
+from runner.results import ModelUsage, Usage
+from runner.text import one_line
 
 _ANTHROPIC_CACHE = ("cache_read_input_tokens", "cache_creation_input_tokens")
 # Each count is the sum of these fields.
@@ -52,107 +42,129 @@ _FIELDS: dict[str, dict[str, tuple[str, ...]]] = {
         "cache_read_tokens": ("cachedContentTokenCount",),
     },
 }
+# From a field of a request or a reply to the kind of tier that it names, as genai-prices calls it.
+_TIER_FIELDS = {"speed": "speed", "service_tier": "service_tier", "serviceTier": "service_tier"}
+_COUNTS = [name for name in ModelUsage.model_fields if name != "cost_usd"]
 
 
 class Meter:
-    """One reply's."""
+    """Meters one reply."""
 
-    def __init__(self, call: Call, content_type: str) -> None:
+    def __init__(self, call: Call) -> None:
         self.call = call
-        self.model = call.model
-        self.is_stream = "event-stream" in content_type
-        self.pending = bytearray()
-        self.reported: dict[str, int] = {}
-        self.fault: tuple[int, str] | None = None
+        # The model that answered. Until the reply names one, it is the one that was asked.
+        self.model = one_line(call.model)
+        self._reported: dict[str, float] = {}
+        self._iterations: list[dict[str, Any]] = []
+        self._is_own_key = False
+        self._tiers: dict[str, str] = {}
+        self._read_tiers(call.body)
 
-    def feed(self, chunk: bytes) -> None:
-        *ends, rest = chunk.split(b"\n") if self.is_stream else [chunk]
-        for end in ends:
-            self.pending += end
-            self._read_pending()
-        self.pending += rest
-        del self.pending[:-KEPT_BYTES]
+    @property
+    def has_usage(self) -> bool:
+        return any(source in self._reported for sources in self._fields.values() for source in sources)
 
-    def finish(self) -> Usage:
-        self._read_pending()
-        counts = {
-            name: sum(self.reported.get(source, 0) for source in sources)
-            for name, sources in _FIELDS[self.call.protocol].items()
-        }
-        cost = price(self.call.provider, self.model, counts) if self.reported else None
-        return Usage.model_validate(counts | {"calls": 1, "cost_usd": cost})
+    def read(self, event: Event) -> None:
+        for part in (event, *mappings(event.get("message") or event.get("response"))):
+            self.model = one_line(str(part.get("model") or part.get("modelVersion") or self.model))
+            self._read_tiers(part)
+            for usage in mappings(part.get("usage") or part.get("usageMetadata")):
+                self._read_tiers(usage)
+                self._iterations = mappings(usage.get("iterations")) or self._iterations
+                self._is_own_key |= usage.get("is_byok") is True
+                # Counts are running totals, and a later event may leave one at 0.
+                for name, number in _numbers(usage):
+                    self._reported[name] = max(number, self._reported.get(name, 0))
+        for iteration in self._iterations:
+            if iteration.get("type") == "fallback_message":
+                self.model = one_line(str(iteration.get("model") or self.model))
 
-    def _read_pending(self) -> None:
-        data, self.pending = self.pending, bytearray()
-        if b'"usage' not in data and b'"error"' not in data:
-            return
-        text = data.decode(errors="replace").removeprefix("data:")
-        try:
-            events = mappings(json.loads(text))
-        except (ValueError, RecursionError):
-            events = []
-            for found in list(_USAGE_KEY.finditer(text))[-1:]:
-                with suppress(ValueError):
-                    self._count(json.JSONDecoder().raw_decode(text, found.end())[0])
-        for event in events:
-            for part in (event, *mappings(event.get("message") or event.get("response"))):
-                self.model = str(part.get("model") or part.get("modelVersion") or self.model)
-                self._count(part.get("usage") or part.get("usageMetadata"))
-                for error in mappings(part.get("error")):
-                    kind = " ".join(str(error.get(key)) for key in ("type", "code", "status")).lower()
-                    for status in (status for word, status in _STREAM_FAULTS.items() if word in kind):
-                        self.fault = status, str(error.get("message"))
+    def usage(self, prices: Prices) -> Usage:
+        """The call counts for the model that answered. Tokens count for the model that used them."""
+        stated = self._stated_cost()
+        parts = [_of_model(self.model, ModelUsage(calls=1, cost_usd=stated or 0.0))]
+        for model, reported in self._steps():
+            counts = {
+                name: int(sum(reported.get(source, 0) for source in sources))
+                for name, sources in self._fields.items()
+            }
+            cost = self._cost(model, counts, prices) if stated is None else 0.0
+            parts.append(_of_model(model, ModelUsage.model_validate(counts | {"cost_usd": cost})))
+        return reduce(_add, parts)
 
-    def _count(self, usage: Any, prefix: str = "") -> None:
-        for key, value in usage.items() if isinstance(usage, dict) else ():
-            self._count(value, f"{key}.")
-            # Counts are running totals, and a later event may leave one at 0.
-            if isinstance(value, int):
-                self.reported[prefix + key] = max(value, self.reported.get(prefix + key, 0))
+    @property
+    def _fields(self) -> dict[str, tuple[str, ...]]:
+        return _FIELDS[self.call.protocol]
 
+    def _read_tiers(self, part: dict[str, Any]) -> None:
+        for field, kind in _TIER_FIELDS.items():
+            # Anthropic's priority tier is capacity that was bought beforehand, and has no price of its own.
+            is_priced = field == "speed" or self.call.protocol != "messages"
+            if is_priced and (tier := part.get(field)) and isinstance(tier, str):
+                self._tiers[kind] = tier.lower()
 
-def price(provider: ProviderName, model: str, counts: dict[str, int]) -> float | None:
-    """At the configured server's prices if it is a known one, else at the provider's own."""
-    import genai_prices
-    from genai_prices.data_snapshot import get_snapshot
+    def _steps(self) -> list[tuple[str, dict[str, float]]]:
+        """Anthropic's totals leave out compaction, advisors and declined attempts. `iterations` has all."""
+        steps = [
+            (one_line(str(each.get("model") or self.model)), dict(_numbers(each)))
+            for each in self._iterations
+        ]
+        if not any(each.get("type") in ("message", "fallback_message") for each in self._iterations):
+            return [*steps, (self.model, self._reported)]
+        tools = {name: count for name, count in self._reported.items() if name.startswith("server_tool_use.")}
+        return [*steps, (self.model, tools)]
 
-    try:
-        seller = get_snapshot().find_provider(None, None, PROVIDERS[provider].url).id
-    except LookupError:
-        seller = "google" if provider == "gemini" else provider
-    try:
-        usage = genai_prices.Usage(**{name: count for name, count in counts.items() if count})
-        return float(genai_prices.calc_price(usage, model, provider_id=seller).total_price)
-    except (LookupError, ValueError):
-        return None
+    def _stated_cost(self) -> float | None:
+        """With the user's own key for the upstream provider, OpenRouter's `cost` is only its fee."""
+        if "cost" not in self._reported:
+            return None
+        upstream = self._reported.get("cost_details.upstream_inference_cost", 0) if self._is_own_key else 0
+        return self._reported["cost"] + upstream
+
+    def _cost(self, model: str, counts: dict[str, int], prices: Prices) -> float | None:
+        asked = self.call.model
+        own = users_price(prices, model)
+        if own is None and model == self.model:
+            own = users_price(prices, asked)
+        if not self.has_usage:
+            return 0.0 if own == (0, 0) else None
+        if own:
+            return cost_at(own, counts["input_tokens"], counts["output_tokens"])
+        cost = list_cost(self.call.provider, model, counts, self._tiers)
+        # The list may not know a new snapshot yet.
+        if cost is None and is_same_model(asked, model):
+            return list_cost(self.call.provider, asked, counts, self._tiers)
+        return cost
 
 
 def add_usage(total: Usage, more: Usage) -> Usage:
     """One call of unknown cost makes the sum unknown."""
-    costs = [usage.cost_usd for usage in (total, more) if usage.calls]
-    sums = {name: count + getattr(more, name) for name, count in total if name != "cost_usd"}
-    known = [cost for cost in costs if cost is not None]
-    return Usage(**sums, cost_usd=round(sum(known), 10) if costs and known == costs else None)
+    if not (total.calls and more.calls):
+        return total if total.calls else more
+    return _add(total, more)
 
 
-class Stopwatch:
-    """Runs while anyone is inside `running`, so overlapping calls count once. Any thread may read it."""
+def _add(total: Usage, more: Usage) -> Usage:
+    models = total.models | more.models
+    for name in total.models.keys() & more.models.keys():
+        models[name] = _sum(total.models[name], more.models[name])
+    return Usage(**dict(_sum(total, more)), models=models)
 
-    def __init__(self) -> None:
-        self.inside = 0
-        self.state: tuple[float, float | None] = 0.0, None
 
-    @property
-    def seconds(self) -> float:
-        total, since = self.state
-        return total if since is None else total + time.monotonic() - since
+def _sum(first: ModelUsage, second: ModelUsage) -> ModelUsage:
+    counts = {name: getattr(first, name) + getattr(second, name) for name in _COUNTS}
+    if first.cost_usd is None or second.cost_usd is None:
+        return ModelUsage(**counts)
+    return ModelUsage(**counts, cost_usd=round(first.cost_usd + second.cost_usd, 10))
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        self.inside += 1
-        self.state = self.seconds, time.monotonic()
-        try:
-            yield
-        finally:
-            self.inside -= 1
-            self.state = self.seconds, time.monotonic() if self.inside else None
+
+def _of_model(model: str, usage: ModelUsage) -> Usage:
+    return Usage(**dict(usage), models={model: usage})
+
+
+def _numbers(usage: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for key, value in usage.items():
+        if isinstance(value, dict):
+            yield from _numbers(value, f"{key}.")
+        elif isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf:
+            yield prefix + key, value

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from runner.gateway.hub import Prices
 from runner.gateway.model_names import is_family, is_open_choice, is_same_model, without_variant
 from runner.gateway.providers import PROVIDERS, ProviderName
+from runner.results import Usage
 
 # These cost no more than the standard tier, so its price is a safe one where they have none of their own.
 _ORDINARY_TIERS = ("auto", "default", "standard", "unspecified", "on_demand", "scale", "flex", "batch")
@@ -29,6 +30,23 @@ def lacks_price(model: str | None, providers: Iterable[ProviderName], prices: Pr
 def users_price(prices: Prices, model: str) -> tuple[float, float] | None:
     alike = (price for name, price in prices.items() if is_same_model(name, model))
     return prices.get(model) or next(alike, None)
+
+
+def cost_at(price: tuple[float, float], input_tokens: int, output_tokens: int) -> float:
+    return (input_tokens * price[0] + output_tokens * price[1]) / 1e6
+
+
+def known_cost(usage: Usage, prices: Prices) -> float:
+    """Returns what counts toward a limit. `prices` fills in for models that had no price at the time."""
+    if usage.cost_usd is not None:
+        return usage.cost_usd
+    total = 0.0
+    for model, part in usage.models.items():
+        if part.cost_usd is not None:
+            total += part.cost_usd
+        elif price := users_price(prices, model):
+            total += cost_at(price, part.input_tokens, part.output_tokens)
+    return total
 
 
 def list_cost(

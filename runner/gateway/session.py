@@ -63,10 +63,11 @@ class Session:
     @property
     def traffic(self) -> Traffic:
         return Traffic(
-            last_status=self.endpoint.last_status,
+            last_status=self.endpoint.blame.last_status,
             retries=self.endpoint.retrier.retries,
             refused_hosts=list(self.proxy.refused),
             scripted=isinstance(self.access.stand_in, ScriptedModel),
+            control_usage=self.endpoint.blame.control_usage,
         )
 
     @property
@@ -75,7 +76,7 @@ class Session:
         return {"model": max(self.endpoint.calling.seconds - waited, 0.0), "retry": waited}
 
     def settle(self) -> None:
-        """Ends the calls that are still open, and raises what went wrong on Airlock's side."""
+        """Ends the open calls, settles `endpoint.fault`, and raises what went wrong on Airlock's side."""
         self.gateway.wait(self._hang_up())
         if self.endpoint.breakdown:
             raise self.endpoint.breakdown
@@ -83,6 +84,11 @@ class Session:
             raise Fault("engine", "the relay to the gateway ended during the trial", transient=True)
         if self.access.afterwards is not None:
             self._narrow(self.access.afterwards)
+        self.provider_fault()
+
+    def provider_fault(self) -> Fault | None:
+        """Returns the provider's fault, if the agent has not recovered from one. It may make a control."""
+        return self.gateway.wait(self.endpoint.find_fault())
 
     def _narrow(self, network: Network) -> None:
         """What the agent left running loses its model, and reaches no more than the checks do."""

@@ -2,15 +2,13 @@
 
 import json
 from collections.abc import AsyncGenerator
-from functools import cache
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from yarl import URL
 
 from runner.gateway.calls import Call, Reply, error_reply, whole_reply
-from runner.gateway.hosts import is_loopback
-from runner.gateway.providers import PROVIDERS
+from runner.gateway.host_proxy import MALFORMED, REFUSED_LOGIN, proxy_for
+from runner.gateway.providers import PROVIDERS, Provider
 from runner.masking import Masker, StreamMasker
 
 UNREACHABLE = "airlock: the provider cannot be reached"
@@ -19,7 +17,6 @@ _SENT_HEADERS = (
     *("accept", "user-agent", "anthropic-version", "anthropic-beta", "openai-beta", "originator", "session"),
     *("x-app", "x-stainless-", "x-claude-code-", "x-codex-", "x-openai-internal-", "x-goog-api-client"),
 )
-_RETURNED_HEADERS = ("request-id", "x-request-id", "retry-after", "retry-after-ms")
 _ERROR_BYTES = 1 << 16
 # A local server's key is often a plain word, which a model may well write.
 _SHORTEST_REAL_KEY = 12
@@ -41,29 +38,42 @@ class Upstream:
         query = {name: value for name, value in call.query.items() if name in ("beta", "alt")}
         headers = {name: value for name, value in call.headers.items() if name.startswith(_SENT_HEADERS)}
         headers |= {"content-type": "application/json", "accept-encoding": "identity"} | provider.credentials
+        if not (proxy := proxy_for(base)).is_valid:
+            return error_reply(407, MALFORMED)
+        # Providers quote the key that they refuse, and a proxy may quote its login.
+        mask = Masker(secret for secret in (provider.key, *proxy.secrets) if len(secret) > 3)
         try:
             response = await self.client.post(
                 base.with_path(path).with_query(query | dict(base.query)),
                 data=json.dumps(call.body, separators=(",", ":")).encode(),
                 headers=headers,
-                proxy=_proxy_for(base),
+                proxy=proxy.url,
                 allow_redirects=False,
             )
             kind = response.headers.get("content-type", "application/json")
+            if response.status == 407:
+                response.close()
+                return error_reply(407, REFUSED_LOGIN)
             if response.status == 200:
-                keys = [provider.key] if len(provider.key) >= _SHORTEST_REAL_KEY else []
+                keys = [key for key in (provider.key, *proxy.secrets) if len(key) >= _SHORTEST_REAL_KEY]
                 reply = Reply(200, kind, _body(response, StreamMasker(Masker(keys))))
             else:
-                reply = whole_reply(response.status, await _error_body(response, provider.key), kind)
+                reply = whole_reply(response.status, await _error_body(response, mask), kind)
+        except aiohttp.ClientHttpProxyError as error:
+            # Its text holds the proxy's address, with the password.
+            if error.status == 407:
+                return error_reply(407, REFUSED_LOGIN)
+            return _unreachable(provider, f"this host's proxy answered {error.status}")
+        except aiohttp.ClientResponseError:
+            return _unreachable(provider, "the reply is not HTTP")
         except (aiohttp.ClientError, TimeoutError) as error:
-            cause = Masker([provider.key]).text(str(error) or type(error).__name__)
-            return error_reply(
-                502, f"{UNREACHABLE} ({cause}). Check {provider.url_variable} and the network."
-            )
-        reply.headers = {
-            name: response.headers[name] for name in _RETURNED_HEADERS if name in response.headers
-        }
+            return _unreachable(provider, mask.text(str(error) or type(error).__name__))
+        reply.headers = {name.lower(): value for name, value in response.headers.items()}
         return reply
+
+
+def _unreachable(provider: Provider, cause: str) -> Reply:
+    return error_reply(502, f"{UNREACHABLE} ({cause}). Check {provider.url_variable} and the network.")
 
 
 async def _body(response: aiohttp.ClientResponse, mask: StreamMasker) -> AsyncGenerator[bytes, None]:
@@ -73,16 +83,9 @@ async def _body(response: aiohttp.ClientResponse, mask: StreamMasker) -> AsyncGe
     yield mask(b"")
 
 
-async def _error_body(response: aiohttp.ClientResponse, key: str) -> bytes:
-    """Providers quote the key that they refuse."""
+async def _error_body(response: aiohttp.ClientResponse, mask: Masker) -> bytes:
     body = b""
     async with response:
         while len(body) < _ERROR_BYTES and (chunk := await response.content.readany()):
             body += chunk
-    return Masker([key] if len(key) > 3 else [])(body)[:_ERROR_BYTES]
-
-
-@cache
-def _proxy_for(url: URL) -> str | None:
-    host = url.host or ""
-    return None if is_loopback(host) or proxy_bypass(host) else getproxies().get(url.scheme)
+    return mask(body)[:_ERROR_BYTES]

@@ -7,15 +7,16 @@ import pytest
 import yaml
 
 from tests.engine import client, containers_of
-from tests.provider import KEY, Canned, Provider, files_holding, write_script
-from tests.support import wait_for, write_files
+from tests.provider import KEY, Canned, Provider, files_holding, working, write_script
+from tests.support import statuses, wait_for, write_files
 
 AGENT = """\
 import json, os, subprocess, sys, urllib.request
 messages = [{"role": "user", "content": sys.stdin.read()}]
 tools = [{"type": "function", "function": {"name": "bash"}}]
+model = os.environ["AIRLOCK_MODEL"] + os.environ.get("SUFFIX", "")
 while True:
-    body = json.dumps({"model": os.environ["AIRLOCK_MODEL"], "messages": messages, "tools": tools}).encode()
+    body = json.dumps({"model": model, "messages": messages, "tools": tools}).encode()
     reply = json.load(urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body))
     messages.append(reply["choices"][0]["message"])
     for call in messages[-1].get("tool_calls") or sys.exit(print(messages[-1]["content"])):
@@ -33,9 +34,9 @@ def run(airlock):
     write_files(airlock.folder, {"small.yaml": yaml.safe_dump(program)})
     airlock.task()
 
-    def run(*flags, script=None, **options):
-        model = write_script(airlock, script) if script else "--model=gpt-4o"
-        return airlock("run", "task", "--agent=small.yaml", model, *flags, **options)
+    def run(*flags, script=None, model="gpt-4o", **options):
+        choice = write_script(airlock, script) if script else f"--model={model}"
+        return airlock("run", "task", "--agent=small.yaml", choice, *flags, **options)
 
     return run
 
@@ -93,10 +94,37 @@ def test_the_runs_cost_limit_leaves_the_rest_to_be_resumed(airlock, run):
     assert first.text("result.json") == before
 
 
-def test_an_unknown_price_is_null_and_a_limit_says_that_it_cannot_hold(airlock, run):
-    done = run("--cost=0.000001", script={"model": "my-own", "steps": SOLVE})
-    assert done.stderr.count("The cost of my-own is unknown") == 1
-    assert airlock.trials()[0]["usage"]["cost_usd"] is None
+def test_a_cost_limit_stops_the_run_after_a_call_of_unknown_cost_and_a_price_resumes_it(airlock, run):
+    with Provider(script={"steps": SOLVE}) as provider:
+        done = run("-n2", "-j1", "--max-cost=5", model="my-own", env=provider.env, code=2)
+        assert "--price my-own=INPUT,OUTPUT" in done.stderr
+        assert (len(provider.requests), airlock.trials()) == (1, [])
+        airlock("resume", airlock.latest, "--price=my-own=1000,0", env=provider.env)
+    for trial in airlock.trials():
+        assert trial["usage"]["cost_usd"] == trial["usage"]["models"]["my-own"]["cost_usd"] == 0.2
+    assert statuses(airlock.trials()) == ["pass"] * 2
+
+
+def test_a_spend_limit_is_an_error_in_the_providers_words_and_the_run_can_be_resumed(airlock, run):
+    refusal = Canned({"error": {"message": "You have reached your specified API usage limits."}}, 400)
+    call = {"id": "call_1", "function": {"arguments": '{"command": "true"}'}}
+    with Provider(Canned({"choices": [{"message": {"tool_calls": [call]}}]}), refusal) as provider:
+        done = run("-n3", "-j1", env=provider.env, code=125)
+    assert "The run stopped: openai answered 400 for gpt-4o: You have reached your" in done.stderr
+    (trial,) = airlock.trials()
+    assert (trial["status"], trial["usage"]["calls"], len(provider.requests)) == ("error", 1, 3)
+    assert trial["traffic"]["control_usage"]["calls"] == 1
+    with Provider(script={"steps": SOLVE}) as provider:
+        airlock("resume", airlock.latest, env=provider.env)
+    assert statuses(airlock.trials()) == ["pass"] * 3
+
+
+def test_an_agent_that_asks_for_a_model_that_does_not_exist_has_failed(airlock, run):
+    missing = Canned({"error": {"message": "No such model.", "code": "model_not_found"}}, 404)
+    with Provider(missing, working) as provider:
+        run("--env=SUFFIX=-nope", model="m", env=provider.env, code=1)
+    assert [request.body["model"] for request in provider.requests] == ["m-nope", "m"]
+    assert [(trial["status"], trial["error"]) for trial in airlock.trials()] == [("fail", None)]
 
 
 def test_a_refused_key_ends_the_run_and_a_good_one_resumes_it(airlock, run):

@@ -7,43 +7,19 @@ import random
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 
 import pytest
 
 from runner.errors import BadInput
-from runner.gateway import faults
-from runner.gateway.calls import Call, whole_reply
+from runner.gateway.calls import Call
+from runner.gateway.events import KEPT_BYTES, EventReader
 from runner.gateway.hosts import HostList
-from runner.gateway.hub import Access, Gateway
-from runner.gateway.meter import KEPT_BYTES, Meter
+from runner.gateway.meter import Meter
 from runner.gateway.providers import PROVIDERS, ready_providers
 from runner.task.limits import Limits
-from tests.provider import KEY, Canned, Provider, local_session, sse
+from tests.provider import CHAT, GEMINI, KEY, MESSAGES, PAID, RESPONSES, SONNET, Canned, Provider, sse
 from tests.support import wait_for
-
-MESSAGES, RESPONSES, CHAT = "/v1/messages", "/v1/responses", "/v1/chat/completions"
-GEMINI = "/v1beta/models/gemini-2.0-flash:streamGenerateContent?alt=sse"
-SONNET = {"model": "claude-sonnet-4-5", "messages": []}
-# $0.0045 at Sonnet's $3 and $15 a million.
-PAID = Canned({"usage": {"input_tokens": 1000, "output_tokens": 100}})
-NOW = {"retry-after": "0"}
-
-
-@pytest.fixture
-def serve(monkeypatch):
-    """Starts a provider, and a session of the test's one gateway."""
-    with ExitStack() as stack:
-        gateway = stack.enter_context(Gateway())
-
-        def start(*replies, **access):
-            provider = stack.enter_context(Provider(*replies))
-            for name, value in provider.env.items():
-                monkeypatch.setenv(name, value)
-            access = Access(**{"providers": list(PROVIDERS)} | access)
-            return provider, stack.enter_context(local_session(gateway, access))
-
-        yield start
 
 
 def test_the_key_is_added_on_the_host_and_never_comes_back(serve, tmp_path):
@@ -82,7 +58,7 @@ def test_only_model_calls_are_forwarded_and_only_to_the_provider(serve):
         assert b"OPENAI_API_KEY" in session.post(CHAT, SONNET)[1]
         assert not provider.requests
         assert session.post(f"http://{other.address}{MESSAGES}", SONNET)[0] == 307
-        assert (len(provider.requests), other.requests, session.endpoint.fault) == (1, [], None)
+        assert (len(provider.requests), other.requests) == (1, [])
 
 
 def test_a_request_of_any_shape_never_breaks_the_gateway(serve, tmp_path):
@@ -109,7 +85,7 @@ def test_a_request_of_any_shape_never_breaks_the_gateway(serve, tmp_path):
 
     for _ in range(150):
         body = {key: value(3) for key in chance.sample(keys, 6)}
-        assert session.post(chance.choice([MESSAGES, RESPONSES, CHAT, GEMINI]), body)[0] == 200
+        assert session.post(chance.choice([MESSAGES, RESPONSES, CHAT, GEMINI]), body)[0] in (200, 400)
     session.settle()
 
 
@@ -165,12 +141,14 @@ def test_the_meter_reads_the_same_however_the_reply_is_cut_up():
     long = {"response": {"output": "x" * 3 * KEPT_BYTES, "usage": OPENAI_USAGE, "user": None}}
     for event in (long, {"response": {"usage": OPENAI_USAGE}}) * 5:
         data = f"event: e\r\ndata: {json.dumps(event)}\r\n\r\n".encode()
-        meter = Meter(Call("responses", RESPONSES, {}), "text/event-stream")
+        reader, events = EventReader("text/event-stream"), []
         cuts = sorted(chance.sample(range(len(data)), 30))
         for start, end in zip([0, *cuts], [*cuts, None], strict=True):
-            meter.feed(data[start:end])
-            assert len(meter.pending) <= KEPT_BYTES
-        assert meter.finish().output_tokens == 50
+            events += reader.feed(data[start:end])
+            assert len(reader._line) + len(reader._data) <= 2 * KEPT_BYTES
+        meter = Meter(Call("responses", RESPONSES, {}))
+        meter.read(*events)
+        assert meter.usage({}).output_tokens == 50
 
 
 def test_one_call_of_unknown_cost_makes_the_sum_unknown_and_counting_is_free(serve):
@@ -226,44 +204,6 @@ def test_a_stalled_reader_holds_back_its_own_reply_and_no_other(serve):
         assert len(response.read()) == 64 << 20
 
 
-def test_the_providers_own_web_tools_need_an_open_network(serve):
-    own = [
-        {"name": "Bash"},
-        {"type": "bash_20250124", "name": "bash"},
-        {"type": "function", "name": "web_search"},
-    ]
-    hosted = [{"type": kind} for kind in ("web_search_20250305", "web_fetch_20250910", "mcp", "a_new_one")]
-    body = {
-        "tools": own + hosted,
-        "mcp_servers": [{}],
-        "input": [{"type": "additional_tools", "tools": hosted}],
-    }
-    linked = {
-        "messages": [{"content": [{"type": "image", "source": {"type": "url", "url": "http://a.test/"}}]}]
-    }
-    provider, session = serve(network=["a.test"])
-    session.post(RESPONSES, body)
-    session.post(GEMINI, {"tools": [{"googleSearch": {}}, {"functionDeclarations": [], "urlContext": {}}]})
-    session.post(MESSAGES, {"tools": hosted, "tool_choice": {"type": "any"}})
-    assert (
-        session.post(MESSAGES, linked)[0] == session.post(CHAT, {"model": "gpt-4o-search-preview"})[0] == 400
-    )
-    assert [request.body for request in provider.requests] == [
-        {"tools": own, "input": [{"type": "additional_tools", "tools": []}]},
-        {"tools": [{"functionDeclarations": []}]},
-        {},
-    ]
-    provider, session = serve(network="open")
-    session.post(RESPONSES, body)
-    assert provider.requests[0].body == body
-
-
-def test_a_replay_of_an_open_trial_keeps_the_tools_that_were_recorded(serve):
-    provider, session = serve(was_open=True)
-    session.post(MESSAGES, SONNET | {"tools": [{"type": "web_search_20250305", "name": "web_search"}]})
-    assert provider.requests[0].body["tools"][0]["name"] == "web_search"
-
-
 def test_cost_limits_stop_the_next_call_and_trials_are_metered_apart(serve):
     halts = []
     _, first = serve(PAID, limits=Limits(cost=0.009), halt=halts.append)
@@ -302,66 +242,6 @@ def test_faults_are_retried_off_the_clock_and_hold_back_the_whole_run(serve):
         second.request("POST", MESSAGES, "{}")
         wait_for(lambda: "other" in paused)
     assert len(provider.requests) == 1
-
-
-@pytest.mark.parametrize(
-    ("replies", "model", "requests", "category"),
-    [
-        ([Canned(status=500, headers=NOW)], None, faults.ATTEMPTS, "provider"),
-        ([Canned(status=429, headers={"retry-after": "86400"})], None, 1, "provider"),
-        ([sse({"type": "error", "error": {"type": "overloaded_error"}})], None, 1, "provider"),
-        ([Canned([b"{", None])], None, 1, "provider"),
-        ([Canned(status=404)], "anthropic/claude-sonnet-4-5", 1, "provider"),
-        # What an agent can bring about is its own.
-        ([Canned(status=404)], "claude-opus-4-1", 1, None),
-        ([Canned(status=403)], "claude-opus-4-1", 1, None),
-        ([PAID, Canned(status=404)], None, 2, None),
-        ([Canned({"error": {"message": "prompt is too long: insufficient_quota 429"}}, 400)], None, 1, None),
-        ([sse({"response": {"error": {"code": "context_length_exceeded"}}})], None, 1, None),
-    ],
-)
-def test_whose_fault_a_last_call_was(serve, replies, model, requests, category):
-    provider, session = serve(*replies, model=model)
-    for _ in replies:
-        with suppress(http.client.IncompleteRead):
-            session.post(MESSAGES, SONNET)
-    fault = session.endpoint.fault
-    assert (len(provider.requests), fault and fault.category) == (requests, category)
-    assert not session.gateway.has_ended
-
-
-@pytest.mark.parametrize(
-    "reply",
-    [
-        Canned({"error": {"message": f"Incorrect API key: {KEY}"}}, 401),
-        Canned(status=403),
-        Canned({"error": {"code": "insufficient_quota"}}, 429),
-        Canned({"error": {"details": [{"reason": "API_KEY_INVALID"}]}}, 400),
-    ],
-)
-def test_a_refused_key_ends_the_run_at_the_first_call(serve, reply):
-    halts = []
-    provider, session = serve(reply, halt=halts.append)
-    for _ in range(2):
-        with pytest.raises(http.client.RemoteDisconnected):
-            session.post(MESSAGES, SONNET)
-    message = str(session.gateway.stopped_by)
-    assert "ANTHROPIC_API_KEY" in message and KEY not in message
-    assert (halts, len(provider.requests)) == (["run", "run"], 1)
-
-
-def test_a_server_that_is_down_is_the_providers_fault(serve, monkeypatch):
-    monkeypatch.setattr(faults, "ATTEMPTS_TO_CONNECT", 2)
-    provider, session = serve()
-    provider.__exit__()
-    assert session.post(CHAT, {})[0] == 502
-    assert "OPENAI_BASE_URL" in str(session.endpoint.fault) and session.traffic.retries == 1
-
-
-def test_retry_after_in_each_form():
-    forms = {"7": 7, "-1": 0, "Wed, 21 Oct 2015 07:28:00 GMT": 0, "soon": None, "": None}
-    assert {text: faults.retry_after(whole_reply(429, b"", retry_after=text)) for text in forms} == forms
-    assert faults.retry_after(whole_reply(429, b'{"error": {"details": [{"retryDelay": "12s"}]}}')) == 12
 
 
 def test_missing_and_malformed_settings_name_their_variable(monkeypatch):

@@ -3,9 +3,11 @@
 import pytest
 
 from runner.agent.program import built_in_programs, load_program
+from runner.errors import BadInput
 from runner.gateway.model_names import is_same_model
-from runner.gateway.prices import lacks_price
-from tests.provider import DEFAULT_MODELS
+from runner.gateway.prices import known_cost, lacks_price
+from runner.task.limits import Limits
+from tests.provider import CHAT, DEFAULT_MODELS, MESSAGES, PAID, RESPONSES, SONNET, Canned, sse
 
 
 @pytest.mark.parametrize("agent", built_in_programs())
@@ -47,3 +49,141 @@ def test_a_missing_price_is_known_beforehand_only_where_nothing_else_can_give_on
 )
 def test_a_model_is_known_however_it_is_spelled(named, same, others):
     assert [name for name in same + others if is_same_model(named, name)] == same
+
+
+TOKENS = {"input_tokens": 1000, "output_tokens": 100}
+CHAT_TOKENS = {"prompt_tokens": 1000, "completion_tokens": 100}
+
+
+def answered_by(model):
+    return Canned({"model": model, "usage": TOKENS})
+
+
+@pytest.mark.parametrize("per_trial", [True, False])
+@pytest.mark.parametrize(
+    ("reply", "fix"),
+    [
+        (answered_by("my-own"), "--price my-own=INPUT,OUTPUT"),
+        (Canned({"content": []}), "--price claude-sonnet-4-5=0,0"),
+        (Canned({"usage": TOKENS | {"speed": "fast"}}), "--price claude-sonnet-4-5=INPUT,OUTPUT"),
+    ],
+)
+def test_a_call_of_unknown_cost_under_a_limit_is_the_runs_last(serve, per_trial, reply, fix):
+    provider, session = serve(reply, limits=Limits(cost=5 if per_trial else None))
+    session.gateway.max_cost = None if per_trial else 5
+    assert session.post(MESSAGES, SONNET)[0] == 200
+    with pytest.raises(ConnectionError):
+        session.post(MESSAGES, SONNET)
+    assert isinstance(session.gateway.stopped_by, BadInput) and fix in str(session.gateway.stopped_by)
+    assert (len(provider.requests), session.endpoint.halted, session.endpoint.fault) == (1, "run", None)
+
+
+@pytest.mark.parametrize(
+    ("path", "asked", "reply", "cost"),
+    [
+        # The user's price, by either name, and before the list's.
+        (MESSAGES, {"model": "mine"}, {"model": "mine-2026-01-31", "usage": TOKENS}, 0.012),
+        (MESSAGES, {"model": "mine"}, {"model": "claude-opus-4-1", "usage": TOKENS}, 0.012),
+        (CHAT, {"model": "free"}, {"choices": []}, 0),
+        # The provider's own cost comes before both.
+        (CHAT, {"model": "mine"}, {"usage": CHAT_TOKENS | {"cost": 0.25}}, 0.25),
+        (CHAT, {"model": "gpt-4o"}, {"usage": CHAT_TOKENS | {"cost": 0}}, 0),
+        (
+            CHAT,
+            {"model": "unlisted"},
+            {"usage": {"cost": 0.1, "is_byok": True, "cost_details": {"upstream_inference_cost": 2}}},
+            2.1,
+        ),
+        # The tier that served the call, or else the one that it asked for.
+        (MESSAGES, {"model": "claude-opus-5-6"}, {"usage": TOKENS | {"speed": "fast"}}, 0.012),
+        (MESSAGES, {"model": "claude-opus-5-6", "speed": "fast"}, {"usage": TOKENS}, 0.012),
+        (
+            MESSAGES,
+            {"model": "claude-opus-5-6", "speed": "fast"},
+            {"usage": TOKENS | {"speed": "standard"}},
+            0.006,
+        ),
+        (RESPONSES, {"model": "gpt-5"}, {"service_tier": "priority", "usage": TOKENS}, 0.0045),
+        (RESPONSES, {"model": "gpt-5", "service_tier": "auto"}, {"usage": TOKENS}, 0.00225),
+        (CHAT, {"model": "gpt-5"}, {"service_tier": "flex", "usage": CHAT_TOKENS}, 0.001125),
+    ],
+)
+def test_what_a_call_costs(serve, path, asked, reply, cost):
+    _, session = serve(Canned(reply), limits=Limits(cost=5))
+    session.gateway.prices = {"anthropic/mine": (10, 20), "free": (0, 0)}
+    session.post(path, asked)
+    assert session.endpoint.usage.cost_usd == session.gateway.spent == pytest.approx(cost)
+    assert session.gateway.stopped_by is None
+
+
+def test_compaction_and_advisors_are_counted_for_the_model_that_did_them(serve):
+    iterations = [
+        {"type": "compaction", "input_tokens": 180_000, "output_tokens": 3000},
+        {"type": "advisor_message", "model": "claude-opus-4-1"} | TOKENS,
+        {"type": "message"} | TOKENS,
+    ]
+    start = {"type": "message_start", "message": {"model": "claude-sonnet-4-5-20250929", "usage": TOKENS}}
+    end = {"type": "message_delta", "usage": TOKENS | {"iterations": iterations}}
+    _, session = serve(sse(start, end, {"type": "message_stop"}), model="claude-sonnet-4-5")
+    for _ in range(2):
+        session.post(MESSAGES, SONNET)
+    usage = session.endpoint.usage
+    assert (usage.calls, usage.input_tokens, usage.cost_usd) == (2, 364_000, pytest.approx(1.224))
+    assert {
+        model: (part.calls, part.output_tokens, part.cost_usd) for model, part in usage.models.items()
+    } == {
+        "claude-sonnet-4-5-20250929": (2, 6200, pytest.approx(1.179)),
+        "claude-opus-4-1": (0, 200, pytest.approx(0.045)),
+    }
+    assert not session.endpoint.model_changed
+
+
+def test_a_price_that_is_given_later_counts_what_was_spent_without_it(serve):
+    _, session = serve(answered_by("mine"), PAID)
+    for _ in range(2):
+        session.post(MESSAGES, SONNET)
+    usage = session.endpoint.usage
+    assert (usage.cost_usd, known_cost(usage, {}), known_cost(usage, {"mine": (10, 20)})) == (
+        None,
+        0.0045,
+        0.0165,
+    )
+
+
+OPUS, NEWER, HAIKU = "claude-opus-4-1", "claude-opus-5-6", "claude-haiku-4-5"
+TITLE, START = {}, {"tools": [{"name": "Bash"}]}
+LATER = START | {"messages": [{"role": "user"}, {"role": "assistant"}, {"role": "user"}]}
+
+
+@pytest.mark.parametrize(
+    ("named", "calls", "changed"),
+    [
+        (OPUS, [(OPUS, f"{OPUS}-20250805", START)], False),
+        (OPUS, [(HAIKU, HAIKU, TITLE), (OPUS, OPUS, TITLE)], False),
+        (OPUS, [(OPUS, OPUS, START), (HAIKU, HAIKU, START), (HAIKU, HAIKU, LATER)], False),
+        ("opus", [(NEWER, NEWER, START)], False),
+        (None, [(OPUS, NEWER, START)], False),
+        (OPUS, [], False),
+        (OPUS, [(NEWER, NEWER, TITLE)], True),
+        (OPUS, [(OPUS, OPUS, TITLE), (NEWER, NEWER, START)], True),
+        (OPUS, [(OPUS, OPUS, START), (OPUS, NEWER, LATER)], True),
+        (OPUS, [(OPUS, OPUS, START), (HAIKU, HAIKU, LATER)], True),
+    ],
+)
+def test_whether_the_named_model_is_the_one_that_ran(serve, named, calls, changed):
+    _, session = serve(*(answered_by(answering) for _, answering, _ in calls), model=named)
+    for asked, _, body in calls:
+        session.post(MESSAGES, body | {"model": asked})
+    assert session.endpoint.model_changed == changed
+    assert set(session.endpoint.usage.models) == {answering for _, answering, _ in calls}
+
+
+def test_a_fallback_at_the_provider_changes_the_model(serve):
+    iterations = [
+        {"type": "message", "model": OPUS} | TOKENS,
+        {"type": "fallback_message", "model": HAIKU} | TOKENS,
+    ]
+    _, session = serve(Canned({"model": OPUS, "usage": TOKENS | {"iterations": iterations}}), model=OPUS)
+    session.post(MESSAGES, {"model": OPUS})
+    assert session.endpoint.model_changed
+    assert {model: part.calls for model, part in session.endpoint.usage.models.items()} == {HAIKU: 1, OPUS: 0}

@@ -1,0 +1,77 @@
+"""Calls and errors in each of the four protocols, shaped as the providers' SDKs define them."""
+
+import json
+from dataclasses import dataclass
+
+from tests.provider import CHAT, MESSAGES, RESPONSES, Canned, working
+
+# For each status: Anthropic's type, OpenAI's code and Google's status.
+_KINDS = {
+    400: ("invalid_request_error", "invalid_prompt", "INVALID_ARGUMENT"),
+    401: ("authentication_error", "invalid_api_key", "UNAUTHENTICATED"),
+    402: ("billing_error", "billing_not_active", "FAILED_PRECONDITION"),
+    403: ("permission_error", "permission_denied", "PERMISSION_DENIED"),
+    404: ("not_found_error", "model_not_found", "NOT_FOUND"),
+    408: ("timeout_error", "timeout", "DEADLINE_EXCEEDED"),
+    429: ("rate_limit_error", "rate_limit_exceeded", "RESOURCE_EXHAUSTED"),
+    500: ("api_error", "server_error", "INTERNAL"),
+}
+# How many events of a working stream come before its output.
+_OPENING = {"messages": 2, "responses": 2, "chat": 1, "gemini": 0}
+
+
+@dataclass(frozen=True)
+class Protocol:
+    name: str
+    # One that has a price.
+    model: str
+
+    def call(self, model=None, stream=False):
+        """Returns the path and the body."""
+        model, said = model or self.model, [{"role": "user", "content": "Work."}]
+        if self.name == "gemini":
+            method = "streamGenerateContent?alt=sse" if stream else "generateContent"
+            return f"/v1beta/models/{model}:{method}", {"contents": [{"parts": [{"text": "Work."}]}]}
+        path = {"messages": MESSAGES, "responses": RESPONSES, "chat": CHAT}[self.name]
+        return path, {"model": model, "stream": stream, "input" if path == RESPONSES else "messages": said}
+
+    def error_body(self, status, message):
+        anthropic, openai, google = _KINDS[status]
+        if self.name == "messages":
+            return {"type": "error", "error": {"type": anthropic, "message": message}, "request_id": "req_1"}
+        if self.name == "gemini":
+            return {"error": {"code": status, "message": message, "status": google}}
+        return {"error": {"message": message, "type": "invalid_request_error", "param": None, "code": openai}}
+
+    def error(self, status, message, headers=None):
+        return Canned(self.error_body(status, message), status, headers or {})
+
+    def error_event(self, status, message):
+        body = self.error_body(status, message)
+        if self.name == "responses":
+            error = {"code": body["error"]["code"], "message": message}
+            response = {"id": "resp_1", "status": "failed", "error": error, "output": [], "usage": None}
+            body = {"type": "response.failed", "sequence_number": 2, "response": response}
+        name = f"event: {body['type']}\n" if "type" in body else ""
+        return f"{name}data: {json.dumps(body)}\n\n".encode()
+
+    def stream(self, *ending, after_output=False):
+        """A reply that starts as a working stream does, and then has these pieces."""
+
+        def reply(request):
+            events = [event + b"\n\n" for event in b"".join(working(request).body).split(b"\n\n")]
+            if self.name == "gemini":
+                events = [b'data: {"candidates": [{"content": {"parts": [{"text": "O"}]}}]}\n\n']
+            if self.name == "chat":
+                events.insert(0, b'data: {"choices": [{"delta": {"role": "assistant", "content": ""}}]}\n\n')
+            return Canned([*events[: _OPENING[self.name] + after_output], *ending], kind="text/event-stream")
+
+        return reply
+
+
+PROTOCOLS = [
+    Protocol("messages", "claude-sonnet-4-5"),
+    Protocol("responses", "gpt-5"),
+    Protocol("chat", "gpt-4o"),
+    Protocol("gemini", "gemini-2.5-pro"),
+]
