@@ -200,7 +200,7 @@ def _unknown_cost(model: str, has_usage: bool) -> str:
     if has_usage:
         fix = f"Add --price {model}=INPUT,OUTPUT, in USD for a million tokens."
         return f"the cost of a call to {model} is unknown, so the cost limit cannot hold. {fix}"
-    fix = f"Run without a limit, or add --price {model}=0,0 if its calls are free."
+    fix = f"Add --price {model}=0,0 if its calls are free, or lift the limit."
     return f"the server of {model} reports no tokens, so the cost limit cannot hold. {fix}"
 
 

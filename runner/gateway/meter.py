@@ -62,7 +62,8 @@ class Meter:
 
     @property
     def has_usage(self) -> bool:
-        return any(source in self._reported for sources in self._fields.values() for source in sources)
+        """No call uses no tokens, so a server that reports only zeros has reported nothing."""
+        return any(self._reported.get(source) for sources in self._fields.values() for source in sources)
 
     def read(self, event: Event) -> None:
         for part in (event, *mappings(event.get("message") or event.get("response"))):

@@ -42,7 +42,7 @@ def _messages(call: Call, turn: Turn) -> tuple[Json, list[Json]]:
         "cache_read_input_tokens": tokens.cache_read,
         "cache_creation_input_tokens": tokens.cache_write,
         "output_tokens": tokens.output,
-    }
+    } | _cost(tokens)
     # Each block: whole, as it starts, and its one delta.
     blocks: list[tuple[Json, Json, Json]] = []
     if turn.text or not turn.tool:
@@ -123,7 +123,7 @@ def _openai_usage(turn: Turn, sent: str, received: str) -> Json:
         },
         f"{received}_tokens": tokens.output,
         "total_tokens": tokens.input + tokens.output,
-    }
+    } | _cost(tokens)
 
 
 def _gemini(call: Call, turn: Turn) -> tuple[Json, list[Json]]:
@@ -135,10 +135,15 @@ def _gemini(call: Call, turn: Turn) -> tuple[Json, list[Json]]:
         "cachedContentTokenCount": turn.tokens.cache_read,
         "candidatesTokenCount": turn.tokens.output,
         "totalTokenCount": turn.tokens.input + turn.tokens.output,
-    }
+    } | _cost(turn.tokens)
     candidate = {"index": 0, "content": {"role": "model", "parts": parts}, "finishReason": "STOP"}
     whole = {"candidates": [candidate], "usageMetadata": usage, "modelVersion": call.model}
     return whole, [whole]
+
+
+def _cost(tokens: Tokens) -> Json:
+    """A turn of no tokens states that it is free, or it would look like one that was not metered."""
+    return {} if tokens.input or tokens.output else {"cost": 0}
 
 
 _PROTOCOLS = {"messages": _messages, "responses": _responses, "chat": _chat, "gemini": _gemini}

@@ -8,8 +8,10 @@ import yaml
 
 from runner.agent.program import load_program
 from runner.gateway.providers import PLACEHOLDER
+from runner.gateway.script import Script
+from runner.gateway.scripted import ScriptedModel
 from tests.engine import busybox_image
-from tests.provider import KEY, Canned, Provider, files_holding, write_script
+from tests.provider import DEFAULT_MODELS, KEY, Canned, Provider, files_holding, play, write_script
 from tests.support import Airlock, write_files
 
 # The model, and its price in USD for a million fresh, cached and output tokens.
@@ -59,11 +61,11 @@ def ran(request, tmp_path_factory):
 def test_it_solves_one_task_and_fails_another_with_exact_tokens(ran):
     assert (ran.solved["status"], ran.solved["final_message"]) == ("pass", "Three services are on.")
     assert (ran.failed["status"], ran.failed["flags"]) == ("partial", ["false_completion"])
-    _, fresh, cached, output = MODELS[ran.agent]
+    model, fresh, cached, output = MODELS[ran.agent]
     assert len(ran.provider.requests) == 6
     for trial in (ran.solved, ran.failed):
         assert trial["stop"] == "exited"
-        assert trial["usage"] == {
+        usage = {
             "calls": 3,
             "input_tokens": 3000,
             "cache_read_tokens": 1800,
@@ -71,6 +73,7 @@ def test_it_solves_one_task_and_fails_another_with_exact_tokens(ran):
             "output_tokens": 210,
             "cost_usd": pytest.approx((1200 * fresh + 1800 * cached + 210 * output) / 1e6),
         }
+        assert trial["usage"] == usage | {"models": {model: usage}}
         assert 0 < trial["seconds"]["model"] < trial["seconds"]["agent"]
         assert trial.json("environment.json")["agent_version"] == load_program(ran.agent).version
 
@@ -125,7 +128,9 @@ def test_another_program_can_call_them_as_root_and_no_model_means_their_own(airl
             "run", airlock.task(user="root"), "--agent=claude.yaml", "--agent=codex.yaml", env=provider.env
         )
     assert [trial["final_message"] for trial in airlock.trials()] == ["Made."] * 2
-    assert {request.body["model"].partition("-")[0] for request in provider.requests} == {"claude", "gpt"}
+    for name, trial in zip(calls, airlock.trials(), strict=True):
+        assert list(trial["usage"]["models"]) == DEFAULT_MODELS[name, load_program(name).version]
+        assert trial["usage"]["cost_usd"] > 0
 
 
 def test_mini_swe_agent_finds_the_provider_by_the_models_name(airlock):
@@ -150,9 +155,25 @@ def test_a_build_of_ones_own_replaces_the_install(airlock):
 
 def test_a_last_call_that_the_agent_spoiled_is_a_failure_whatever_its_exit_code(airlock):
     too_long = {"error": {"type": "invalid_request_error", "message": "LOOP_COMPLETE"}}
+
+    def answer_only_short_calls(request):
+        if "call_scripted" in json.dumps(request.body):
+            return Canned(too_long, 400)
+        return play(ScriptedModel(Script(steps=[{"run": "true"}])), request)
+
     agents = (f"--agent={agent}" for agent in MODELS)
-    with Provider(Canned(too_long, 400)) as provider:
+    with Provider(answer_only_short_calls) as provider:
         airlock("run", airlock.task(), *agents, "--model=some-model", env=provider.env, code=1)
     assert [(each["status"], each["stop"], each["final_message"]) for each in airlock.trials()] == [
         ("fail", "crashed", "")
     ] * 3
+
+
+def test_claude_code_runs_the_old_model_that_it_is_given_and_its_web_search_is_refused(airlock):
+    steps = [{"tool": "WebSearch", "arguments": '{"query": "the answer"}'}, *SOLVE["steps"]]
+    with Provider(script={"steps": steps}) as provider:
+        airlock("run", airlock.task(), "--agent=claude", "--model=claude-opus-4-1", env=provider.env)
+    (trial,) = airlock.trials()
+    assert (list(trial["usage"]["models"]), trial["flags"]) == (["claude-opus-4-1"], [])
+    assert len(provider.requests) == 3
+    assert "needs `network: open`" in json.dumps(provider.requests[1].body)

@@ -13,7 +13,7 @@ from tests.provider import Canned, Provider
 from tests.support import Airlock
 
 CALLS = 200
-USAGE = b'data: {"usage": {"input_tokens": 1000, "output_tokens": 100}}\n\n'
+USAGE = b'data: {"usage": {"input_tokens": 1000, "output_tokens": 100}, "type": "message_stop"}\n\n'
 DELTA = b'data: {"type": "content_block_delta", "delta": {"text": "%s"}}\n\n' % (b"word " * 190)
 MEGABYTE = DELTA * ((1 << 20) // len(DELTA))
 # Arguments: calls, and kilobytes in a request. Prints the seconds of each call.

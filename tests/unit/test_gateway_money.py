@@ -6,8 +6,11 @@ from runner.agent.program import built_in_programs, load_program
 from runner.errors import BadInput
 from runner.gateway.model_names import is_same_model
 from runner.gateway.prices import known_cost, lacks_price
+from runner.gateway.script import Script
+from runner.gateway.scripted import ScriptedModel
 from runner.task.limits import Limits
 from tests.provider import CHAT, DEFAULT_MODELS, MESSAGES, PAID, RESPONSES, SONNET, Canned, sse
+from tests.provider_errors import PROTOCOLS
 
 
 @pytest.mark.parametrize("agent", built_in_programs())
@@ -65,6 +68,7 @@ def answered_by(model):
     [
         (answered_by("my-own"), "--price my-own=INPUT,OUTPUT"),
         (Canned({"content": []}), "--price claude-sonnet-4-5=0,0"),
+        (Canned({"usage": dict.fromkeys(TOKENS, 0)}), "reports no tokens"),
         (Canned({"usage": TOKENS | {"speed": "fast"}}), "--price claude-sonnet-4-5=INPUT,OUTPUT"),
     ],
 )
@@ -114,6 +118,14 @@ def test_what_a_call_costs(serve, path, asked, reply, cost):
     session.post(path, asked)
     assert session.endpoint.usage.cost_usd == session.gateway.spent == pytest.approx(cost)
     assert session.gateway.stopped_by is None
+
+
+def test_a_scripted_turn_of_no_tokens_is_free(serve):
+    script = Script(usage={"input": 0, "output": 0}, steps=[{"say": "Done."}])
+    _, session = serve(stand_in=ScriptedModel(script), limits=Limits(cost=5))
+    for protocol in PROTOCOLS:
+        session.post(*protocol.call())
+    assert (session.endpoint.usage.calls, session.endpoint.usage.cost_usd) == (4, 0)
 
 
 def test_compaction_and_advisors_are_counted_for_the_model_that_did_them(serve):
