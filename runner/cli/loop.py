@@ -15,6 +15,7 @@ from runner.cli.run import take_choice
 from runner.errors import BadInput
 from runner.files import read_text
 from runner.report.build import shown
+from runner.report.models_used import busiest_first, listed
 from runner.run.loop import Handover, Order, run_loop
 from runner.run.loop_repo import apply_command
 from runner.run.progress import Progress
@@ -86,6 +87,8 @@ def _tell(handover: Handover, order: Order) -> None:
                 "But the check fails in a fresh container: the work rests on something outside the workspace."
             )
         say(f"  reason: {result.reason}")
+    if result and "model_changed" in result.flags:
+        say(f"  model_changed: {listed(busiest_first(result.usage.models))} answered, not {result.model}")
     say(f"  record: {shown(Path(handover.trial))}")
     if handover.ignored:
         say(f"  left out by .gitignore: {_some(handover.ignored)}")

@@ -119,9 +119,8 @@ def _model_notices(agents: Sequence[AgentReport]) -> Iterator[str]:
     for agent in agents:
         if agent.model_changed:
             yield (
-                f"model_changed: {listed(agent.answered_by) or 'another model'} answered in "
-                f"{counted(agent.model_changed, 'trial')} of {agent.label}, "
-                "so its figures are not those of the model that was named."
+                f"The model changed in {counted(agent.model_changed, 'trial')} of {agent.label} "
+                f"(model_changed). Those results are from {listed(agent.answered_by) or 'another model'}."
             )
 
 

@@ -195,7 +195,7 @@ def _caveats(base: Side, new: Side, names: list[str]) -> Iterator[str]:
         if side.scripted:
             yield f"{side.label} of {side.run} had a scripted model."
         if side.model_changed:
-            yield f"model_changed in {side.run}: {side.name}."
+            yield f"The model changed in run {side.run} (model_changed): {side.name}."
     if base.label == new.label and base.models and new.models and base.models[0] != new.models[0]:
         yield f"{new.label} ran on {base.models[0]} in base, and on {new.models[0]} in new."
 
