@@ -23,7 +23,6 @@ from runner.sandbox.changes import FILE_NAME, Changes
 from runner.sandbox.clock import awake_time
 from runner.sandbox.diff import write_diff
 from runner.sandbox.process import Sink
-from runner.sandbox.space import passed_limit
 from runner.sandbox.work import Work
 from runner.store import ERROR_LOG, RESULT, UNGRADED
 from runner.task.model import Task
@@ -102,7 +101,6 @@ class Trial:
     def _collect(self, grader: Grader, desk: Desk, kit: Kit, ending: Ending) -> Work:
         result, spec, container = self.result, self.task.spec, desk.shell.container
         notes = Notes(self.folder, desk.mask)
-        is_over = passed_limit(container, desk.environment.image, spec.limits.disk)
         work = grader.mode.capture(
             desk.shell, self.folder / FILE_NAME, ending.final_message, notes, desk.mask
         )
@@ -114,7 +112,7 @@ class Trial:
         if not work.changes.edits and not result.usage.calls:
             kit.require_it_can_start(desk.environment, ending)
         ran_out = ending.stop == "crashed" and container.ran_out_of_memory()
-        result.stop = "disk" if is_over or work.changes.too_large else "oom" if ran_out else ending.stop
+        result.stop = "disk" if work.passed_disk_limit else "oom" if ran_out else ending.stop
         result.exit_code, result.final_message = ending.exit_code, ending.final_message[-4000:]
         if result.stop == "crashed":
             result.complaint = one_line(desk.mask(ending.complaint).strip().rpartition(b"\n")[2], 120)

@@ -73,6 +73,10 @@ class Container:
         self.has_own_bridge = network == "open"
         self.has_network, self.has_relay = network != "none", network.startswith("container:")
         self.has_run = False
+        # What `space.disk_limit` holds it to, the room on the engine's disk then, and Airlock's own writes.
+        self.disk_limit: int | None = None
+        self.free_at_start: int | None = None
+        self.bytes_put = 0
         self.peak_memory, self.cpu_seconds = 0, 0.0
         self._killed, self._killing = False, threading.Lock()
         self._lifetime = lifetime
@@ -184,12 +188,6 @@ class Container:
     def state(self) -> dict[str, Any]:
         return dict(self.describe()["State"])
 
-    def bytes_written(self) -> int:
-        """Most storage drivers count a sparse file at its full size here."""
-        with self.engine.calling("measure a container", slow=True) as api:
-            listed = api.containers(all=True, size=True, filters={"name": self.name})
-        return int(listed[0].get("SizeRw") or 0) if listed else 0
-
     def note_use(self, memory: int, cpu_nanoseconds: int) -> None:
         self.peak_memory = max(self.peak_memory, memory)
         self.cpu_seconds = max(self.cpu_seconds, round(cpu_nanoseconds / 1e9, 3))
@@ -230,8 +228,13 @@ class Container:
             return list(api.events(since=1, until=end, filters=wanted, decode=True))
 
     def put(self, upload: Upload, folder: str = "/") -> None:
+        def counted() -> Iterator[bytes]:
+            for chunk in upload.chunks():
+                self.bytes_put += len(chunk)
+                yield chunk
+
         with self.engine.calling("copy files into a container", slow=True) as api:
-            api.put_archive(self.name, folder, upload.chunks())
+            api.put_archive(self.name, folder, counted())
 
     def members(self, path: str) -> Iterator[Member]:
         """What lies at `path`, named from its last component on. Nothing, if there is no such path."""

@@ -3,20 +3,20 @@
 import os
 import shutil
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
+
 from runner.errors import Fault, Interrupted
+from runner.sandbox.clock import awake_time
 from runner.sandbox.container import Container
 from runner.sandbox.engine import Engine
-from runner.sandbox.layer import WRITES, mount_of_writes
-from runner.sandbox.process import Clock, Shell
+from runner.sandbox.measure import Meter
 from runner.units import parse_size
 
 _TICK_SECONDS = 1.0
-_LONGEST_UNMEASURED_SECONDS = 300
-_MEASURING_SECONDS = 300
+_LONGEST_SECONDS = 20
 
 
 def free_bytes(engine: Engine) -> int | None:
@@ -39,30 +39,24 @@ def warn_of_low_disk(engine: Engine) -> None:
         engine.tell(warning)
 
 
+@retry(retry=retry_if_exception_type(Fault), stop=stop_after_attempt(2), reraise=True)
 def bytes_used(container: Container, image: str, limit: int) -> int:
-    """Returns what a container has written. Above `limit`, the `du` of a trusted image leaves out holes."""
-    written = container.bytes_written()
-    if written <= limit or (mount := mount_of_writes(container)) is None:
-        return written
-    with (
-        suppress(Fault, ValueError, IndexError),
-        Container(container.engine, image, mounts=[mount], privileges=True) as reader,
-    ):
-        reader.start()
-        kibibytes = Shell(reader).run(f"du -sk {WRITES}", Clock(_MEASURING_SECONDS)).stdout.split()[0]
-        return int(kibibytes) << 10
-    return written
+    """Returns what a container has written, exactly enough to compare it with `limit`."""
+    exact = _lost(container.free_at_start, free_bytes(container.engine)) > limit
+    return Meter(container, image).bytes_written(limit, exact)
 
 
 def passed_limit(container: Container, image: str, limit: int) -> bool:
-    """Says whether a container whose agent has ended holds more than `limit` of its own."""
-    return bytes_used(container, image, limit) > limit
+    """Ends the watch of `disk_limit` with a last measurement. Nothing may be running in the container."""
+    container.disk_limit = None
+    return container.halted == "disk" or bytes_used(container, image, limit) > limit
 
 
 @contextmanager
 def disk_limit(container: Container, image: str, limit: int) -> Iterator[None]:
     """Halts the container once it has written more than `limit`. Most storage drivers offer no quota."""
     done = threading.Event()
+    container.disk_limit, container.free_at_start = limit, free_bytes(container.engine)
     threading.Thread(target=_watch, args=(container, image, limit, done), daemon=True).start()
     try:
         yield
@@ -71,18 +65,27 @@ def disk_limit(container: Container, image: str, limit: int) -> Iterator[None]:
 
 
 def _watch(container: Container, image: str, limit: int, done: threading.Event) -> None:
-    """Measuring can mean a walk of the whole file system, so it waits until the disk has lost room."""
-    free, at_most, measured = free_bytes(container.engine), 0, time.monotonic()
-    pause = _TICK_SECONDS
-    while not done.wait(pause):
-        before, free, pause = free, free_bytes(container.engine), _TICK_SECONDS
-        at_most += limit + 1 if free is None or before is None else max(before - free, 0)
+    """Measures as often as is cheap, and sooner when the disk has lost all the room that was left.
+
+    The disk's room alone cannot be relied on: neighbours free some, and the layer may be on another disk.
+    """
+    free, room_left = container.free_at_start, limit
+    earliest = latest = 0.0
+    while not done.wait(_TICK_SECONDS) and container.disk_limit == limit:
+        before, free = free, free_bytes(container.engine)
+        room_left -= _lost(before, free)
+        began = awake_time()
         with suppress(Fault, Interrupted):
-            if at_most > limit or time.monotonic() - measured > _LONGEST_UNMEASURED_SECONDS:
-                began = time.monotonic()
-                at_most, measured = bytes_used(container, image, limit), time.monotonic()
-                pause = max(pause, 3 * (measured - began))
-                if at_most > limit and not done.is_set():
+            if began >= (earliest if room_left < 0 else latest):
+                room_left = limit - bytes_used(container, image, limit)
+                cost = awake_time() - began
+                earliest, latest = began + 3 * cost, began + max(min(20 * cost, _LONGEST_SECONDS), 3 * cost)
+                if room_left < 0 and container.disk_limit == limit and not done.is_set():
                     container.halt("disk")
-            # A command that gets killed cannot report its own use.
+        # A command that gets killed cannot report its own use.
+        with suppress(Fault, Interrupted):
             container.sample_use()
+
+
+def _lost(before: int | None, after: int | None) -> int:
+    return 0 if before is None or after is None else max(before - after, 0)

@@ -24,6 +24,7 @@ class Work:
     snapshot: str | None = None
     # The agent's own container, still running, under `live`.
     live: Shell | None = None
+    passed_disk_limit: bool = False
 
     def drop_snapshot(self, engine: Engine) -> None:
         if self.snapshot:

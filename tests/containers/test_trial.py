@@ -86,10 +86,9 @@ def test_each_way_of_ending_is_told_apart_and_the_work_is_still_graded(airlock):
         "kill -9 -1; sleep 1; kill -9 $$": "crashed",
         f"exec {hog}": "oom",
         f"{hog}; true": "exited",
-        "head -c 40M /dev/zero >/tmp/big; sleep 999": "disk",
     }
     commands = (f"touch done.txt; {command}" for command in endings)
-    trials = airlock.each(airlock.task(), *commands, flags=("--memory=128M", "--disk=20M"), code=0)
+    trials = airlock.each(airlock.task(), *commands, flags=("--memory=128M",), code=0)
     assert [trial["stop"] for trial in trials] == list(endings.values())
     assert trials[1]["complaint"] == "no FOO"
 

@@ -18,6 +18,7 @@ from runner.sandbox.container import Container, writable
 from runner.sandbox.environment import Environment
 from runner.sandbox.probe import play_probe
 from runner.sandbox.process import Clock, Shell, Sink
+from runner.sandbox.space import passed_limit
 from runner.sandbox.work import Work
 from runner.task.checks import RewardCheck
 from runner.task.tree import Tree
@@ -57,8 +58,10 @@ class Mode(ABC):
     ) -> Work:
         """Ends the agent's turn in its container, and takes its work. The Changes are written to `file`."""
         with self._stilled(shell):
+            is_over = passed_limit(shell.container, self.environment.image, self.spec.limits.disk)
             changes = collect(self.environment, shell.container, file, message, notes, mask or Masker())
-            return self._work(changes, shell, is_reproducible)
+            work = self._work(changes, shell, is_reproducible)
+        return replace(work, passed_disk_limit=is_over or changes.too_large)
 
     @contextmanager
     def probe_work(self, probe: Tree, log: Sink | None = None) -> Iterator[Work]:
