@@ -28,8 +28,8 @@ _Kind = Literal["opaque", "text", "link", "stored", "tools", "tool", "model", "w
 # What a field holds, by its name in snake case. The first match decides.
 _KINDS: dict[_Kind, str] = {
     # The agent's own JSON, such as schemas and its tools' arguments. The provider acts on nothing in it.
-    "opaque": r"(\w+_)?(schema|metadata)|parameters|input_examples|arguments|args|actions?|operation"
-    r"|citations|annotations|labels",
+    "opaque": r"(\w+_)?(schema|metadata)|parameters|properties|input_examples|arguments|args|actions?"
+    r"|operation|citations|annotations|labels",
     "text": r"(\w+_)?text|content|output|input|thinking|reasoning(_content)?|summary|refusal|instructions"
     r"|system|title|description|name|context|stdout|stderr",
     "link": r"(\w+_)?ur[li]s?",

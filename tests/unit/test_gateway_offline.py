@@ -9,7 +9,8 @@ LINK = "https://a.test/answer"
 INLINE = "data:image/png;base64,AAAA"
 BASH = {"name": "Bash", "input_schema": {"properties": {"url": {"default": LINK}, "tools": {"type": "mcp"}}}}
 SEARCH = {"type": "web_search_20250305", "name": "web_search"}
-DECLARED = {"functionDeclarations": [{"name": "fetch", "parameters": {"url": LINK}}]}
+RETURNS = {"properties": {"file_id": {"type": "string"}, "search": {"type": "string"}}}
+DECLARED = {"functionDeclarations": [{"name": "fetch", "parameters": {"url": LINK}, "response": RETURNS}]}
 
 
 def said(*parts, key="messages"):
