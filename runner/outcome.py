@@ -54,6 +54,11 @@ def decide(stop: Stop | None, error: Error | None, checks: Checks) -> Outcome:
     )
 
 
+def checks_decide(stop: Stop | None, error: Error | None) -> bool:
+    """Tells whether a trial that stopped so would be a `fail` only because of what its checks say."""
+    return decide(stop, error, "fail").status == "fail" and decide(stop, error, "pass").status == "pass"
+
+
 def deserves_retry(result: Result) -> bool:
     return result.status == "error" and decide(result.stop, result.error, "ungraded").retry
 

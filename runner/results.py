@@ -133,6 +133,15 @@ class Result(Record):
     attempt: int = 1
     # The image that holds the agent's file system, where one is kept.
     snapshot: str | None = None
+    # What is missing from the trial's folder because a secret could not be taken out of it.
+    not_stored: list[str] = []
+
+    @property
+    def what_is_not_stored(self) -> str:
+        more = f" and {len(self.not_stored) - 3} more" if len(self.not_stored) > 3 else ""
+        return (
+            f"{', '.join(self.not_stored[:3])}{more} held a secret that cannot be masked, and was not stored"
+        )
 
     @property
     def reason(self) -> str:

@@ -1,30 +1,39 @@
 """One trial. `Trial.run` is the whole of it."""
 
+import tempfile
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from runner.agent import kinds, records
 from runner.agent.desk import Desk, Ending, claims_done
 from runner.agent.kit import Kit
 from runner.agent.notes import Notes
-from runner.agent.seat import seat
+from runner.agent.seat import provider_keys, seat
 from runner.agent.setup import Setup
+from runner.agent.start_check import start_fault
 from runner.agent.transcript import OutputLog
 from runner.errors import BadInput, Fault, Interrupted, is_disk_full
 from runner.files import write_text
 from runner.gateway.replay import Replay
+from runner.grading.blame import grade_with_control
 from runner.grading.grader import Grader
 from runner.grading.judgement import judged
+from runner.masking import Masker
+from runner.outcome import checks_decide, decide
 from runner.results import Error, Resources, Result
 from runner.sandbox.changes import FILE_NAME, Changes
 from runner.sandbox.clock import awake_time
 from runner.sandbox.diff import write_diff
+from runner.sandbox.masked_changes import place_to_collect, store_changes, unmasked
 from runner.sandbox.process import Sink
+from runner.sandbox.snapshot_search import holds_secret
 from runner.sandbox.work import Work
 from runner.store import ERROR_LOG, RESULT, UNGRADED
+from runner.task.checks import AnswerCheck
 from runner.task.model import Task
 from runner.task.tree import Tree
 from runner.text import one_line, printable
@@ -45,27 +54,29 @@ class Trial:
     echo: Sink | None = None
     replay: Replay | None = None
     keep_snapshot: bool = False
+    _until_graded: ExitStack = field(init=False)
 
     def run(self) -> Result:
         """Raises Interrupted, and leaves no result, if the run ended under it."""
-        with self._recorded(), ExitStack() as containers:
+        with self._recorded(), ExitStack() as self._until_graded, ExitStack() as containers:
+            scratch = Path(self._until_graded.enter_context(tempfile.TemporaryDirectory()))
             with self._phase("build"):
                 grader = self.bench.grader(self.task)
-                grader.require_something_to_do()
                 kit = (
                     None
                     if self.result.stop
                     else self.bench.kit(grader.environment, self.setup, self.agent_files)
                 )
             if kit is None:
-                work = self._stored_work()
+                work = self._stored_work(scratch)
             else:
                 with self._phase("start"):
                     desk = containers.enter_context(self._seat(grader, kit))
                 with self._phase("agent"):
                     ending = kinds.work(desk)
                 with self._phase("collect"):
-                    work = self._collect(grader, desk, kit, ending)
+                    work = self._collect(grader, desk, ending, scratch)
+                    self._record_agent(desk, kit, ending, work)
                 if not work.live:
                     containers.close()
             with self._phase("grade"):
@@ -76,17 +87,23 @@ class Trial:
                 self.result.snapshot = None
         return self.result
 
-    def _stored_work(self) -> Work:
+    @cached_property
+    def _mask(self) -> Masker:
+        return self.task.masker() | self.setup.masker()
+
+    def _stored_work(self, scratch: Path) -> Work:
         if self.result.snapshot and self.bench.engine.image(self.result.snapshot) is None:
             (self.folder / UNGRADED).unlink(missing_ok=True)
             raise Fault(
                 "engine", "the snapshot of the agent's container is not on this engine", transient=True
             )
-        return Work(Changes.open(self.folder / FILE_NAME), self.result.snapshot)
+        if self.result.not_stored:
+            raise Fault("task", f"the work cannot be graded again: {self.result.what_is_not_stored}.")
+        return Work(unmasked(Changes.open(self.folder / FILE_NAME), scratch), self.result.snapshot)
 
     @contextmanager
     def _seat(self, grader: Grader, kit: Kit) -> Iterator[Desk]:
-        records.write_surroundings(self.folder, grader.environment, kit, self.result)
+        records.write_surroundings(self.folder, grader.environment, kit, self.result, self._mask)
         place = (grader.environment, kit, self.bench.gateway, self.folder, self.result.trial)
         # A loop's checkpoints are taken off the clock.
         pauses = _CHECKPOINT_SECONDS if self.setup.kind == "multimodel" else 0
@@ -98,24 +115,37 @@ class Trial:
                 if desk.session:
                     self.result.usage, self.result.traffic = desk.session.endpoint.usage, desk.session.traffic
 
-    def _collect(self, grader: Grader, desk: Desk, kit: Kit, ending: Ending) -> Work:
-        result, spec, container = self.result, self.task.spec, desk.shell.container
-        notes = Notes(self.folder, desk.mask)
-        work = grader.mode.capture(
-            desk.shell, self.folder / FILE_NAME, ending.final_message, notes, desk.mask
-        )
+    def _collect(self, grader: Grader, desk: Desk, ending: Ending, scratch: Path) -> Work:
+        """Returns the work as the agent left it, and stores it without its secrets."""
+        result, mask, container = self.result, self._mask, desk.shell.container
+        notes = Notes(self.folder, mask)
+        file = place_to_collect(self.folder, scratch, mask)
+        work = grader.mode.capture(desk.shell, file, ending.final_message, notes)
         result.snapshot = work.snapshot
-        write_diff(desk.environment, work.changes, self.folder / "changes.diff")
+        grades_message = any(isinstance(check, AnswerCheck) for check in self.task.spec.checks)
+        result.not_stored = store_changes(work.changes, self.folder, mask, grades_message=grades_message)
+        result.not_stored += notes.not_stored
+        if work.snapshot and holds_secret(container, work.snapshot, mask):
+            self._until_graded.callback(work.drop_snapshot, self.bench.engine)
+            result.snapshot, result.not_stored = None, ["the snapshot", *result.not_stored]
+        write_diff(desk.environment, work.changes, self.folder / "changes.diff", mask)
+        ran_out = ending.stop == "crashed" and container.ran_out_of_memory()
+        ending.stop = "disk" if work.passed_disk_limit else "oom" if ran_out else ending.stop
+        return work
+
+    def _record_agent(self, desk: Desk, kit: Kit, ending: Ending, work: Work) -> None:
+        """Fills in how the agent ended, and stores the result so far."""
+        result, spec, container = self.result, self.task.spec, desk.shell.container
         self._settle_traffic(desk)
         if container.disturbance and not result.error:
             result.error = Error.of(container.disturbance)
-        if not work.changes.edits and not result.usage.calls:
-            kit.require_it_can_start(desk.environment, ending)
-        ran_out = ending.stop == "crashed" and container.ran_out_of_memory()
-        result.stop = "disk" if work.passed_disk_limit else "oom" if ran_out else ending.stop
-        result.exit_code, result.final_message = ending.exit_code, ending.final_message[-4000:]
+        if not (work.changes.edits or result.usage.calls or result.error):
+            fault = start_fault(desk.environment, kit, ending)
+            result.error = Error.of(fault) if fault else None
+        result.stop, result.exit_code = ending.stop, ending.exit_code
+        result.final_message = self._mask.text(ending.final_message)[-4000:]
         if result.stop == "crashed":
-            result.complaint = one_line(desk.mask(ending.complaint).strip().rpartition(b"\n")[2], 120)
+            result.complaint = one_line(self._mask(ending.complaint).strip().rpartition(b"\n")[2], 120)
         claimed = claims_done(ending.final_message, spec.prompt, spec.promise)
         result.claims_done = claimed if ending.claims_done is None else ending.claims_done
         flags = {
@@ -126,9 +156,8 @@ class Trial:
         result.resources = Resources(
             peak_memory_bytes=container.peak_memory, cpu_seconds=container.cpu_seconds
         )
-        records.write_account(desk, ending, result)
-        result.write(self.folder / UNGRADED)
-        return work
+        records.write_metrics(self.folder, ending, result)
+        self._write(UNGRADED)
 
     def _settle_traffic(self, desk: Desk) -> None:
         if not desk.session:
@@ -142,14 +171,24 @@ class Trial:
         result.error = Error.of(endpoint.fault) if endpoint.fault else None
 
     def _grade(self, grader: Grader, work: Work) -> None:
-        # Changes are masked already, but a snapshot or a live container is not.
-        mask = self.setup.grader_mask() if work.snapshot or work.live else None
-        limit = self.task.spec.limits.output
-        with closing(OutputLog(self.folder / "grader.log", limit, mask, self.echo)) as log:
-            verdict = grader.grade(work, log)
-        self.result = judged(
-            self.result, replace(verdict, grade=mask.record(verdict.grade)) if mask else verdict, work
-        )
+        try:
+            with closing(
+                OutputLog(self.folder / "grader.log", self.task.spec.limits.output, echo=self.echo)
+            ) as log:
+                if checks_decide(self.result.stop, self.result.error):
+                    verdict = grade_with_control(grader, work, log, self._mask)
+                else:
+                    verdict = grader.grade(work, log, self._mask)
+        finally:
+            records.read_output(self.folder, self.task, self.setup, self.result, self._mask)
+        self.result = judged(self.result, verdict, work)
+
+    def _write(self, name: str) -> None:
+        mask = self._mask | provider_keys()
+        self.result = mask.record(self.result, "withheld", "not_stored", "traffic")
+        if self.result.error:
+            self.result.error = mask.record(self.result.error, "message")
+        self.result.write(self.folder / name)
 
     @contextmanager
     def _phase(self, name: str) -> Iterator[None]:
@@ -171,12 +210,16 @@ class Trial:
             self.bench.engine.check_running()
             if isinstance(error, Interrupted) or is_disk_full(error):
                 raise
-            self.result.status, self.result.error = "error", Error.of(_as_fault(error))
-            write_text(self.folder / ERROR_LOG, printable(traceback.format_exc()))
+            self.result.error = Error.of(_as_fault(error))
+            self.result.status = decide(self.result.stop, self.result.error, "ungraded").status
+            write_text(
+                self.folder / ERROR_LOG,
+                printable((self._mask | provider_keys()).text(traceback.format_exc())),
+            )
         # Once the run is closing its containers, a dead agent or a failed check proves nothing.
         self.bench.engine.check_running()
         self.result.seconds["total"] = round(self.result.seconds["total"] + earlier, 3)
-        self.result.write(self.folder / RESULT)
+        self._write(RESULT)
         if self.result.grade:
             (self.folder / UNGRADED).unlink(missing_ok=True)
 

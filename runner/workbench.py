@@ -27,7 +27,15 @@ class Workbench:
         self._locks: dict[Hashable, threading.Lock] = defaultdict(threading.Lock)
 
     def grader(self, task: Task) -> Grader:
-        return self._once(task.name, lambda: Grader(Environment(self.engine, task)))
+        """Raises a Fault if no agent should be run on the task."""
+
+        def checked() -> Grader:
+            grader = Grader(Environment(self.engine, task))
+            grader.require_something_to_do()
+            grader.require_working_reference()
+            return grader
+
+        return self._once(task.name, checked)
 
     def kit(self, environment: Environment, setup: Setup, files: Tree) -> Kit:
         return self._once(("kit", setup.model_dump_json()), lambda: Kit.install(environment, setup, files))

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class Ending:
+    """How an agent's work ended. Its texts are not masked."""
+
     stop: Stop = "exited"
     exit_code: int | None = 0
     final_message: str = ""
@@ -61,7 +63,7 @@ class Desk:
         env: dict[str, str] | None = None,
         copy: Sink | None = None,
     ) -> Ending:
-        """One process, by default on the task's prompt. `copy` also gets its output, masked."""
+        """One process, by default on the task's prompt. `copy` also gets its output."""
         prompt_file = PROMPT_FILE
         if prompt is not None:
             prompt_file = f"/airlock/prompt-{next(self._prompts)}.md"
@@ -69,6 +71,7 @@ class Desk:
         reader = READERS[program.output](self.events)
 
         def pass_on(channel: int, data: bytes) -> None:
+            self.output(channel, data)
             if channel == STDOUT:
                 reader.feed(data)
             if copy:
@@ -81,16 +84,15 @@ class Desk:
             self.clock,
             stdin=prompt_file,
             env=own | (env or {}),
-            sink=lambda channel, data: pass_on(channel, self.output.write(channel, data)),
+            sink=pass_on,
             quick_exit=True,
         )
-        pass_on(STDOUT, self.output.flush(STDOUT))
         reader.finish()
         return self.ending(done, reader.final_message, reader.stop)
 
     def ending(self, done: Exit, message: str, own_account: Stop | None = None) -> Ending:
         stop = self.shell.container.halted or own_account or ("exited" if done.code == 0 else "crashed")
-        return Ending(stop, done.code, self.mask.text(message), complaint=bytes(done.stderr[-2000:]))
+        return Ending(stop, done.code, message, complaint=bytes(done.stderr))
 
 
 def claims_done(message: str, prompt: str, promise: str) -> bool:

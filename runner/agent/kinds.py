@@ -47,6 +47,6 @@ def _program(desk: Desk) -> Ending:
 
 def _said(desk: Desk, done: Exit) -> Ending:
     reader = Reader(desk.events)
-    reader.feed(desk.mask(bytes(done.stdout)))
+    reader.feed(bytes(done.stdout))
     reader.finish()
     return desk.ending(done, reader.final_message)

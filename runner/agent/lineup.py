@@ -1,20 +1,20 @@
 """From the flags that choose agents and models to a run's contenders."""
 
 import importlib
-import os
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from runner.agent import variables
 from runner.agent.program import Program, load_program
-from runner.agent.setup import Setup
+from runner.agent.setup import Setup, read_agent_files
 from runner.errors import BadInput
 from runner.files import safe_name
 from runner.gateway.providers import PROVIDERS
 from runner.gateway.script import load_script
+from runner.masking import Masker
 from runner.store import Contender
 from runner.task.model import REFERENCE, Task
 
@@ -29,8 +29,6 @@ _DRIVER_FLAGS = {
     "ralph": ("backend", "preset", "max_iterations"),
     "multimodel": ("max_iterations", "promise", "check", "council", "codex_mode", "phases", "stall_after"),
 }
-_LOOKS_SECRET = re.compile(r"(?i)(KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)$")
-_SHORTEST_GUESSED_SECRET = 8
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,9 @@ def line_up(choice: Choice, tasks: Sequence[Task]) -> list[Contender]:
         if takers and set(takers).isdisjoint(choice.agents):
             flag, agents = flag.replace("_", "-"), " or ".join(takers)
             raise BadInput(f"--{flag} goes with --agent {agents}. Add that, or drop the flag.")
-    shared = _variables(choice) | {"has_files": choice.folder is not None}
+    shared = variables.from_flags(choice.env, choice.secrets) | {"has_files": choice.folder is not None}
+    in_files = variables.secrets_in_files(read_agent_files(choice.folder))
+    of_tasks = Masker({name: value for task in tasks for name, value in task.masker().secrets.items()})
     entries = list(_entries(choice, tasks))
     if choice.models and not any(entry.setup.programs for entry in entries):
         raise BadInput(
@@ -75,6 +75,7 @@ def line_up(choice: Choice, tasks: Sequence[Task]) -> list[Contender]:
         name = entry.name if taken[key] == 1 else f"{entry.name}-{taken[key]}"
         for model, met in _models(choice, entry).items():
             setup = _with_model(entry.setup.model_copy(update=shared), model, name)
+            setup = variables.without_secrets(setup, in_files, of_tasks)
             names = None if len(met) == len(tasks) else [task.name for task in met]
             stored = setup.model_dump(mode="json", exclude_defaults=True, round_trip=True)
             contenders.append(Contender(agent=name, model=model, tasks=names, setup=stored))
@@ -127,23 +128,3 @@ def _with_model(setup: Setup, model: str | None, name: str) -> Setup:
     if script and not setup.providers:
         raise BadInput(f"{name} does not use the gateway, so it cannot play a script. Name a real model.")
     return setup.model_copy(update={"script": script, "model": script.model if script else model})
-
-
-def _variables(choice: Choice) -> dict[str, Any]:
-    env: dict[str, str | None] = {}
-    secrets = []
-    for flag, item in [*(("--env", item) for item in choice.env), *(("--secret", s) for s in choice.secrets)]:
-        name, has_value, value = item.partition("=")
-        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            raise BadInput(f"{flag} {name!r} is not a variable's name. Write it like {flag} NAME.")
-        held = value if has_value else os.environ.get(name, "")
-        if flag == "--env" and not (_LOOKS_SECRET.search(name) and len(held) >= _SHORTEST_GUESSED_SECRET):
-            env[name] = value if has_value else None
-            continue
-        if has_value and name in (provider.key_variable for provider in PROVIDERS.values()):
-            raise BadInput(f"The gateway reads {name} too, so a flag cannot set it. Export it instead.")
-        secrets.append(name)
-        if has_value:
-            # Trials read secrets from the environment, since the run's files may not hold them.
-            os.environ[name] = value
-    return {"env": env, "secrets": list(dict.fromkeys(secrets))}

@@ -2,10 +2,16 @@
 
 import errno
 import tarfile
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from runner.masking import Masker, masked
+from runner.masking import Masker
+from runner.masking.files import rewritten, treatment_of
+from runner.masking.reversible import ReversibleMasker, Unmasker
+from runner.sandbox import sparse
+from runner.task.tree import Tree, read_tree
 from runner.text import printable
 
 FOLDER = "agent"
@@ -19,7 +25,9 @@ class Notes:
     """Takes regular files only, so that no link leads out of the folder."""
 
     def __init__(self, trial_folder: Path, mask: Masker) -> None:
-        self._folder, self._mask = trial_folder / FOLDER, mask
+        self._folder, self._mask = trial_folder / FOLDER, ReversibleMasker(mask.secrets)
+        # The notes from which a secret cannot be taken out.
+        self.not_stored: list[str] = []
         self._folder.mkdir(exist_ok=True)
         self._bytes = 0
         self._copied: set[str] = set()
@@ -33,11 +41,27 @@ class Notes:
             return
         self._bytes += member.size
         self._copied.add(member.name)
-        target = self._folder.joinpath(*parts)
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with target.open("wb") as copy:
-                copy.writelines(masked(content, self._mask))
-        except OSError as error:
-            if error.errno not in _BAD_NAME:
-                raise
+        with sparse.spooled(sparse.blocks(content), member.size) as note:
+            if self._mask.secrets and treatment_of(member.name, note, self._mask) == "leave out":
+                self.not_stored.append(printable(member.name))
+            else:
+                _write(self._folder.joinpath(*parts), rewritten(member.name, note, self._mask.file))
+
+
+def read_notes(trial_folder: Path, mask: Masker) -> Tree:
+    """Returns the notes by their paths in the workspace, with the values of `mask`'s secrets put back."""
+    unmask, notes = Unmasker(mask.secrets), {}
+    for name, entry in read_tree(trial_folder / FOLDER).items():
+        path = unmask.text(name if name.startswith(".ralph/") else f".agent/{name}")
+        notes[path] = replace(entry, content=unmask(entry.read())) if mask.secrets else entry
+    return notes
+
+
+def _write(target: Path, chunks: Iterable[bytes]) -> None:
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with target.open("wb") as copy:
+            copy.writelines(chunks)
+    except OSError as error:
+        if error.errno not in _BAD_NAME:
+            raise

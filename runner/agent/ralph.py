@@ -9,6 +9,7 @@ from typing import Any
 
 from runner.agent.desk import Desk, Ending, claims_done
 from runner.agent.lineup import Choice, Entry
+from runner.agent.notes import FOLDER as NOTES_FOLDER
 from runner.agent.program import Program, load_program
 from runner.agent.ralph_config import BACKENDS, NO_HATS, PresetFile, merged_config
 from runner.agent.recording import BANNER, Recording, read_recording
@@ -17,7 +18,7 @@ from runner.agent.setup import Setup
 from runner.agent.transcript import SESSION_FILE, EventLog
 from runner.errors import BadInput, suggest
 from runner.files import write_text
-from runner.results import Record, Stop
+from runner.results import Record, Result, Stop
 from runner.sandbox.archive import Upload
 from runner.task.model import Task
 
@@ -25,8 +26,7 @@ NAME = "ralph"
 # Named by the command in images/agents/ralph/agent.yaml.
 _FOLDER = "/airlock/ralph"
 # In a trial's folder. The trial's own session.jsonl is Ralph's recording, and nothing else.
-_BACKEND_FOLDER = "backend"
-_EVENTS_FILE = "events.jsonl"
+BACKEND_FOLDER = "backend"
 _MAX_BYTES = 16 << 20
 _STOPS: dict[str | None, Stop] = {
     "max_iterations": "iterations",
@@ -50,6 +50,9 @@ class RalphSettings(Record):
     preset_name: str | None = None
     # By task. The key "" serves all.
     configs: dict[str, Config]
+
+    def config_for(self, task: Task) -> Config:
+        return self.configs.get("") or self.configs[task.name]
 
 
 def entries(choice: Choice, tasks: Sequence[Task]) -> Iterator[Entry]:
@@ -81,28 +84,33 @@ def entries(choice: Choice, tasks: Sequence[Task]) -> Iterator[Entry]:
 
 def work(desk: Desk) -> Ending:
     settings = RalphSettings.model_validate(desk.setup.options)
-    config = settings.configs.get("") or settings.configs[desk.task.name]
+    config = settings.config_for(desk.task)
     _write_surroundings(desk, settings, config)
     upload = (
         Upload().folder(_FOLDER, desk.environment.layout.owner).file(f"{_FOLDER}/config.yml", config.text)
     )
     desk.shell.container.put(upload)
-    (desk.folder / _BACKEND_FOLDER).mkdir(exist_ok=True)
+    (desk.folder / BACKEND_FOLDER).mkdir(exist_ok=True)
     desk.events.close()
-    with closing(EventLog(desk.folder / _BACKEND_FOLDER)) as desk.events:
+    with closing(EventLog(desk.folder / BACKEND_FOLDER, desk.mask)) as desk.events:
         ending = desk.run(desk.setup.programs[0])
-    recording = _fetch_recording(desk)
-    if not desk.shell.container.halted:
-        ending.stop = _STOPS.get(recording.reason, "exited" if ending.exit_code == 0 else "crashed")
+    recording = desk.shell.container.read(f"{_FOLDER}/{SESSION_FILE}", _MAX_BYTES) or b""
+    (desk.folder / SESSION_FILE).write_bytes(desk.mask(recording))
+    ending.stop = desk.shell.container.halted or ("exited" if ending.exit_code == 0 else "crashed")
     ending.final_message = _final_message(desk)
-    # Ralph counts the iterations before it looks for the promise, so one made in the last goes unheard.
-    ending.claims_done = (
-        recording.reason == "completed"
-        or config.promise in recording.last_emitted
-        or claims_done(ending.final_message, desk.task.spec.prompt, config.promise)
-    )
-    ending.metrics = _metrics(recording, config, ending) | {"backend": settings.backend}
+    ending.claims_done = claims_done(ending.final_message, desk.task.spec.prompt, config.promise)
     return ending
+
+
+def read_outcome(folder: Path, task: Task, setup: Setup, result: Result) -> dict[str, Any]:
+    """Corrects the result by what Ralph's stored recording says, and returns Ralph's own metrics."""
+    settings = RalphSettings.model_validate(setup.options)
+    config, recording = settings.config_for(task), read_recording(folder, _current_events(folder))
+    if result.stop in ("exited", "crashed", "oom") and recording.reason in _STOPS:
+        result.stop, result.complaint = _STOPS[recording.reason], ""
+    # Ralph counts the iterations before it looks for the promise, so one made in the last goes unheard.
+    result.claims_done |= recording.reason == "completed" or config.promise in recording.last_emitted
+    return _metrics(recording, config, result) | {"backend": settings.backend}
 
 
 def _backend(source: str) -> Program:
@@ -145,7 +153,7 @@ def _ralph_over(backends: list[Program]) -> Program:
 
 
 def _write_surroundings(desk: Desk, settings: RalphSettings, config: Config) -> None:
-    write_text(desk.folder / "merged-config.yml", config.text)
+    write_text(desk.folder / "merged-config.yml", desk.mask.text(config.text))
     with suppress(FileNotFoundError):
         facts = json.loads((desk.folder / "environment.json").read_text())
         facts |= {"preset": config.preset or None, "backend": settings.backend}
@@ -153,33 +161,25 @@ def _write_surroundings(desk: Desk, settings: RalphSettings, config: Config) -> 
         write_text(desk.folder / "environment.json", json.dumps(facts, indent=2) + "\n")
 
 
-def _fetch_recording(desk: Desk) -> Recording:
-    def fetch(path: str) -> bytes:
-        return desk.mask(desk.shell.container.read(path, _MAX_BYTES) or b"")
-
-    (desk.folder / SESSION_FILE).write_bytes(fetch(f"{_FOLDER}/{SESSION_FILE}"))
-    named = fetch(f"{desk.shell.workdir}/.ralph/current-events").decode(errors="replace")
-    found = re.search(r"\.ralph/events[\w-]{0,60}\.jsonl", named)
-    events = desk.folder / _BACKEND_FOLDER / _EVENTS_FILE
-    events.write_bytes(fetch(f"{desk.shell.workdir}/{found[0]}") if found else b"")
-    recording = read_recording(desk.folder, events)
-    # The trial's copy of .ralph/ will hold it.
-    events.unlink()
-    return recording
+def _current_events(folder: Path) -> Path | None:
+    """Returns the trial's copy of the events file that Ralph named as its own."""
+    with suppress(OSError):
+        named = (folder / NOTES_FOLDER / ".ralph/current-events").read_text(errors="replace")
+        if found := re.search(r"\.ralph/events[\w-]{0,60}\.jsonl", named):
+            return folder / NOTES_FOLDER / found[0]
+    return None
 
 
 def _final_message(desk: Desk) -> str:
     """What the backend said last, without Ralph's banners, log lines and closing box."""
-    said = ""
-    for event in desk.events.read():
-        said = event.data["text"] if event.event == "message" else said
+    said = desk.events.last_message
     if desk.setup.programs[0].output != "text":
         return said
     last_iteration = BANNER.split(said)[-1]
     return _OWN_LINES.sub("", _FOOTER.split(last_iteration)[0]).strip()
 
 
-def _metrics(recording: Recording, config: Config, ending: Ending) -> dict[str, Any]:
+def _metrics(recording: Recording, config: Config, result: Result) -> dict[str, Any]:
     metrics = {
         "preset": config.preset or None,
         "iterations": len(recording.turns),
@@ -189,7 +189,7 @@ def _metrics(recording: Recording, config: Config, ending: Ending) -> dict[str, 
         "completed": recording.reason == "completed",
         "termination_reason": recording.reason,
         "completion_promise": config.promise,
-        "completion_promise_reached": ending.claims_done,
-        "raw_exit_code": ending.exit_code,
+        "completion_promise_reached": result.claims_done,
+        "raw_exit_code": result.exit_code,
     }
     return metrics | ({"routing": diagnose(recording, config.promise)} if config.has_hats else {})

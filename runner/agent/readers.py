@@ -2,8 +2,8 @@
 
 import json
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Literal
 
 from pydantic_core import from_json
@@ -15,6 +15,17 @@ Format = Literal["text", "claude", "codex", "mini-swe-agent", "gemini", "cline"]
 # A longer line is skipped. A longer text keeps its end.
 MAX_LINE_BYTES = 8 << 20
 MAX_TEXT = 1 << 16
+
+
+@contextmanager
+def ignoring_bad_output() -> Iterator[None]:
+    """Nothing that an agent prints may end its trial. A failed write to the disk still does."""
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception:
+        return
 
 
 class Reader:
@@ -29,7 +40,9 @@ class Reader:
 
     def feed(self, chunk: bytes) -> None:
         self._pending += chunk
-        del self._pending[:-MAX_TEXT]
+        if len(self._pending) > MAX_TEXT:
+            # The ellipsis lets the rest of a secret be found, if the cut goes through one.
+            self._pending[: 3 - MAX_TEXT] = "…".encode()
 
     def finish(self) -> None:
         self.final_message = printable(bytes(self._pending)).strip()
@@ -74,7 +87,7 @@ class _JsonLines(Reader):
     def _read_pending(self) -> None:
         line, self._pending = self._pending, bytearray()
         if line.startswith(b"{") and len(line) <= MAX_LINE_BYTES:
-            with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            with ignoring_bad_output():
                 self.read(json.loads(line.decode(errors="replace")))
 
 

@@ -130,7 +130,7 @@ def read_recording(folder: Path, events_file: Path | None = None) -> Recording:
                 declared = int(data["iterations"])
     ends, recording.last_emitted = _read_events_file(events_file or _events_file(folder))
     routed = [event for event in recording.published if event.topic not in ("task.start", "loop.terminate")]
-    count = min(declared, _MAX_ITEMS) or len(_longest_pauses(routed, _MAX_ITEMS)) + bool(routed)
+    count = min(max(declared, 0), _MAX_ITEMS) or len(_longest_pauses(routed, _MAX_ITEMS)) + bool(routed)
     recording.turns = recording.turns or named or [Turn(number + 1, "unknown") for number in range(count)]
     # An iteration's events are routed after its summary, and before the next one's.
     borders = (starts or ends)[1:] if starts or ends else _longest_pauses(routed, len(recording.turns) - 1)

@@ -6,18 +6,28 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from runner import __version__
-from runner.agent.desk import Desk, Ending
+from runner.agent import ralph
+from runner.agent.desk import Ending
 from runner.agent.kit import Kit
+from runner.agent.readers import ignoring_bad_output
+from runner.agent.setup import Setup
 from runner.agent.trajectory import trajectory
+from runner.agent.transcript import read_events
 from runner.documents import dump_yaml
 from runner.files import write_text
+from runner.masking import Masker
+from runner.masking.masker import map_strings
 from runner.results import Metrics, Result
 from runner.sandbox.environment import Environment
+from runner.task.model import Task
 
+METRICS_FILE = "metrics.json"
 _SETTINGS = {"workdir", "user", "limits", "network", "grader_network", "grading", "promise", "protect"}
 
 
-def write_surroundings(folder: Path, environment: Environment, kit: Kit, result: Result) -> None:
+def write_surroundings(
+    folder: Path, environment: Environment, kit: Kit, result: Result, mask: Masker
+) -> None:
     task, engine, setup, versions = environment.task, environment.engine.info, kit.setup, kit.versions
     facts = {
         "timestamp": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -41,15 +51,40 @@ def write_surroundings(folder: Path, environment: Environment, kit: Kit, result:
     settings |= {"agent": result.agent, "model": result.model, "trial": result.trial}
     settings |= {"command": setup.programs[0].command} if setup.programs else {}
     settings |= {"env": setup.env, "secrets": setup.secrets, "options": setup.options}
-    write_text(folder / "merged-config.yml", dump_yaml(settings))
+    write_text(folder / "merged-config.yml", dump_yaml(map_strings(mask.text, settings)))
 
 
-def write_account(desk: Desk, ending: Ending, result: Result) -> None:
+def write_metrics(folder: Path, ending: Ending, result: Result) -> None:
     metrics = {"completed": result.claims_done, "duration_seconds": result.seconds["agent"]}
     metrics |= {"exit_code": ending.exit_code} | ending.metrics  # type: ignore[arg-type]
-    Metrics.model_validate(metrics).write(desk.folder / "metrics.json")
-    version = next((program.version for program in desk.setup.programs), None)
-    agent = {"name": result.agent, "version": version or "unknown", "model_name": desk.setup.model}
-    steps = trajectory(agent, desk.task.spec.prompt, desk.events.read(), result.usage)
-    with (desk.folder / "trajectory.json").open("w", encoding="utf-8") as file:
-        json.dump(steps, file, indent=1)
+    Metrics.model_validate(metrics).write(folder / METRICS_FILE)
+
+
+def read_output(folder: Path, task: Task, setup: Setup, result: Result, mask: Masker) -> None:
+    """Reads what the agent's stored output says of its run, and writes its trajectory.
+
+    It runs after grading, and may run again on the same trial.
+    """
+    events_folder = folder
+    if setup.kind == ralph.NAME:
+        events_folder = folder / ralph.BACKEND_FOLDER
+        with ignoring_bad_output():
+            own = ralph.read_outcome(folder, task, setup, result)
+            Metrics.model_validate(Metrics.read(folder / METRICS_FILE).as_json() | own).write(
+                folder / METRICS_FILE
+            )
+    version = next((program.version for program in setup.programs), None)
+    agent = {
+        "name": result.agent,
+        "version": version or "unknown",
+        "model_name": _model_that_ran(setup, result),
+    }
+    with ignoring_bad_output():
+        steps = trajectory(agent, mask.text(task.spec.prompt), read_events(events_folder), result.usage)
+        with (folder / "trajectory.json").open("w", encoding="utf-8") as file:
+            json.dump(steps, file, indent=1)
+
+
+def _model_that_ran(setup: Setup, result: Result) -> str | None:
+    models = result.usage.models if "model_changed" in result.flags else {}
+    return max(models, key=lambda name: models[name].output_tokens, default=setup.model)

@@ -16,6 +16,7 @@ from runner.results import Stop
 from runner.sandbox.environment import PROMPT_FILE, Environment
 from runner.sandbox.process import Clock, Sink
 from runner.sandbox.space import disk_limit
+from runner.secrets import masker_for
 from runner.task.limits import Network
 
 RECORDING_FOLDER = "model"
@@ -40,7 +41,7 @@ def seat(
     """The desk's clock runs from the moment that it is yielded."""
     spec = environment.task.spec
     setup, limits = kit.setup, spec.limits
-    mask = Masker(setup.secret_values().values())
+    mask = environment.task.masker() | setup.masker()
     env = {
         "AIRLOCK_TRIAL": str(number),
         "AIRLOCK_PROMPT_FILE": PROMPT_FILE,
@@ -63,12 +64,13 @@ def seat(
         afterwards=spec.grader_network if spec.grading == "live" else None,
         providers=setup.providers if replay else setup.usable_providers(),
         model=setup.model,
+        several_agents=sum(bool(program.providers) for program in setup.programs) > 1,
         stand_in=replay or _scripted(kit),
         is_replay=replay is not None,
         was_open=replay is not None and spec.network == "open",
         limits=limits,
         recording=folder / RECORDING_FOLDER if setup.providers else None,
-        mask=Masker([*setup.secret_values().values(), *_keys()]),
+        mask=mask | provider_keys(),
         halt=halt,
         pause_clock=pause_clock,
         tell=environment.engine.tell,
@@ -84,10 +86,12 @@ def seat(
             network = session.network
             env |= session.env | {"AIRLOCK_PROVIDERS": " ".join(access.providers)}
         shell = stack.enter_context(
-            environment.start_for_work(network=network, mounts=kit.mounts, extra_seconds=extra_seconds)
+            environment.start_for_work(
+                network=network, mounts=kit.mounts, volumes_from=kit.volumes_from, extra_seconds=extra_seconds
+            )
         )
         output = stack.enter_context(closing(OutputLog(folder / "output.log", limits.output, mask, echo)))
-        events = stack.enter_context(closing(EventLog(folder)))
+        events = stack.enter_context(closing(EventLog(folder, mask)))
         stack.enter_context(disk_limit(shell.container, environment.image, limits.disk))
         shell = kit.equip(environment, shell, env | own)
         desk = Desk(environment, setup, shell, Clock(limits.timeout), folder, output, events, mask, session)
@@ -110,6 +114,5 @@ def _scripted(kit: Kit) -> Model | None:
     return ScriptedModel(kit.setup.script)
 
 
-def _keys() -> list[str]:
-    # Local servers take made-up keys such as `none`, which would be masked all over a recording.
-    return [provider.key for provider in PROVIDERS.values() if len(provider.key) >= 8]
+def provider_keys() -> Masker:
+    return masker_for(provider.key_variable for provider in PROVIDERS.values())

@@ -1,19 +1,27 @@
 """All that it takes to run one agent again: stored in run.json, with no secret's value."""
 
 import os
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+from runner import secrets
 from runner.agent.program import Program
 from runner.errors import BadInput
 from runner.gateway.providers import ProviderName, ready_providers
 from runner.gateway.script import Script
-from runner.masking import Masker, with_parts
+from runner.masking import Masker
+from runner.masking.masker import map_strings
+from runner.masking.reversible import Unmasker
 from runner.results import Record
+from runner.task.tree import Tree, read_tree
 
 # The copy of --agent-dir, in the run's folder.
 FILES_FOLDER = "agent-files"
 # Shorter values would be masked wherever they occur by chance.
 _SHORTEST_SECRET = 4
+_FREE_TEXT = ("env", "options", "script")
+_FREE_TEXT_OF_PROGRAM = ("install", "command", "check", "env")
 
 
 class Setup(Record):
@@ -27,7 +35,10 @@ class Setup(Record):
     has_files: bool = False
     # A null value is taken from the host when a trial starts.
     env: dict[str, str | None] = {}
+    # The names given to --secret, and those given to --env that are named like a secret.
     secrets: list[str] = []
+    # The variables whose values were taken out of this setup, or are in the agent's files.
+    masked: list[str] = []
     # The kind's own settings.
     options: dict[str, Any] = {}
 
@@ -44,30 +55,51 @@ class Setup(Record):
             host for hosts in (*(program.hosts for program in self.programs), *by_login) for host in hosts
         ]
 
+    @property
+    def host_variables(self) -> list[str]:
+        """The names of all variables that the agent needs from the host."""
+        given = dict.fromkeys(self.secrets) | self.env
+        return list(dict.fromkeys([*(name for name in given if given[name] is None), *self.masked]))
+
     def usable_providers(self) -> list[ProviderName]:
         """Raises BadInput if the agent needs a key, and this host has none."""
         if self.script or not self.providers:
             return self.providers
         return ready_providers(self.providers, self.programs[0].name)
 
-    def secret_values(self) -> dict[str, str]:
-        values = {name: _from_host(name) for name in self.secrets}
-        for name, value in values.items():
-            if len(value) < _SHORTEST_SECRET:
-                raise BadInput(f"{name} is too short to be masked. If it is no secret, pass it with --env.")
-        return values
+    def masker(self) -> Masker:
+        """Returns a masker for those of the agent's secrets that this host has."""
+        declared = [name for name in self.host_variables if name in (*self.secrets, *self.masked)]
+        return secrets.masker_for(self.host_variables) | secrets.masker_for(declared, _SHORTEST_SECRET)
 
-    def grader_mask(self) -> Masker:
-        """Checks that see the agent's own container see its secrets. A regrade may lack their values."""
-        return Masker(with_parts(os.environ.get(name, "") for name in self.secrets))
+    def unmasked(self) -> "Setup":
+        """Returns the setup as it was given. Raises BadInput that names a variable which this host lacks."""
+        return self.with_texts(Unmasker(secrets.required(self.masked, "The agent")).text)
+
+    def with_texts(self, change: Callable[[str], str]) -> "Setup":
+        """Returns a copy with a change to each text in which a user may have written a secret."""
+        stored = self.model_dump(mode="json", exclude_defaults=True, round_trip=True)
+        for holder, keys in [
+            (stored, _FREE_TEXT),
+            *((p, _FREE_TEXT_OF_PROGRAM) for p in stored.get("programs", [])),
+        ]:
+            holder |= {key: map_strings(change, holder[key]) for key in keys if key in holder}
+        return Setup.model_validate(stored)
 
     def variables(self) -> dict[str, str]:
-        plain = {name: _from_host(name) if value is None else value for name, value in self.env.items()}
-        return plain | self.secret_values()
+        given = dict.fromkeys(self.secrets) | self.env
+        values = {name: _from_host(name) if value is None else value for name, value in given.items()}
+        if short := [name for name in self.secrets if len(values[name]) < _SHORTEST_SECRET]:
+            raise BadInput(f"{short[0]} is too short to be masked. If it is no secret, pass it with --env.")
+        return values
 
     def check_host(self) -> None:
         self.usable_providers()
-        self.variables()
+        self.unmasked().variables()
+
+
+def read_agent_files(folder: Path | None) -> Tree:
+    return read_tree(folder, lambda path: path.rpartition("/")[2] == ".git") if folder else {}
 
 
 def _from_host(name: str) -> str:

@@ -1,10 +1,10 @@
 """What an agent or a grader prints, on its way to the trial's files: masked, bounded, and written at once."""
 
-from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from runner.masking import Masker, StreamMasker
+from runner.masking import MaskedSink, Masker
 from runner.results import Event
 from runner.sandbox.process import Sink
 
@@ -23,33 +23,24 @@ class OutputLog:
         self._head_room = limit - self._tail_size
         self._tail = bytearray()
         self._past_head = 0
-        self._maskers: dict[int, StreamMasker] = defaultdict(lambda: StreamMasker(mask or Masker()))
-        self._echo = echo
+        self._masked, self._echo = MaskedSink(mask or Masker(), self._keep), echo
 
     @property
     def was_cut(self) -> bool:
         return self._past_head > self._tail_size
 
     def __call__(self, channel: int, data: bytes) -> None:
-        self.write(channel, data)
-
-    def write(self, channel: int, data: bytes) -> bytes:
-        """Returns the bytes as masked. An ending that may start a secret comes with the next call."""
-        return self._keep(channel, self._maskers[channel](data)) if data else b""
-
-    def flush(self, channel: int) -> bytes:
-        return self._keep(channel, self._maskers[channel](b""))
+        self._masked(channel, data)
 
     def close(self) -> None:
         with self._file:
-            for channel in self._maskers:
-                self.flush(channel)
+            self._masked.close()
             if self.was_cut:
                 del self._tail[: len(_CUT_NOTE) + 20]
                 self._file.write(_CUT_NOTE.format(self._past_head - len(self._tail)).encode())
             self._file.write(self._tail)
 
-    def _keep(self, channel: int, data: bytes) -> bytes:
+    def _keep(self, channel: int, data: bytes) -> None:
         head, rest = data[: self._head_room], data[self._head_room :]
         if head:
             self._head_room -= len(head)
@@ -59,32 +50,35 @@ class OutputLog:
         self._past_head += len(rest)
         self._tail += rest
         del self._tail[: -self._tail_size or None]
-        return data
 
 
 class EventLog:
     """session.jsonl. Events past its limit are dropped, and the last line says so."""
 
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / SESSION_FILE
-        self._file = self._path.open("wb", buffering=0)
-        self._room = _MAX_SESSION_BYTES
+    def __init__(self, folder: Path, mask: Masker) -> None:
+        self._file = (folder / SESSION_FILE).open("wb", buffering=0)
+        self._mask, self._room = mask, _MAX_SESSION_BYTES
+        # The text of the last `message` event, not masked.
+        self.last_message = ""
 
     def __call__(self, event: Event) -> None:
+        if event.event == "message":
+            self.last_message = event.data["text"]
         if self._room <= 0:
             return
-        self._write(event)
+        self._write(event.model_copy(update={"data": {k: self._mask.data(v) for k, v in event.data.items()}}))
         if self._room <= 0:
             self._write(Event(ts=event.ts, event="error", data={"text": "later events are left out"}))
 
     def close(self) -> None:
         self._file.close()
 
-    def read(self) -> Iterator[Event]:
-        with self._path.open("rb") as file:
-            yield from map(Event.model_validate_json, file)
-
     def _write(self, event: Event) -> None:
         line = event.model_dump_json().encode() + b"\n"
         self._room -= len(line)
         self._file.write(line)
+
+
+def read_events(folder: Path) -> Iterator[Event]:
+    with suppress(FileNotFoundError), (folder / SESSION_FILE).open("rb") as file:
+        yield from map(Event.model_validate_json, file)

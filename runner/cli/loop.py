@@ -82,7 +82,7 @@ def _tell(handover: Handover, order: Order) -> None:
         outcome = _OUTCOMES.get(state.status, "was stopped")
         say(f"The loop {state.loop_id} {outcome} after {counted(state.iterations, 'iteration')}{cost}.")
     if result and result.status != "pass":
-        if state and state.status == "completed" and not result.error:
+        if state and state.status == "completed" and not result.error and result.stop != "disk":
             say(
                 "But the check fails in a fresh container: the work rests on something outside the workspace."
             )
@@ -90,19 +90,37 @@ def _tell(handover: Handover, order: Order) -> None:
     if result and "model_changed" in result.flags:
         say(f"  model_changed: {listed(busiest_first(result.usage.models))} answered, not {result.model}")
     say(f"  record: {shown(Path(handover.trial))}")
-    if handover.ignored:
-        say(f"  left out by .gitignore: {_some(handover.ignored)}")
-    if not handover.patch:
+    left_out = {
+        "left out by .gitignore": handover.ignored,
+        "left out for the disk limit": handover.too_large,
+        "left out, as a secret cannot be masked in it": result.not_stored if result else [],
+        "notes, kept in the record's agent/ and not in the patch": handover.notes,
+    }
+    for why, paths in left_out.items():
+        if paths:
+            say(f"  {why}: {_some(paths)}")
+    if handover.files:
+        _tell_of_patch(handover, order.repo)
+    elif result and result.stop == "disk":
+        say("No other file was kept, so there is no patch.")
+    else:
         say("No file changed, so there is no patch.")
-        return
-    say(f"  patch:  {shown(Path(handover.patch))} ({_some(handover.files)})")
+
+
+def _tell_of_patch(handover: Handover, repo: Path) -> None:
+    if handover.patch:
+        place = shown(Path(handover.patch))
+        command = ["git", "-C", str(repo), *apply_command(repo), str(Path(handover.patch).resolve())]
+    else:
+        place = "not stored, as it holds a secret"
+        command = ["airlock", "repro", shown(Path(handover.trial)), "--apply", str(repo)]
+    say(f"  patch:  {place} ({_some(handover.files)})")
     if handover.applied:
-        say(f"Applied it to {order.repo.resolve()}")
+        say(f"Applied it to {repo.resolve()}")
         return
     if handover.conflict:
-        say(f"{order.repo} has changed since it was copied: {handover.conflict}")
-    command = shlex.join(["git", "-C", str(order.repo), *apply_command(order.repo, Path(handover.patch))])
-    say(f"Your files are untouched. To apply it: {command}")
+        say(f"{repo} has changed since it was copied: {handover.conflict}")
+    say(f"Your files are untouched. To apply it: {shlex.join(command)}")
 
 
 def _some(paths: list[str]) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from runner.agent.notes import read_notes
 from runner.cli import options
 from runner.cli.common import PATH, Echo, json_option, notice, print_json, say
 from runner.errors import BadInput
@@ -24,6 +25,7 @@ from runner.sandbox.engine import Engine
 from runner.sandbox.environment import Environment
 from runner.sandbox.terminal import interact
 from runner.task.find import load_task
+from runner.text import counted
 
 
 @click.command()
@@ -60,6 +62,9 @@ class _WithCommand(click.Command):
     "--shell", is_flag=True, help="Open a shell in the state that the agent left, or run CMD there."
 )
 @click.option("--export", type=PATH, metavar="DIR", help="Write the workspace as the agent left it.")
+@click.option(
+    "--apply", type=PATH, metavar="DIR", help="Apply the agent's edits to a checkout of the project."
+)
 @click.option("--rerun", is_flag=True, help="Run the agent again, as a new run. This calls its model.")
 @click.option("--replay", "replays", is_flag=True, help="Run the agent again on its recorded model calls.")
 @click.option(
@@ -80,6 +85,15 @@ def repro_command(path: Path, command: tuple[str, ...], as_json: bool, **flags: 
     echo = Echo() if flags["verbose"] else None
     if flags["rerun"]:
         _tell(_rerun(subject, flags["out"], flags["build_network"], echo), as_json)
+    if not (flags["replays"] or flags["stop_at"]):
+        for caveat in subject.caveats():
+            notice(caveat)
+    if flags["apply"]:
+        files = reproduce.apply_to(subject, flags["apply"])
+        print_json({"files": files}) if as_json else say(
+            f"Changed {counted(len(files), 'file')} in {flags['apply']}."
+        )
+        return
     with Engine(flags["build_network"], notice) as engine, tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         if folder := flags["export"]:
@@ -102,15 +116,15 @@ def _open_shell(
         work = replay.work_before_call(engine, subject, scratch, call) if call else subject.work(engine)
         if call:
             stack.callback(work.drop_snapshot, engine)
-        return interact(
-            stack.enter_context(reproduce.restored(Environment(engine, subject.task), work)), command
-        )
+        notes = read_notes(scratch if call else subject.folder, subject.mask)
+        restored = reproduce.restored(Environment(engine, subject.task), work, notes)
+        return interact(stack.enter_context(restored), command)
 
 
 def _check_flags(flags: dict[str, Any], command: tuple[str, ...]) -> None:
     if (command or flags["stop_at"]) and not flags["shell"]:
         raise BadInput(f"{'A command' if command else '--stop-at'} goes with --shell. Add it.")
-    ways = {"--shell": flags["shell"], "--export": flags["export"], "--rerun": flags["rerun"]}
+    ways = {f"--{name}": flags[name] for name in ("shell", "export", "apply", "rerun")}
     ways["--replay"] = flags["replays"] and not flags["stop_at"]
     if flags["iteration"] and (flags["rerun"] or flags["replays"] or flags["stop_at"]):
         ways["--iteration"] = True

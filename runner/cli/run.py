@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from runner.agent.lineup import Choice, line_up
+from runner.agent.setup import read_agent_files
 from runner.cli import options
 from runner.cli.common import (
     PATH,
@@ -27,7 +28,7 @@ from runner.cli.report import allow_changed_option, max_drop_option, run_argumen
 from runner.errors import BadInput
 from runner.report import baseline, print_summary
 from runner.run.execute import execute, open_site
-from runner.run.plan import Plan, StoredRun, failed_tasks, overridden, read_agent_files
+from runner.run.plan import Plan, StoredRun, failed_tasks, overridden
 from runner.run.progress import Progress
 from runner.run.regrade import changed_verdicts, plan_regrade
 from runner.run.settings import Settings

@@ -17,7 +17,9 @@ from typing import Any
 
 from runner.errors import BadInput
 from runner.gateway.calls import Call, Protocol
-from runner.masking import Masker, StreamMasker
+from runner.gateway.prices import Prices, known_cost
+from runner.masking import Masker
+from runner.masking.reversible import ReversibleMasker, Unmasker
 from runner.results import Record, Usage
 from runner.text import one_line
 
@@ -47,7 +49,7 @@ class Exchange(Record):
 class Recorder:
     def __init__(self, folder: Path, mask: Masker) -> None:
         self.folder = folder
-        self.mask = mask
+        self.mask = ReversibleMasker(mask.secrets)
         self.size = 0
         self.pieces: set[str] = set()
         # From a run of messages to a call that began with it.
@@ -58,11 +60,13 @@ class Recorder:
     @contextmanager
     def reply(self, number: int) -> Iterator[Callable[[bytes], object]]:
         self.folder.mkdir(parents=True, exist_ok=True)
-        mask, path = StreamMasker(self.mask), self.folder / f"{number}.gz"
-        with gzip.open(path, "wb", compresslevel=1) as file:
-            yield lambda chunk: chunk and file.write(mask(chunk))
-            file.write(mask(b""))
-        self.size += path.stat().st_size
+        # A secret may be spread over many events, so the reply is masked as a whole.
+        reply = bytearray()
+        try:
+            yield reply.extend
+        finally:
+            packed = gzip.compress(self.mask.events(bytes(reply)), compresslevel=1)
+            self.size += (self.folder / f"{number}.gz").write_bytes(packed)
 
     def add(self, exchange: Exchange, call: Call) -> None:
         fresh: list[bytes] = []
@@ -80,10 +84,12 @@ class Recorder:
         exchange.add = messages[exchange.keep :]
         self.openings |= dict.fromkeys(openings[exchange.keep :], exchange.call)
         self._append(_PIECES, b"".join(fresh))
-        self._append(_CALLS, self.mask(json.dumps(exchange.as_json()).encode()) + b"\n")
+        self._append(_CALLS, json.dumps(self.mask.record(exchange, "path").as_json()).encode() + b"\n")
 
     def _piece(self, value: Any, fresh: list[bytes]) -> str:
-        data = self.mask(json.dumps(value).encode())
+        data = json.dumps(value).encode()
+        if self.mask.find(data):
+            data = json.dumps(self.mask.data(value)).encode()
         if (name := _digest(data)) not in self.pieces:
             self.pieces.add(name)
             fresh.append(b'{"id": "%s", "value": %s}\n' % (name.encode(), data))
@@ -126,10 +132,20 @@ def read_reply(folder: Path, exchange: Exchange) -> Iterator[bytes]:
             yield from iter(lambda: file.read(1 << 16), b"")
 
 
-def recorded_cost(folder: Path) -> float:
+def copy_unmasked(folder: Path, copy: Path, unmask: Unmasker) -> None:
+    """Writes a recording again with the values of its secrets."""
+    recorder = Recorder(copy, Masker())
+    for exchange, call in read_recording(folder):
+        exchange.path = unmask.text(exchange.path)
+        with recorder.reply(exchange.call) as write:
+            write(unmask(b"".join(read_reply(folder, exchange))))
+        recorder.add(exchange, Call(exchange.protocol, exchange.path, unmask.data(call.body)))
+
+
+def recorded_cost(folder: Path, prices: Prices | None = None) -> float:
     """A crash may have cut the last line short."""
     cost = 0.0
     with suppress(OSError, ValueError), (folder / _CALLS).open("rb") as lines:
         for line in lines:
-            cost += Exchange.model_validate_json(line).usage.cost_usd or 0
+            cost += known_cost(Exchange.model_validate_json(line).usage, prices or {})
     return cost

@@ -8,6 +8,7 @@ from runner.grading.checks.context import CheckContext
 from runner.grading.modes import mode_of
 from runner.grading.records import CheckOutcome, CheckRun
 from runner.grading.selection import Selection
+from runner.grading.trouble import trouble_of
 from runner.sandbox.apply import Unappliable
 from runner.sandbox.process import Sink
 from runner.sandbox.work import Work
@@ -37,11 +38,14 @@ def run_checks(
         outcomes, refusal = {}, None
         for runner in sorted(runners, key=lambda runner: runner.check.runs_code):
             context.note(f"== {runner.check.label}")
+            context.last_exit = None
             try:
                 outcome = CheckOutcome(problem=refusal) if refusal else runner.run()
             except Unappliable as error:
                 refusal = f"the Changes cannot be applied: {error}"
                 outcome = CheckOutcome(problem=refusal)
+            if context.last_exit:
+                outcome.trouble = trouble_of(runner.check, outcome, context.last_exit, context.mode.is_sealed)
             context.note(f"-> {outcome.problem or _tally(outcome)}")
             if not outcome.passed:
                 context.check_undisturbed()
@@ -50,9 +54,7 @@ def run_checks(
                 refusal = "an earlier check failed"
         if written is not None and not refusal and context.mode.builds_from_source:
             written |= context.written_paths()
-        return CheckRun(
-            outcomes=[outcomes[index] for index in sorted(outcomes)], was_halted=context.was_halted
-        )
+        return CheckRun(outcomes=[outcomes[index] for index in sorted(outcomes)])
 
 
 def _tally(outcome: CheckOutcome) -> str:

@@ -7,6 +7,7 @@ They are cached on disk, but only when they went as they should.
 import posixpath
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache, cached_property
@@ -24,15 +25,18 @@ from runner.grading.selection import Selection
 from runner.grading.shared_settings import NAMES
 from runner.results import Record
 from runner.sandbox.changes import FILE_NAME
-from runner.sandbox.environment import Environment, expand
+from runner.sandbox.environment import Environment
 from runner.sandbox.work import Work
+from runner.secrets import expand
 from runner.task.checks import PytestCheck
 from runner.task.model import REFERENCE
 from runner.task.tree import modes_of, read_tree, tree_digest
 
-_UNTOUCHED = "untouched"
+UNTOUCHED = "untouched"
 # A name that is drawn at random may come out the same twice.
 _REPEATS = 3
+# A time limit that is meant to hurry agents must not fail the reference.
+_EXTRA_SECONDS = 1800
 
 
 class Control(Record):
@@ -57,10 +61,13 @@ class Controls:
         self._lock = threading.RLock()
         self._settled_names: set[tuple[int, str]] = set()
         self._was_retried = False
+        # The latest repeat of each control, and when it began.
+        self._repeats: dict[str, tuple[float, CheckRun]] = {}
+        self._repeat_lock = threading.Lock()
 
     @property
     def untouched(self) -> Control:
-        return self._control(_UNTOUCHED)
+        return self._control(UNTOUCHED)
 
     @property
     def reference(self) -> Control | None:
@@ -97,7 +104,7 @@ class Controls:
             return CheckOutcome(problem=f"{altered[0]} was changed while the tests ran", is_forged=True)
         if not outcome.tests:
             return outcome
-        name, expected = (REFERENCE if self.reference else _UNTOUCHED), controls[0].run.outcomes[index].tests
+        name, expected = (REFERENCE if self.reference else UNTOUCHED), controls[0].run.outcomes[index].tests
         with self._lock:
             for attempt in range(_REPEATS + 1):
                 tests = matching.named_as(outcome.tests, expected, controls[0].varying.get(index, set()))
@@ -113,7 +120,26 @@ class Controls:
         with self._lock:
             if not self._was_retried and self._lacks_report(self.untouched.run):
                 self._was_retried = True
-                self._keep(_UNTOUCHED, self._run(_UNTOUCHED))
+                self._keep(UNTOUCHED, self._run(UNTOUCHED))
+
+    def retry_reference(self) -> None:
+        with self._lock:
+            self._keep(REFERENCE, self._run(REFERENCE))
+
+    def run_again(self, name: str, since: float) -> CheckRun:
+        """Returns a run of a control that began after `since`. Trials that fail together share one."""
+        with self._repeat_lock:
+            if name not in self._repeats or self._repeats[name][0] < since:
+                self._repeats[name] = time.monotonic(), self._run(name).run
+            return self._repeats[name][1]
+
+    @cached_property
+    def has_reference(self) -> bool:
+        """Whether the task has a reference, and this host has the variables that it needs."""
+        with suppress(BadInput):
+            expand(self._task.spec.solution_env)
+            return REFERENCE in self._task.probes
+        return False
 
     @cached_property
     def _harness(self) -> Harness:
@@ -150,7 +176,9 @@ class Controls:
         self._known[name] = control
         # One bad moment, of load or of a flaky test, must not mislead every later run.
         run = control.run
-        if not run.was_halted and not self._lacks_report(run) and run.passed == (name == REFERENCE):
+        is_troubled = any(trouble.kind != "missing_program" for trouble in run.troubles.values())
+        is_as_expected = not is_troubled and not self._lacks_report(run) and run.passed == (name == REFERENCE)
+        if is_as_expected and not self._task.masker().find(control.model_dump_json().encode()):
             control.write(self._cache_file(name))
 
     def _lacks_report(self, run: CheckRun) -> bool:
@@ -158,7 +186,7 @@ class Controls:
         return any(check.lists_tests and (outcome.problem or not outcome.tests) for check, outcome in pairs)
 
     def _run(self, name: str) -> Control:
-        observed = Observed() if name == _UNTOUCHED else self._observed_untouched()
+        observed = Observed() if name == UNTOUCHED else self._observed_untouched()
         with self._work(name) as work:
             self._require_work_is_visible(work)
             usual = Selection(Rules(self._environment, self._harness, observed), work.changes)
@@ -187,7 +215,9 @@ class Controls:
                 )
 
     def _work(self, name: str) -> AbstractContextManager[Work]:
-        return self._no_work() if name == _UNTOUCHED else self._mode.probe_work(self._task.probes[name])
+        if name == UNTOUCHED:
+            return self._no_work()
+        return self._mode.probe_work(self._task.probes[name], extra_seconds=_EXTRA_SECONDS)
 
     @contextmanager
     def _no_work(self) -> Iterator[Work]:

@@ -1,5 +1,6 @@
 """Gives the verdict on a piece of work: for trials, regrades, probes and reproductions alike."""
 
+from contextlib import closing
 from dataclasses import dataclass
 
 from runner.errors import Fault
@@ -7,16 +8,18 @@ from runner.grading.check_run import run_checks
 from runner.grading.classes import check_results, classify, plain_class, results_of
 from runner.grading.controls import Controls
 from runner.grading.modes import mode_of
-from runner.grading.records import CheckOutcome, CheckRun
+from runner.grading.records import CheckOutcome, CheckRun, Trouble
 from runner.grading.rules import Reason
 from runner.grading.selection import Selection
 from runner.grading.tampering import weakens_protected_files
+from runner.masking import MaskedSink, Masker
 from runner.outcome import Checks
 from runner.results import CheckResult, Grade
 from runner.sandbox.environment import Environment
 from runner.sandbox.process import Sink
 from runner.sandbox.work import Work
 from runner.task.tree import Tree
+from runner.text import one_line
 
 _STATUSES: dict[str, Checks] = {"complete": "pass", "partial": "partial"}
 
@@ -28,6 +31,8 @@ class Verdict:
     tampered: bool
     # The edits that the checks did not get, by the reason.
     withheld: dict[Reason, list[str]]
+    # The checks that may have failed for another reason than the work, by their position.
+    troubles: dict[int, Trouble]
 
     @property
     def withheld_paths(self) -> list[str]:
@@ -51,9 +56,11 @@ class Grader:
         self.environment, self.task = environment, environment.task
         self.mode, self.controls = mode_of(environment), Controls(environment)
 
-    def grade(self, work: Work, log: Sink | None = None) -> Verdict:
-        selection = Selection(self.controls.rules, work.changes)
-        run = self._comparable(run_checks(selection, work, log))
+    def grade(self, work: Work, log: Sink | None = None, mask: Masker | None = None) -> Verdict:
+        """The checks get the real bytes. `mask`, by default the task's, applies to the log and the grade."""
+        selection, mask = Selection(self.controls.rules, work.changes), mask or self.task.masker()
+        with closing(MaskedSink(mask, log or _discard)) as masked_log:
+            run = self._comparable(run_checks(selection, work, masked_log))
         results = results_of(self.task.spec, run, self.controls.expected())
         if any(result.passed for result in results) and not all(result.passed for result in results):
             # The class now depends on what passed untouched.
@@ -62,14 +69,21 @@ class Grader:
         grade = classify(self.task.spec, results, untouched)
         is_forged = any(outcome.is_forged for outcome in run.outcomes)
         return Verdict(
-            grade,
+            grade.model_copy(
+                update={"checks": [mask.record(check, "name", "detail") for check in grade.checks]}
+            ),
             _STATUSES.get(plain_class(grade.checks, untouched), "fail"),
             tampered=is_forged or weakens_protected_files(selection, grade.passed),
             withheld=self.mode.withheld(selection),
+            troubles=run.troubles,
         )
 
     def grade_probe(self, probe: Tree, log: Sink | None = None) -> Verdict:
-        with self.mode.probe_work(probe, log) as work:
+        with (
+            closing(MaskedSink(self.task.masker(), log or _discard)) as masked_log,
+            self.mode.probe_work(probe, masked_log) as work,
+        ):
+            masked_log.close()
             return self.grade(work, log)
 
     def first_failure(self, work: Work) -> CheckResult | None:
@@ -96,10 +110,35 @@ class Grader:
         if all(result.passed for result in self.untouched()):
             raise Fault("task", "the task passes untouched. Add a check that fails until the work is done.")
 
+    def require_working_reference(self) -> None:
+        """No agent can be expected to pass checks that fail the task's own solution."""
+        if self._failure_of_reference():
+            self.controls.retry_reference()
+        if (failure := self._failure_of_reference()) and (reference := self.controls.reference):
+            cause = one_line(self.task.masker().text(f"{failure.name}: {failure.detail}"), 600)
+            raise Fault(
+                "task",
+                f"the reference solution fails its own grader ({cause}). "
+                "Mend the task: `airlock calibrate` shows more.",
+                transient=any(trouble.kind == "download" for trouble in reference.run.troubles.values()),
+            )
+
     def untouched(self) -> list[CheckResult]:
         """Returns the results of the untouched template."""
         run = self._comparable(self.controls.untouched.run)
         return results_of(self.task.spec, run, self.controls.expected())
 
+    def _failure_of_reference(self) -> CheckResult | None:
+        run = self.controls.expected()
+        return (
+            next((result for result in results_of(self.task.spec, run, run) if not result.passed), None)
+            if run
+            else None
+        )
+
     def _comparable(self, run: CheckRun) -> CheckRun:
         return CheckRun(outcomes=[self.controls.comparable(*item) for item in enumerate(run.outcomes)])
+
+
+def _discard(channel: int, data: bytes) -> None:
+    pass

@@ -1,6 +1,18 @@
 """What running a task's checks gives, before it is compared with the reference and the untouched task."""
 
+from typing import Literal
+
 from runner.results import CheckResult, Record
+
+
+class Trouble(Record):
+    """A sign that a check failed for a reason other than the work."""
+
+    kind: Literal["no_report", "download", "missing_program", "halted"]
+    # The line that shows it.
+    words: str
+    # Whether it is enough that the untouched task has it too, where there is no reference to ask.
+    needs_no_reference: bool = False
 
 
 class CheckOutcome(Record):
@@ -19,6 +31,8 @@ class CheckOutcome(Record):
     altered: list[str] = []
     # The paths of the workspace at which a new Python module would replace an installed one.
     installed_modules: set[str] = set()
+    lacks_reward: bool = False
+    trouble: Trouble | None = None
 
     @property
     def passed(self) -> bool:
@@ -29,12 +43,15 @@ class CheckRun(Record):
     """The raw results of all of a task's checks on one piece of work."""
 
     outcomes: list[CheckOutcome]
-    # A limit cut it short, so a second try might differ.
-    was_halted: bool = False
 
     @property
     def passed(self) -> bool:
         return all(outcome.passed for outcome in self.outcomes)
+
+    @property
+    def troubles(self) -> dict[int, Trouble]:
+        """By the position of the check."""
+        return {index: outcome.trouble for index, outcome in enumerate(self.outcomes) if outcome.trouble}
 
 
 class Observed(Record):

@@ -18,16 +18,20 @@ from runner.agent.loop import journal
 from runner.agent.loop.entry import read_settings
 from runner.agent.loop.steps import promise_pattern
 from runner.agent.loop.work import promise_for
+from runner.agent.notes import read_notes
+from runner.agent.setup import Setup, read_agent_files
 from runner.errors import BadInput
-from runner.files import digest, link, safe_name, write_text
+from runner.files import digest, link, replacing, safe_name, write_text
 from runner.results import Record, Result
 from runner.run.attempts import is_due
 from runner.run.execute import execute, open_site
-from runner.run.loop_repo import apply_patch, read_repo, write_patch
-from runner.run.plan import Plan, StoredRun, overridden, read_agent_files
+from runner.run.loop_repo import apply_patch, patch_of, read_repo
+from runner.run.plan import Plan, StoredRun, overridden
 from runner.run.progress import Progress
+from runner.run.reproduce import Subject
 from runner.run.settings import Settings
 from runner.sandbox.changes import FILE_NAME, Changes
+from runner.sandbox.masked_changes import unmasked
 from runner.sandbox.process import Sink
 from runner.store import Run, Slot
 from runner.task.checks import AnswerCheck, Check, RunCheck
@@ -36,6 +40,7 @@ from runner.task.model import Spec, Task
 from runner.task.tree import OUTPUT_MARKER
 
 PATCH = "loop.patch"
+_NO_PATCH = b"The patch holds a secret, so it is not stored. `airlock repro TRIAL --apply REPO` applies it.\n"
 _TASK_NAME = "loop"
 _LIMITS = Limits(timeout=4 * 3600, grader_timeout=1800)
 
@@ -64,11 +69,16 @@ class Handover(Record):
     trial: str
     state: journal.State | None
     result: Result | None
-    # Null if nothing changed.
+    # Null if nothing changed, or if the patch holds a secret and so is not stored.
     patch: str | None = None
+    patch_holds_secret: bool = False
     files: list[str] = []
     # New files that the repository's .gitignore keeps out of the patch.
     ignored: list[str] = []
+    # The agent's notes, which the patch leaves out.
+    notes: list[str] = []
+    # The paths that were not kept, because they passed the disk limit.
+    too_large: list[str] = []
     applied: bool = False
     # Why the patch was not applied, where git refused it.
     conflict: str | None = None
@@ -85,7 +95,7 @@ def run_loop(order: Order, progress: Progress, echo: Sink | None = None) -> Hand
         earlier = None if order.fresh else _unfinished(home, order)
         if earlier:
             progress.tell(f"{order.name} was interrupted, and goes on. To start again instead, pass --fresh.")
-            plan = replace(plan, tasks=[replace(task, template=earlier[0].template)])
+            plan = replace(plan, tasks=[replace(task, template=earlier[0].task(_TASK_NAME).template)])
         stored = plan.store(home)
         slot = next(stored.run.slots())
         if earlier:
@@ -109,10 +119,10 @@ def _task(order: Order) -> Task:
     checks += [RunCheck(run=settings.check)] if settings.check else []
     task = Task(_TASK_NAME, order.repo.resolve(), spec, read_repo(order.repo, order.out))
     task = overridden(task, order.settings.overrides)
-    shared = line_up(order.choice, [task])[0].setup.get("env", {})
+    setup = Setup.model_validate(line_up(order.choice, [task])[0].setup).unmasked()
     env = {
         name: f"${{{name}}}" if value is None else value.replace("${", "$${")
-        for name, value in shared.items()
+        for name, value in (dict.fromkeys(setup.secrets) | setup.env).items()
     }
     # The work is a patch for the user to review, so the check gets all of it, as it did inside the loop.
     task = task.with_spec(editable=["*"], keep=["*"])
@@ -132,8 +142,8 @@ def _locked(home: Path) -> Iterator[None]:
         yield
 
 
-def _unfinished(home: Path, order: Order) -> tuple[Task, Path] | None:
-    """The task as it was copied then, and the attempt to go on from."""
+def _unfinished(home: Path, order: Order) -> tuple[StoredRun, Path] | None:
+    """Returns the run that has the repository as it was copied then, and the attempt to go on from."""
     if not (home / "results" / "latest").exists():
         return None
     stored = StoredRun(Run.open(home))
@@ -148,7 +158,7 @@ def _unfinished(home: Path, order: Order) -> tuple[Task, Path] | None:
             f"The loop {home.name} was interrupted on another goal or repository. "
             "Name another with --id, or pass --fresh."
         )
-    return task, attempt
+    return stored, attempt
 
 
 def _hand_over(order: Order, stored: StoredRun, slot: Slot, code: int) -> Handover:
@@ -162,14 +172,23 @@ def _hand_over(order: Order, stored: StoredRun, slot: Slot, code: int) -> Handov
         result=slot.readable_result(),
         exit_code=code or int(not is_complete),
     )
-    if (slot.folder / FILE_NAME).exists():
-        template, changes = stored.task(_TASK_NAME).template, Changes.open(slot.folder / FILE_NAME)
-        handover.files, handover.ignored = write_patch(template, changes, slot.folder / PATCH)
-        handover.patch = str(slot.folder / PATCH) if handover.files else None
-    if order.applies and handover.patch and handover.exit_code == 0:
+    if not (slot.folder / FILE_NAME).exists():
+        return handover
+    subject, file = Subject(stored, slot), slot.folder / PATCH
+    changes = unmasked(Changes.open(slot.folder / FILE_NAME), stored.scratch())
+    patch = patch_of(subject.task.template, changes, read_notes(slot.folder, subject.mask), order.repo)
+    handover.files, handover.ignored, handover.notes = map(
+        subject.mask.data, (patch.files, patch.ignored, patch.notes)
+    )
+    handover.too_large = subject.mask.data(changes.left_out)
+    handover.patch_holds_secret = patch.holds_secret(subject.mask)
+    with replacing(file) as draft:
+        draft.write_bytes(_NO_PATCH if handover.patch_holds_secret else patch.text)
+    handover.patch = str(file) if patch.files and not handover.patch_holds_secret else None
+    if order.applies and patch.files and handover.exit_code == 0:
         try:
-            apply_patch(order.repo, slot.folder / PATCH)
+            apply_patch(order.repo, patch)
             handover.applied = True
         except BadInput as error:
-            handover.conflict, handover.exit_code = str(error), 1
+            handover.conflict, handover.exit_code = subject.mask.text(str(error)), 1
     return handover

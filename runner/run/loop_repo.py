@@ -1,18 +1,21 @@
 """The user's repository on its way into a loop, and the patch on its way back."""
 
+import io
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from runner.agent.loop.prompts import CATALOG, PATTERNS
 from runner.errors import BadInput
-from runner.files import replacing
+from runner.masking import Masker
+from runner.masking.files import treatment_of
 from runner.sandbox.changes import Changes, is_edit
 from runner.task.git import git
 from runner.task.model import NOTE_FOLDERS
 from runner.task.patterns import IGNORE_FILE, IgnoreRules
-from runner.task.tree import Entry, Tree, read_tree
+from runner.task.tree import Entry, Tree, ancestors, folders_of, read_tree
 
 # Projects often ignore .claude/, and the loop is told to look there.
 _LIBRARY = (str(PurePosixPath(CATALOG).parent), PATTERNS)
@@ -31,8 +34,26 @@ def read_repo(repo: Path, out: Path) -> Tree:
     return tree
 
 
-def write_patch(template: Tree, changes: Changes, file: Path) -> tuple[list[str], list[str]]:
-    """Returns the paths in the patch, and the new ones that a .gitignore keeps out.
+@dataclass(frozen=True)
+class Patch:
+    text: bytes
+    files: list[str]
+    # The new files that a .gitignore keeps out of it, and the notes that are no part of the project.
+    ignored: list[str]
+    notes: list[str]
+    # The two sides of the files that it holds in git's encoded form for binaries.
+    binaries: list[Entry]
+
+    def holds_secret(self, mask: Masker) -> bool:
+        contents = (io.BytesIO(data) for data in (self.text, *map(Entry.read, self.binaries)))
+        # The patch writes a name that is not ASCII with escapes of its own.
+        return mask.data(self.files) != self.files or any(
+            treatment_of("", each, mask) != "keep" for each in contents
+        )
+
+
+def patch_of(template: Tree, changes: Changes, notes: Tree, repo: Path) -> Patch:
+    """Makes the patch that takes the repository's copy to what the agent left.
 
     The files go straight into a bare repository of Airlock's own, so no config or hook of theirs has a say.
     """
@@ -49,8 +70,9 @@ def write_patch(template: Tree, changes: Changes, file: Path) -> tuple[list[str]
             after[path] = Entry(os.fsencode(member.linkname), "link")
         else:
             after[path] = Entry(content.read(), executable=bool(member.mode & 0o100)) if content else None
+    after |= {path: notes[path] for path in _project_files(notes, repo)}
     before = {path: template[path] for path in after if path in template}
-    with tempfile.TemporaryDirectory() as name, replacing(file) as draft:
+    with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         git(scratch, "init", "--quiet", "--bare", "--template=")
         git(
@@ -60,20 +82,33 @@ def write_patch(template: Tree, changes: Changes, file: Path) -> tuple[list[str]
             stdin=b"".join([*_commit("old", before), *_commit("new", after)]),
         )
         compare = ("--git-dir=.", "diff-tree", "-r", "--no-renames", "old", "new")
-        draft.write_bytes(git(scratch, *compare, "--patch", "--binary"))
-        names = git(scratch, *compare, "--name-only", "-z")
-    return [name.decode(errors="replace") for name in names.split(b"\0") if name], ignored
+        text, names = (
+            git(scratch, *compare, "--patch", "--binary"),
+            git(scratch, *compare, "--name-only", "-z"),
+        )
+    files = [name.decode(errors="replace") for name in names.split(b"\0") if name]
+    binaries = [entry for entry in (*before.values(), *after.values()) if entry and b"\0" in entry.read()]
+    return Patch(text, files, ignored, sorted(notes.keys() - after.keys()), binaries)
 
 
-def apply_patch(repo: Path, patch: Path) -> None:
+def apply_patch(repo: Path, patch: Patch) -> None:
     """All of it or, with BadInput, none."""
-    git(repo, *apply_command(repo, patch), "--whitespace=nowarn", user_config=True)
+    git(repo, *apply_command(repo), "--whitespace=nowarn", stdin=patch.text, user_config=True)
 
 
-def apply_command(repo: Path, patch: Path) -> list[str]:
+def apply_command(repo: Path) -> list[str]:
     # Below a repository's top, git would pass over the paths without a word.
     prefix = _asked(repo, "rev-parse", "--show-prefix").removesuffix("\n")
-    return ["apply", *([f"--directory={prefix}"] if prefix else []), str(patch.resolve())]
+    return ["apply", *([f"--directory={prefix}"] if prefix else [])]
+
+
+def _project_files(notes: Tree, repo: Path) -> list[str]:
+    """Returns the new notes that lie in a subfolder which the repository tracks, such as .agent/rules/."""
+    tracked = folders_of(_asked(repo, "ls-files", "-z", "--", *NOTE_FOLDERS).split("\0")) - set(NOTE_FOLDERS)
+    # The agent never saw the files that are there, so it must not replace one.
+    return [
+        path for path in notes if tracked.intersection(ancestors(path)) and not os.path.lexists(repo / path)
+    ]
 
 
 def _ignored_in(repo: Path) -> set[str]:

@@ -2,24 +2,31 @@
 
 import os
 import shutil
+import tempfile
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial, reduce
+from operator import or_
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from runner import __version__
-from runner.agent.setup import FILES_FOLDER, Setup
+from runner.agent.setup import FILES_FOLDER, Setup, read_agent_files
 from runner.errors import BadInput
+from runner.masking import Masker
 from runner.run.attempts import is_due
+from runner.run.cost_limits import check_cost_limits, login_notices
+from runner.run.inputs import INDEX_SUFFIX, store_masked, unmasked_folder
 from runner.run.settings import Settings
-from runner.sandbox.environment import expand
+from runner.secrets import expand
 from runner.store import MANIFEST, Contender, Manifest, Run, TaskEntry
 from runner.task import native
 from runner.task.model import Task
-from runner.task.tree import Tree, read_tree, write_tree
+from runner.task.tree import Tree, write_tree
 
 
 @dataclass(frozen=True)
@@ -43,14 +50,15 @@ class Plan:
                 for task in self.tasks:
                     if contender.tasks is None or task.name in contender.tasks:
                         _check_variables(task, setup)
+        check_cost_limits(self.tasks, self.contenders, self.settings)
 
     def store(self, out: Path) -> "StoredRun":
-        run = Run.reserve(out)
+        run, mask = Run.reserve(out), self._masker()
         try:
             for task in self.tasks:
-                native.save(task, run.task_folder(task.name))
+                store_masked(partial(native.save, task), run.task_folder(task.name), mask)
             if self.agent_files:
-                write_tree(self.agent_files, run.folder / FILES_FOLDER)
+                store_masked(partial(write_tree, self.agent_files), run.folder / FILES_FOLDER, mask)
             stored = StoredRun(run)
             entries = [_entry(stored.task(task.name), task.folder) for task in self.tasks]
             run.publish(self._manifest(run, entries))
@@ -59,11 +67,17 @@ class Plan:
             raise
         return stored
 
+    def _masker(self) -> Masker:
+        setups = (Setup.model_validate(contender.setup) for contender in self.contenders)
+        maskers = [*(task.masker() for task in self.tasks), *(setup.masker() for setup in setups)]
+        return reduce(or_, maskers, Masker())
+
     def _manifest(self, run: Run, entries: list[TaskEntry]) -> Manifest:
         notices = [*self.notices, *(notice for task in self.tasks for notice in task.notices)]
         secrets = {name: None for contender in self.contenders for name in contender.setup.get("secrets", [])}
         if secrets:
             notices.append(f"The agent can read {', '.join(secrets)}. The value is masked in stored files.")
+        notices += login_notices(self.contenders)
         return Manifest(
             id=run.folder.name,
             started=datetime.now(UTC),
@@ -81,7 +95,7 @@ class Plan:
 class StoredRun:
     """A run with its inputs, each read when first needed."""
 
-    INPUTS = frozenset({MANIFEST, "tasks", FILES_FOLDER})
+    INPUTS = frozenset({MANIFEST, "tasks", FILES_FOLDER, FILES_FOLDER + INDEX_SUFFIX})
 
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -95,7 +109,9 @@ class StoredRun:
     @property
     def agent_files(self) -> Tree:
         if self._agent_files is None:
-            self._agent_files = read_agent_files(self.run.folder / FILES_FOLDER)
+            self._agent_files = read_agent_files(
+                unmasked_folder(self.run.folder / FILES_FOLDER, self.scratch, any_value=True)
+            )
         return self._agent_files
 
     @property
@@ -107,8 +123,16 @@ class StoredRun:
             folder = self.run.task_folder(name)
             if not native.recognises(folder):
                 raise BadInput(f"{folder} is missing, and the run needs it. Copy the run's whole folder.")
-            self._tasks[name] = replace(native.load(folder, is_stored=True), name=name)
+            self._tasks[name] = replace(
+                native.load(unmasked_folder(folder, self.scratch), is_stored=True), name=name
+            )
         return self._tasks[name]
+
+    def scratch(self) -> Path:
+        """Returns a new private folder for unmasked copies. It is removed with this object."""
+        folder = Path(tempfile.mkdtemp(prefix="airlock-"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return folder
 
     def plan(self) -> Plan:
         manifest = self.run.manifest
@@ -116,10 +140,6 @@ class StoredRun:
         return Plan(
             tasks, manifest.agents, self.settings, manifest.trials, manifest.first_trial, self.agent_files
         )
-
-
-def read_agent_files(folder: Path | None) -> Tree:
-    return read_tree(folder, lambda path: path.rpartition("/")[2] == ".git") if folder else {}
 
 
 def overridden(task: Task, overrides: Mapping[str, Any]) -> Task:

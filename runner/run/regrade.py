@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from runner import secrets
 from runner.errors import BadInput
 from runner.run.attempts import ATTEMPTS, stored_work
 from runner.run.plan import StoredRun, overridden
 from runner.run.reproduce import require_snapshot
+from runner.sandbox.changes import FILE_NAME, Changes
 from runner.sandbox.engine import Engine
 from runner.store import ERROR_LOG, RESULT, UNGRADED, Run
 from runner.task.find import load_task, load_tasks
@@ -34,7 +36,11 @@ def plan_regrade(engine: Engine, old: StoredRun, sources: Sequence[str], out: Pa
     works = {}
     for slot in old.run.slots():
         if work := stored_work(slot):
-            require_snapshot(engine, work, slot.folder)
+            # The trial becomes an error in the new run, since its work is not whole.
+            if not work.not_stored:
+                require_snapshot(engine, work, slot.folder)
+                file = slot.folder / FILE_NAME
+                secrets.require_unchanged(Changes.open(file).secrets, str(file))
             works[slot.folder.relative_to(old.run.folder)] = work
     if not works:
         raise BadInput(

@@ -1,20 +1,25 @@
 """Runs a trial's real agent again, with its recording in the model's place."""
 
+import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from runner import secrets
 from runner.agent.seat import RECORDING_FOLDER
-from runner.agent.setup import Setup
 from runner.errors import BadInput, Fault
 from runner.gateway.hub import Gateway
+from runner.gateway.recording import copy_unmasked
 from runner.gateway.replay import Replay
-from runner.masking import MASK
+from runner.masking.reversible import Unmasker, without_details
 from runner.results import Result
 from runner.run.attempts import blank_result
-from runner.run.reproduce import Reproduction, Subject, compared
+from runner.run.reproduce import Reproduction, Subject, compared, require_snapshot
 from runner.sandbox.changes import FILE_NAME, Changes, is_edit
 from runner.sandbox.engine import Engine
 from runner.sandbox.manifest import sha256
+from runner.sandbox.masked_changes import unmasked
 from runner.sandbox.process import Sink
 from runner.sandbox.work import Work
 from runner.trial import Trial
@@ -22,15 +27,21 @@ from runner.workbench import Workbench
 
 
 def replay(engine: Engine, subject: Subject, scratch: Path, echo: Sink | None = None) -> Reproduction:
-    model, now = _play(engine, subject, scratch, echo, None)
+    with _stand_ins(subject) as lacking:
+        model, now = _play(engine, subject, scratch, echo, None)
     Work(Changes(scratch), now.snapshot).drop_snapshot(engine)
+    # A replay has no provider to make a control call to, so it takes over what the trial's control found.
+    if (error := subject.result.error) and not now.error and now.status != "pass":
+        now = now.model_copy(update={"error": error, "status": "error"})
     found = compared(subject, now)
-    before, after = _contents(subject.changes()), _contents(Changes.open(scratch / FILE_NAME))
+    before, after = _contents(subject.stored_changes()), _contents(Changes.open(scratch / FILE_NAME))
     differing = sorted(path for path in before | after if before.get(path) != after.get(path))
     found.changes_match, found.repeats = not differing, found.repeats and not differing and not model.gap
     found.notes.append(
         f"The Changes differ in: {', '.join(differing[:10])}" if differing else "The Changes match."
     )
+    if lacking and not found.repeats:
+        found.notes.append(f"The agent got made-up values for {', '.join(lacking)}. Export the real ones.")
     if not found.repeats and (first := min(filter(None, (model.gap, model.drift)), default=None)):
         found.diverged_at = first[0]
         found.notes.append(f"The run diverged at model call {first[0]}: {first[1]}.")
@@ -38,31 +49,50 @@ def replay(engine: Engine, subject: Subject, scratch: Path, echo: Sink | None = 
 
 
 def work_before_call(engine: Engine, subject: Subject, scratch: Path, call: int) -> Work:
-    model, now = _play(engine, subject, scratch, None, call)
+    with _stand_ins(subject):
+        model, now = _play(engine, subject, scratch, None, call)
+        changes = unmasked(Changes.open(scratch / FILE_NAME), subject.stored.scratch())
     if model.miss or now.stop != "timeout":
         at, how = model.gap or (model.asked, "the agent ended")
         raise Fault("task", f"the replay did not reach model call {call}. It diverged at call {at}: {how}.")
-    return Work(Changes.open(scratch / FILE_NAME), now.snapshot)
+    require_snapshot(engine, now, subject.slot.folder)
+    return Work(changes, now.snapshot)
+
+
+@contextmanager
+def _stand_ins(subject: Subject) -> Iterator[list[str]]:
+    """Gives a made-up value to each of the agent's variables that this host lacks, and yields their names."""
+    lacking = [name for name in subject.setup.host_variables if secrets.value_of(name) is None]
+    os.environ.update({name: f"stand-in-for-{name}" for name in lacking})
+    try:
+        yield lacking
+    finally:
+        for name in lacking:
+            del os.environ[name]
+
+
+def _recording(subject: Subject) -> Path:
+    folder, mask = subject.slot.folder / RECORDING_FOLDER, subject.mask
+    if not (mask.secrets and folder.exists()):
+        return folder
+    copy = subject.stored.scratch()
+    copy_unmasked(folder, copy, Unmasker(mask.secrets))
+    return copy
 
 
 def _play(
     engine: Engine, subject: Subject, scratch: Path, echo: Sink | None, stop_at: int | None
 ) -> tuple[Replay, Result]:
-    setup, slot = Setup.model_validate(subject.slot.contender.setup), subject.slot
+    setup, slot = subject.setup, subject.slot
     if not setup.providers:
         raise BadInput(
             f"{slot.contender.agent} did not use the gateway, so nothing was recorded. Use --rerun."
         )
     limit = subject.result.stop if subject.result.stop in ("timeout", "budget", "disk") else None
     stop = None if stop_at else limit
-    model = Replay(slot.folder / RECORDING_FOLDER, stop_at=stop_at, was_stopped=limit is not None, stop=stop)
+    model = Replay(_recording(subject), stop_at=stop_at, was_stopped=limit is not None, stop=stop)
     if stop_at and stop_at > model.length:
         raise BadInput(f"The recording has {model.length} model calls. Pass --stop-at a number up to that.")
-    # A variable that came from the host may be gone, and must not hold up a replay.
-    env = {name: value for name, value in setup.env.items() if value is not None or name in os.environ}
-    # A secret stands as the recording and the Changes have it.
-    env |= dict.fromkeys(setup.secrets, MASK.decode())
-    setup = setup.model_copy(update={"env": env, "secrets": []})
     # What the recorded calls cost then is no reason to stop now.
     task = subject.task.with_spec(limits=subject.task.spec.limits.model_dump() | {"cost": None})
     with Gateway() as gateway:
@@ -78,7 +108,11 @@ def _play(
 def _contents(changes: Changes) -> dict[str, object]:
     """Git's own files and bytecode hold times, and never repeat."""
     files: dict[str, object] = dict.fromkeys(filter(is_edit, changes.deleted), "deleted")
+    masked = set(changes.masked)
     for member, content in changes.members():
+        if content and member.name in masked:
+            # A stand-in is escaped in other ways than the real value.
+            content = io.BytesIO(without_details(content.read()))
         if is_edit(member.name):
             files[member.name] = member.type, member.mode, sha256(content) if content else member.linkname
     return files

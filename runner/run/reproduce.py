@@ -6,12 +6,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from runner.agent.notes import FOLDER as NOTES_FOLDER
+from runner import secrets
+from runner.agent.notes import read_notes
+from runner.agent.setup import Setup
 from runner.errors import BadInput, Fault
 from runner.grading.grader import Grader
 from runner.grading.judgement import judged
+from runner.masking import Masker
 from runner.results import Record, Result
 from runner.run.attempts import blank_result, stored_work
+from runner.run.loop_repo import apply_patch, patch_of
 from runner.run.plan import Plan, StoredRun
 from runner.sandbox.apply import Unappliable, restore
 from runner.sandbox.archive import Upload
@@ -19,12 +23,14 @@ from runner.sandbox.changes import FILE_NAME, Changes
 from runner.sandbox.engine import Engine
 from runner.sandbox.environment import Environment
 from runner.sandbox.export import export
+from runner.sandbox.masked_changes import unmasked
 from runner.sandbox.process import Shell, Sink
 from runner.sandbox.terminal import SHELL_SECONDS
 from runner.sandbox.work import Work, restore_volumes
 from runner.store import Slot, open_trial
 from runner.task.model import Task
-from runner.task.tree import Tree, read_tree, write_tree
+from runner.task.tree import Tree, write_tree
+from runner.text import one_line
 
 # In a trial's folder: <n>/changes.tar.gz, for each iteration of a loop.
 ITERATIONS = "iterations"
@@ -67,10 +73,44 @@ class Subject:
         cause = f" ({result.reason})" if (result := self.slot.result()) else ""
         raise BadInput(f"{self.slot.folder} holds no Changes{cause}. Run its agent again with --rerun.")
 
+    @property
+    def setup(self) -> Setup:
+        return Setup.model_validate(self.slot.contender.setup)
+
+    @property
+    def mask(self) -> Masker:
+        return self.task.masker() | self.setup.masker()
+
+    @property
+    def folder(self) -> Path:
+        """The folder that holds its Changes and its notes."""
+        return (
+            self.slot.folder
+            if self.iteration is None
+            else self.slot.folder / ITERATIONS / str(self.iteration)
+        )
+
     def changes(self) -> Changes:
+        """Returns the Changes as the agent left them. Raises BadInput that asks for a masked variable."""
+        return unmasked(self.stored_changes(), self.stored.scratch(), any_value=True)
+
+    def caveats(self) -> list[str]:
+        """Returns the ways in which `changes` differs from what the agent left."""
+        changes, result = self.stored_changes(), stored_work(self.slot)
+        secrets.required(changes.secrets, str(changes.file))
+        notes = [
+            f"{name} has another value than it had in the trial." for name in secrets.changed(changes.secrets)
+        ]
+        if changes.left_out:
+            notes.append(f"Not kept, for the disk limit: {one_line(', '.join(changes.left_out))}")
+        return (
+            [*notes, f"Incomplete: {result.what_is_not_stored}."] if result and result.not_stored else notes
+        )
+
+    def stored_changes(self) -> Changes:
         if self.iteration is None and self.result:
-            return Changes.open(self.slot.folder / FILE_NAME)
-        file = self.slot.folder / ITERATIONS / str(self.iteration) / FILE_NAME
+            return Changes.open(self.folder / FILE_NAME)
+        file = self.folder / FILE_NAME
         if not file.exists():
             kept = len(list(self.slot.folder.glob(f"{ITERATIONS}/*/{FILE_NAME}")))
             fix = f"It has 1 to {kept}." if kept else "Only a loop keeps iterations."
@@ -103,11 +143,12 @@ def require_snapshot(engine: Engine, result: Result, folder: Path) -> None:
     if result.grading == "sealed" or (result.stop == "disk" and not result.snapshot):
         return
     if result.snapshot is None or engine.image(result.snapshot) is None:
-        why = (
-            "it is not on this engine"
-            if result.snapshot
-            else "none is kept of a trial that passed, unless its run has --keep-snapshots"
-        )
+        if result.snapshot:
+            why = "it is not on this engine, or `airlock clean --snapshots` removed it"
+        elif result.not_stored:
+            why = result.what_is_not_stored
+        else:
+            why = "none is kept of a trial that passed, unless its run has --keep-snapshots"
         raise BadInput(
             f"{folder}: {result.grading} grading needs the snapshot of the agent's container, and {why}. "
             "Run the agent again with `airlock repro --rerun`."
@@ -116,7 +157,7 @@ def require_snapshot(engine: Engine, result: Result, folder: Path) -> None:
 
 def grade_again(engine: Engine, subject: Subject, log: Sink | None = None) -> Reproduction:
     work = subject.work(engine)
-    verdict = Grader(Environment(engine, subject.task)).grade(work, log)
+    verdict = Grader(Environment(engine, subject.task)).grade(work, log, subject.mask)
     if subject.iteration is not None:
         now = subject.result if stored_work(subject.slot) else blank_result(subject.slot, "sealed")
         now = now.model_copy(update={"stop": "exited", "error": None, "claims_done": False, "flags": []})
@@ -139,12 +180,16 @@ def compared(subject: Subject, now: Result) -> Reproduction:
         if before.get(name) != after.get(name)
     ]
     return Reproduction(
-        trial=str(subject.slot.folder), repeats=not notes, stored=then, now=now, notes=notes[:20]
+        trial=str(subject.slot.folder),
+        repeats=not notes,
+        stored=then,
+        now=subject.mask.record(now, "withheld"),
+        notes=notes[:20],
     )
 
 
 @contextmanager
-def restored(environment: Environment, work: Work) -> Iterator[Shell]:
+def restored(environment: Environment, work: Work, notes: Tree) -> Iterator[Shell]:
     """A container that holds the work as the agent left it."""
     _require_kept(work.changes)
     with environment.start_for_work(extra_seconds=SHELL_SECONDS, image=work.snapshot) as shell:
@@ -155,8 +200,9 @@ def restored(environment: Environment, work: Work) -> Iterator[Shell]:
                 restore(environment, shell, work.changes)
             except Unappliable as error:
                 raise Fault("engine", f"{error} Try --export.") from None
-            notes = Upload().tree("", _notes(work.changes), environment.layout.owner)
-            shell.container.put(notes, environment.layout.workdir)
+            shell.container.put(
+                Upload().tree("", notes, environment.layout.owner), environment.layout.workdir
+            )
         yield shell
 
 
@@ -167,7 +213,7 @@ def export_workspace(engine: Engine, subject: Subject, folder: Path) -> list[str
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         # First, so that no link of the agent's lies in their way.
-        write_tree(_notes(changes), Path(scratch, "tree"))
+        write_tree(read_notes(subject.folder, subject.mask), Path(scratch, "tree"))
         left_out = export(Environment(engine, subject.task), changes, Path(scratch, "tree"))
         if not folder.exists():
             Path(scratch, "tree").rename(folder)
@@ -176,17 +222,28 @@ def export_workspace(engine: Engine, subject: Subject, folder: Path) -> list[str
     return left_out
 
 
+def apply_to(subject: Subject, repo: Path) -> list[str]:
+    """Applies the agent's edits to a folder that holds the template. Returns the paths that changed."""
+    if not repo.is_dir():
+        raise BadInput(f"--apply {repo} is not a folder. Name a checkout of the project.")
+    changes = unmasked(subject.stored_changes(), subject.stored.scratch())
+    _require_kept(changes)
+    patch = patch_of(subject.task.template, changes, read_notes(subject.folder, subject.mask), repo)
+    if patch.files:
+        try:
+            apply_patch(repo, patch)
+        except BadInput as error:
+            raise BadInput(
+                f"{repo} differs from what the agent began with: {subject.mask.text(str(error))}"
+            ) from None
+    return [subject.mask.text(path) for path in patch.files]
+
+
 def _require_kept(changes: Changes) -> None:
-    if changes.too_large:
+    if changes.too_large and not changes.left_out:
         raise BadInput(
             "The Changes were over the disk limit, and were not kept. Run again with a larger --disk."
         )
-
-
-def _notes(changes: Changes) -> Tree:
-    """By their paths in the workspace."""
-    tree = read_tree(changes.file.parent / NOTES_FOLDER)
-    return {path if path.startswith(".ralph") else f".agent/{path}": entry for path, entry in tree.items()}
 
 
 def _outline(result: Result | None) -> dict[str, str]:

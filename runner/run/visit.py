@@ -8,9 +8,8 @@ from pathlib import Path
 from runner.agent.kit import Kit
 from runner.agent.lineup import Choice, line_up
 from runner.agent.seat import seat
-from runner.agent.setup import Setup
+from runner.agent.setup import Setup, read_agent_files
 from runner.gateway.hub import Gateway
-from runner.run.plan import read_agent_files
 from runner.sandbox.engine import Engine
 from runner.sandbox.environment import Environment
 from runner.sandbox.process import Shell

@@ -46,12 +46,16 @@ class Changes:
     deleted: list[str] = field(default_factory=list)
     # Paths added, edited or deleted outside .git and caches.
     edits: int = 0
-    # Over the disk limit. No file was kept.
+    # Over the disk limit. No file was kept, unless `left_out` names those that were not.
     too_large: bool = False
+    left_out: list[str] = field(default_factory=list)
     # The times of source files that were written, and ended up as the image has them.
     touched: dict[str, int] = field(default_factory=dict)
     # The other names of each stored file that has hard links.
     hard_links: dict[str, list[str]] = field(default_factory=dict)
+    # Of stored Changes: the files whose content holds placeholders, and a checksum of each masked variable.
+    masked: list[str] = field(default_factory=list)
+    secrets: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def open(cls, file: Path) -> "Changes":
@@ -75,20 +79,24 @@ class Changes:
         Every name of a hard-linked file comes as a file with its content, and with the first name as its
         `linkname`.
         """
+        for member, content in self.archive():
+            if member.islnk():
+                continue
+            member.name = member.name.removeprefix(PREFIX)
+            if content is None or member.name not in self.hard_links:
+                yield member, content
+                continue
+            with sparse.spooled(sparse.blocks(content), member.size) as shared:
+                for name in (member.name, *self.hard_links[member.name]):
+                    twin = copy(member)
+                    twin.name, twin.linkname = name, member.name
+                    shared.seek(0)
+                    yield twin, shared
+
+    def archive(self) -> Iterator[Member]:
+        """Yields the members under PREFIX, as the archive has them."""
         with gzip.open(self.file) as source:
-            for member, content in members(source):  # type: ignore[arg-type]
-                if not member.name.startswith(PREFIX) or member.islnk():
-                    continue
-                member.name = member.name.removeprefix(PREFIX)
-                if content is None or member.name not in self.hard_links:
-                    yield member, content
-                    continue
-                with sparse.spooled(sparse.blocks(content), member.size) as shared:
-                    for name in (member.name, *self.hard_links[member.name]):
-                        twin = copy(member)
-                        twin.name, twin.linkname = name, member.name
-                        shared.seek(0)
-                        yield twin, shared
+            yield from (item for item in members(source) if item[0].name.startswith(PREFIX))  # type: ignore[arg-type]
 
     @cached_property
     def listing(self) -> dict[str, Listed]:

@@ -1,13 +1,13 @@
 """Finds an agent's Changes, by comparing its container's workspace with the image's."""
 
 import tarfile
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from copy import copy
 from pathlib import Path
 from typing import IO
 
-from runner.masking import Masker, masked
 from runner.sandbox import sparse
 from runner.sandbox.archive import append
 from runner.sandbox.changes import PREFIX, Changes, finish_archive, is_edit, new_archive, without_files
@@ -16,6 +16,7 @@ from runner.sandbox.environment import Environment
 from runner.sandbox.manifest import Node, kind_of, node_of, sha256
 from runner.sandbox.space import bytes_used
 from runner.task.model import NOTE_FOLDERS
+from runner.task.tree import ancestors
 
 # What an empty file takes on a disk.
 _BLOCK = 4096
@@ -37,24 +38,25 @@ class _LooksTooLarge(_TooLarge):
 
 
 def collect(
-    environment: Environment,
-    container: Container,
-    file: Path,
-    message: str,
-    notes: NoteSink | None,
-    mask: Masker,
+    environment: Environment, container: Container, file: Path, message: str, notes: NoteSink | None = None
 ) -> Changes:
     """Writes the Changes to `file`. Nothing may be running in the container."""
     limit = environment.task.spec.limits.disk
 
-    def attempt(hole_bytes: int) -> Changes:
+    def attempt(hole_bytes: int, left_out: Collection[str] = ()) -> Changes:
         with new_archive(file) as tar:
-            collector = _Collector(environment, container, tar, mask, _Allowance(limit, hole_bytes))
+            collector = _Collector(environment, container, tar, _Allowance(limit, hole_bytes), left_out)
             collector.walk(notes)
             deleted = sorted(collector.unseen)
-            edits = collector.edits + sum(map(is_edit, deleted))
             changes = Changes(
-                file, message, deleted, edits, touched=collector.touched, hard_links=collector.hard_links
+                file,
+                message,
+                deleted,
+                edits=collector.edits + sum(map(is_edit, deleted)),
+                too_large=bool(left_out),
+                left_out=sorted(left_out),
+                touched=collector.touched,
+                hard_links=collector.hard_links,
             )
             finish_archive(tar, changes)
         return changes
@@ -66,7 +68,33 @@ def collect(
         # measured between two copies, since the engine answers nothing about a container during one.
         if bytes_used(container, environment.image, limit) <= limit:
             return attempt(_MAX_HOLE_BYTES)
+    with suppress(_TooLarge):
+        if bulk := _bulk(environment, container, limit):
+            return attempt(hole_bytes=0, left_out=bulk)
     return without_files(Changes(file, message, edits=1, too_large=True))
+
+
+def _bulk(environment: Environment, container: Container, limit: int) -> set[str]:
+    """Returns the paths without which the Changes fit: the ignored ones, and then the largest."""
+    manifest, allowance = environment.manifest, _Allowance(limit, _MAX_HOLE_BYTES)
+    sizes, bulk = Counter[str](), set()
+    for member, _ in environment.workspace(container):
+        path, known = member.name, manifest.get(member.name)
+        if known and (member.isdir() or (known.size, known.mtime) == (member.size, int(member.mtime))):
+            continue
+        allowance.expect(member)
+        if root := environment.ignored.root(path, member.isdir()):
+            bulk.add(root)
+        else:
+            # A new folder goes as a whole, so that no half of one looks like the agent's work.
+            new_folders = (folder for folder in ancestors(path) if folder not in manifest)
+            sizes[next(new_folders, path)] += max(member.size, _BLOCK)
+    total = sizes.total()
+    for path, size in sizes.most_common():
+        if total > limit:
+            bulk.add(path)
+            total -= size
+    return bulk
 
 
 def _is_note(path: str) -> bool:
@@ -104,12 +132,12 @@ class _Collector:
         environment: Environment,
         container: Container,
         tar: tarfile.TarFile,
-        mask: Masker,
         allowance: _Allowance,
+        left_out: Collection[str],
     ) -> None:
-        self._environment, self._container, self._tar, self._mask = environment, container, tar, mask
+        self._environment, self._container, self._tar = environment, container, tar
         self._manifest = environment.manifest
-        self._allowance = allowance
+        self._allowance, self._left_out = allowance, set(left_out)
         self._stored: set[str] = set()
         self.unseen = {path for path in self._manifest if not _is_note(path)}
         self.edits = 0
@@ -123,6 +151,8 @@ class _Collector:
             if not kind_of(member):
                 continue
             self.unseen.discard(member.name)
+            if self._left_out and not self._left_out.isdisjoint([*ancestors(member.name), member.name]):
+                continue
             if _is_note(member.name):
                 self._allowance.expect(member)
                 self._allowance.spend(member.size)
@@ -173,18 +203,17 @@ class _Collector:
 
     def _store(self, member: tarfile.TarInfo, content: IO[bytes] | None) -> None:
         stored = self._header(member)
-        if content is None or (not self._mask.secrets and member.size < sparse.MIN_HOLE_BYTES):
+        if content is None or member.size < sparse.MIN_HOLE_BYTES:
             self._allowance.spend(member.size)
             append(self._tar, stored, content)
         else:
-            chunks = masked(content, self._mask) if self._mask.secrets else sparse.blocks(content)
-            with sparse.spooled(chunks, member.size) as spool:
+            with sparse.spooled(sparse.blocks(content), member.size) as spool:
                 self._allowance.spend(sparse.append_packed(self._tar, stored, spool))
         if content is not None:
             self._stored.add(member.name)
 
     def _store_link(self, member: tarfile.TarInfo, target: str) -> None:
-        stored, target = self._header(member), self._mask.text(target)
+        stored = self._header(member)
         stored.linkname = PREFIX + target
         append(self._tar, stored)
         self.hard_links.setdefault(target, []).append(stored.name.removeprefix(PREFIX))
@@ -193,6 +222,6 @@ class _Collector:
         self._allowance.expect(member)
         self.edits += is_edit(member.name)
         stored = copy(member)
-        stored.name, stored.linkname = self._mask.text(PREFIX + member.name), self._mask.text(member.linkname)
+        stored.name = PREFIX + member.name
         stored.mtime, stored.uid, stored.gid, stored.uname, stored.gname = int(member.mtime), 0, 0, "", ""
         return stored

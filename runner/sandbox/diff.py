@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+from runner.masking import Masker
 from runner.sandbox.changes import Changes, is_edit
 from runner.sandbox.environment import Environment
 from runner.sandbox.manifest import Node
@@ -21,21 +22,23 @@ _MAX_DIFF_BYTES = 900_000
 _MAX_FILES = 500
 
 
-def write_diff(environment: Environment, changes: Changes, file: Path) -> None:
+def write_diff(environment: Environment, changes: Changes, file: Path, mask: Masker) -> None:
     shown, ignored = _sorted_paths(environment, changes)
     with file.open("w", encoding="utf-8") as out:
         if changes.too_large:
-            out.write("The Changes were over the disk limit, and were not kept.\n")
+            lost = one_line(mask.text(", ".join(changes.left_out)), 300)
+            fate = f"kept without {lost}" if lost else "not kept"
+            out.write(f"The Changes were over the disk limit, and were {fate}.\n")
         left = len(shown)
         for part in _parts(environment, changes, shown[:_MAX_FILES]):
             if out.tell() > _MAX_DIFF_BYTES:
                 break
-            out.write(printable(part))
+            out.write(printable(mask.text(part)))
             left -= 1
         if left:
             out.write(f"[airlock: this diff was cut. {changes.file.name} has everything.]\n")
         if ignored:
-            places = one_line(", ".join(root for root, _ in ignored.most_common(10)), 300)
+            places = one_line(mask.text(", ".join(root for root, _ in ignored.most_common(10))), 300)
             out.write(f"[airlock: {counted(ignored.total(), 'ignored file')} changed too, in {places}]\n")
 
 

@@ -156,7 +156,8 @@ def _build(
         failure = builder(engine, upload, name, args, stops)
     if failure is not None or engine.image(name) is None:
         advice = site.hint(failure or "", engine.build_network)
-        raise Fault("build", f"the Dockerfile did not build:\n{ending(failure or '', 3000)}{advice}")
+        output = ending(site.masker().text(failure or ""), 3000)
+        raise Fault("build", f"the Dockerfile did not build:\n{output}{advice}")
 
 
 @contextmanager

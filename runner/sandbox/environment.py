@@ -2,8 +2,6 @@
 
 import json
 import math
-import os
-import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,7 +10,7 @@ from typing import Any
 
 from docker.types import Mount
 
-from runner.errors import BadInput, Fault
+from runner.errors import Fault
 from runner.files import cache_dir, write_text
 from runner.sandbox import sparse
 from runner.sandbox.archive import Member
@@ -23,6 +21,7 @@ from runner.sandbox.ignored import IgnoredPaths
 from runner.sandbox.images import ensure_image, uses_harbor_paths
 from runner.sandbox.manifest import Node, Survey, member_of, sha256, survey
 from runner.sandbox.process import Clock, Shell
+from runner.secrets import expand
 from runner.task.model import Task
 from runner.task.tree import Entry
 from runner.text import ending
@@ -33,22 +32,8 @@ _THREAD_VARIABLES = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS", "GOMAXPROCS"),
     *("RAYON_NUM_THREADS", "CARGO_BUILD_JOBS", "PYTEST_XDIST_AUTO_NUM_WORKERS", "PYTHON_CPU_COUNT"),
 )
-_VARIABLE = re.compile(r"\$\$(?=\{)|\$\{(\w+)(?::-([^}]*))?\}")
 # Covers starting, copying and committing, none of which is on a clock.
 _SLACK_SECONDS = 45
-
-
-def expand(values: Mapping[str, str]) -> dict[str, str]:
-    """Fills ${VAR} and ${VAR:-fallback} from the host. $${ is a literal ${."""
-
-    def fill(found: re.Match[str]) -> str:
-        if found[1] is None:
-            return "$"
-        if found[1] not in os.environ and found[2] is None:
-            raise BadInput(f"needs the variable {found[1]}. Export it, and run again.")
-        return os.environ.get(found[1]) or found[2] or ""
-
-    return {name: _VARIABLE.sub(fill, value) for name, value in values.items()}
 
 
 def _has_digest(entry: Entry, digest: str) -> bool:
@@ -105,6 +90,7 @@ class Environment:
         *,
         network: str | None = None,
         mounts: Sequence[Mount] = (),
+        volumes_from: Sequence[str] = (),
         extra_seconds: float = 0,
         image: str | None = None,
     ) -> Iterator[Shell]:
@@ -121,6 +107,7 @@ class Environment:
             network=network,
             online=online or not wants_bridge,
             mounts=mounts,
+            volumes_from=volumes_from,
             texts={PROMPT_FILE: spec.prompt},
         ) as shell:
             self._await_readiness(shell)

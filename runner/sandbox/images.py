@@ -102,7 +102,7 @@ def run_step(shell: Shell, command: str, clock: Clock, what: str) -> None:
     if done.code is None:
         raise Fault("build", f"{what} took too long. If it needs more time, raise limits.build_timeout.")
     if done.code:
-        output = ending(done.output, 3000)
+        output = ending(site.masker()(done.output), 3000)
         advice = site.hint(output, shell.container.engine.build_network)
         raise Fault("build", f"{what} exited with {done.code}:\n{output}{advice}")
 

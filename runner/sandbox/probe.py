@@ -1,8 +1,9 @@
 """Plays a known outcome in an agent's container: files laid over the workspace, or a solve.sh run in it."""
 
 from runner.sandbox.archive import Upload
-from runner.sandbox.environment import Environment, expand
+from runner.sandbox.environment import Environment
 from runner.sandbox.process import Clock, Exit, Shell, Sink
+from runner.secrets import expand
 from runner.task.model import ANSWER_FILE, SOLVE_SCRIPT
 from runner.task.tree import Tree, with_runnable_scripts
 

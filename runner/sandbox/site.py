@@ -5,6 +5,9 @@ import re
 import ssl
 from pathlib import Path
 
+from runner.masking import Masker
+from runner.masking.search import url_passwords
+from runner.secrets import SHORTEST
 from runner.task.tree import Entry, Tree
 
 # Where the borrowed files lie while a build runs.
@@ -54,6 +57,13 @@ def files() -> Tree:
         apt += f'Dir::Etc::sourcelist "{FOLDER}/sources.list";\nDir::Etc::sourceparts "-";\n'
         apt += 'Dir::State::lists "/tmp/.airlock-lists";\n'
     return tree | {"apt.conf": Entry(apt.encode())}
+
+
+def masker() -> Masker:
+    """Returns a masker for the passwords in the addresses of the host's proxies and mirrors."""
+    addresses = " ".join([*variables().values(), debian_mirror() or ""])
+    # With the signs around it, a short password is not masked wherever it occurs by chance.
+    return Masker(word if len(word) >= SHORTEST else f":{word}@" for word in url_passwords(addresses))
 
 
 def would_help(output: str) -> bool:

@@ -16,6 +16,7 @@ from runner.sandbox.process import Clock, Shell
 from runner.task.tree import Tree, tree_digest
 
 _INSTALL_SECONDS = 7200
+_LONGEST_RUN_SECONDS = 30 * 24 * 3600
 
 
 def volume_owner() -> str:
@@ -45,6 +46,16 @@ def holding(engine: Engine, tree: Tree, image: str) -> str:
             container.put(Upload().tree("", tree), "/airlock-files")
 
     return _filled(engine, tree_digest(tree), copy)
+
+
+def for_this_run(engine: Engine, tree: Tree, image: str, path: str) -> str:
+    """For files that may hold a secret. Returns what to pass as `volumes_from` to find them at `path`.
+
+    The volume belongs to a container that never starts, and goes with it when the engine is closed.
+    """
+    holder = Container(engine, image, lifetime=_LONGEST_RUN_SECONDS, mounts=[writable(None, path)])
+    holder.put(Upload().tree("", tree), path)
+    return f"{holder.name}:ro"
 
 
 def _filled(engine: Engine, inputs: str, fill: Callable[[str], None]) -> str:

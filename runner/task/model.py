@@ -9,6 +9,8 @@ from pydantic import AfterValidator, Field, model_validator
 
 from runner.documents import Strict
 from runner.files import digest
+from runner.masking import Masker
+from runner.secrets import masker_for, referenced_in
 from runner.task.checks import AnyCheck, FileCheck
 from runner.task.limits import Limits, Network
 from runner.task.patterns import PathPattern
@@ -177,6 +179,13 @@ class Task:
     def verifier_has_own_image(self) -> bool:
         """Such an image holds /tests already."""
         return bool(self.spec.verifier and (self.spec.verifier.image or "Dockerfile" in self.grader))
+
+    def masker(self) -> Masker:
+        """Returns a masker for the values that the task takes from this host."""
+        spec = self.spec
+        return masker_for(
+            referenced_in([*spec.env.values(), *spec.grader_env.values(), *spec.solution_env.values()])
+        )
 
     def with_spec(self, **changes: object) -> "Task":
         return replace(self, spec=Spec.model_validate(dict(self.spec) | changes))

@@ -2,10 +2,12 @@
 
 import json
 import signal
+import subprocess
 
 import pytest
 import yaml
 
+from tests.provider import files_holding
 from tests.support import BROKEN_ADD, FIX_ADD, FIXED_ADD, Trial, wait_for, write_files
 
 CHECK = "python3 -c 'import calc; assert calc.add(2, 3) == 5, \"add is wrong\"'"
@@ -131,3 +133,46 @@ def test_the_ways_in_which_a_benchmarks_loop_ends(airlock):
     assert [trial.json("metrics.json")["iterations"] for trial in trials] == [3, 2, 1, 2]
     assert ["false_completion" in trial["flags"] for trial in trials] == [False, False, True, False]
     assert airlock.json("repro", trials[0].folder, "--iteration", 2, code=1)["now"]["status"] == "fail"
+
+
+def test_a_loop_applies_the_real_bytes_and_stores_no_patch_that_holds_a_secret(airlock, repo):
+    write_files(repo, {"db.py": "URL = 'postgresql://db'\n"})
+    agent = "echo \"PORT = 5432\" >> db.py; echo $DB_PASSWORD''ql > dialect; echo $AIRLOCK_PROMISE"
+    flags = (
+        "--repo",
+        repo,
+        "--agent-cmd",
+        agent,
+        "--env=DB_PASSWORD",
+        "--check",
+        "grep -q $DB_PASSWORD dialect",
+    )
+    env, edited = {"DB_PASSWORD": "postgres"}, "URL = 'postgresql://db'\nPORT = 5432\n"
+    done = airlock("loop", "Add the port.", "port", *flags, "--apply", env=env)
+    assert ((repo / "db.py").read_text(), (repo / "dialect").read_text()) == (edited, "postgresql\n")
+    assert "not stored, as it holds a secret" in done.stdout
+    assert files_holding(airlock.folder / ".eval", "postgres") == []
+    other = write_files(airlock.folder / "other", {"db.py": "URL = 'postgresql://db'\n"})
+    airlock("repro", record(airlock, "port").folder, "--apply", other, env=env)
+    assert (other / "db.py").read_text() == edited
+
+
+@pytest.mark.parametrize("ignore_rules", ["build/\n", ""])
+def test_a_loop_that_passes_the_disk_limit_keeps_its_patch(airlock, repo, ignore_rules):
+    write_files(repo, {".gitignore": ignore_rules})
+    agent = f"{FIX_ADD}; mkdir build; yes | head -c 30M > build/big; echo $AIRLOCK_PROMISE"
+    done = airlock("loop", "Fix add.", "big", "--repo", repo, "--agent-cmd", agent, "--disk=20M", code=1)
+    assert "left out for the disk limit: build" in done.stdout and "over the disk limit" in done.stdout
+    assert "+    return a + b" in record(airlock, "big").text("loop.patch")
+
+
+def test_a_new_file_in_a_tracked_folder_of_notes_is_applied_and_other_notes_are_named(airlock, repo):
+    write_files(repo, {".agent/rules/old.md": "old\n"})
+    subprocess.run("git init -q && git add .", shell=True, cwd=repo, check=True)
+    agent = "cd .agent; mkdir rules; echo new | tee rules/new.md rules/old.md plan.md; echo $AIRLOCK_PROMISE"
+    done = airlock("loop", "Add a rule.", "--repo", repo, "--agent-cmd", agent, "--apply")
+    assert {path.name: path.read_text() for path in repo.rglob("*.md")} == {
+        "new.md": "new\n",
+        "old.md": "old\n",
+    }
+    assert "not in the patch: .agent/plan.md, .agent/rules/old.md" in done.stdout

@@ -138,7 +138,8 @@ def test_a_program_that_cannot_start_is_an_error_but_a_faked_one_is_not(airlock)
     )
     for path in (folder / "alien", folder / "loaderless", folder / "bin/good"):
         path.chmod(0o755)
-    commands = ("alien", "loaderless --go", "echo 'sh: agent: not found' >&2; exit 127", "good")
+    faked = "test $AIRLOCK_TRIAL = 1 && echo 'sh: agent: not found' >&2 && exit 127"
+    commands = ("alien", "loaderless --go", faked, "good")
     trials = airlock.each(airlock.task(), *commands, flags=("--agent-dir", folder), code=125)
     assert [trial["status"] for trial in trials] == ["error", "error", "fail", "pass"]
     assert trials[0]["error"]["category"] == "agent_start" and "architecture" in trials[0]["error"]["message"]

@@ -13,7 +13,6 @@ from unittest.mock import patch
 from runner.grading.controls import Controls
 from runner.grading.records import CheckOutcome, CheckRun
 from runner.grading.selection import Selection
-from runner.masking import Masker
 from runner.sandbox.archive import members
 from runner.sandbox.changes import FILE_NAME
 from runner.sandbox.collect import collect
@@ -56,7 +55,7 @@ class FolderEnvironment(Environment):
         scratch = Path(tempfile.mkdtemp(dir=self._start.parent))
         folder = shutil.copytree(self._start, scratch / "workspace", symlinks=True)
         subprocess.run(["sh", "-ec", script], cwd=write_files(folder, files or {}), check=True)
-        return collect(self, FolderContainer(folder), scratch / FILE_NAME, "", None, Masker())
+        return collect(self, FolderContainer(folder), scratch / FILE_NAME, "")
 
 
 class FolderControls(Controls):

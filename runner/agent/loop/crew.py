@@ -54,5 +54,5 @@ class Crew:
         env = {name: value for name, value in own.items() if name not in setup.env} | env
         write_text(folder / "prompt.md", desk.mask.text(prompt))
         room = max(desk.task.spec.limits.output // settings.max_iterations, 1 << 16)
-        with closing(OutputLog(folder / "output.log", room)) as log:
+        with closing(OutputLog(folder / "output.log", room, desk.mask)) as log:
             return desk.run(self._ready[backend], prompt, env, log)

@@ -1,6 +1,7 @@
 """What a loop keeps: its state, its history, and a checkpoint of each iteration to go on from."""
 
 import shutil
+import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
@@ -8,19 +9,23 @@ from typing import Literal
 from runner.agent.desk import Desk
 from runner.agent.loop.council import Decision
 from runner.agent.notes import FOLDER as NOTES_FOLDER
-from runner.agent.notes import Notes
+from runner.agent.notes import Notes, read_notes
 from runner.errors import Fault
 from runner.files import digest, write_text
+from runner.masking.reversible import ReversibleMasker, Unmasker
 from runner.results import Record, Stop, Usage
 from runner.sandbox.apply import Unappliable, restore
 from runner.sandbox.archive import Upload
 from runner.sandbox.changes import FILE_NAME, Changes, is_edit
 from runner.sandbox.collect import collect
 from runner.sandbox.manifest import sha256
+from runner.sandbox.masked_changes import place_to_collect, store_changes, unmasked
 from runner.task.tree import read_tree, tree_digest
+from runner.text import one_line
 
 STATE, HISTORY, ITERATIONS = "loop-state.json", "loop-history.log", "iterations"
 _RECORD = "iteration.json"
+_TEXTS = ("step", "left_to_do", "message", "own_words", "check_output", "council")
 # As the gateway or a limit ends it, the status is `stopped`.
 Status = Literal["running", "completed", "max_iterations_reached", "stalled", "stopped", "interrupted"]
 
@@ -57,6 +62,8 @@ class Iteration(Record):
     check_output: str = ""
     council: Decision | None = None
     fingerprint: str = ""
+    # The paths that its checkpoint lacks, because a secret could not be taken out of them.
+    not_stored: list[str] = []
 
 
 class State(Record):
@@ -87,14 +94,18 @@ class Journal:
 
     def add(self, iteration: Iteration) -> None:
         """Takes the checkpoint. The record comes last, so an iteration that has one is whole."""
-        folder = self.folder(iteration.iteration)
-        with self._desk.clock.paused():
-            changes = self._checkpoint(folder, iteration.message)
-            iteration.fingerprint = _fingerprint(changes, folder / NOTES_FOLDER)
+        folder, mask = self.folder(iteration.iteration), self._desk.mask
+        with self._desk.clock.paused(), tempfile.TemporaryDirectory() as scratch:
+            changes = self._checkpoint(
+                folder, place_to_collect(folder, Path(scratch), mask), iteration.message
+            )
+            iteration.not_stored = store_changes(changes, folder, mask, grades_message=True)
+            stored = Changes.open(folder / FILE_NAME) if mask.secrets else changes
+        iteration.fingerprint = _fingerprint(stored, folder / NOTES_FOLDER)
         if changes.too_large:
             self._desk.shell.container.halt("disk")
         iteration.changed = iteration.fingerprint != (self.history[-1].fingerprint if self.history else "")
-        iteration.write(folder / _RECORD)
+        ReversibleMasker(mask.secrets).record(iteration, *_TEXTS).write(folder / _RECORD)
         self.history.append(iteration)
         self.save()
 
@@ -104,36 +115,44 @@ class Journal:
         state.cost_usd = round(sum(filter(None, costs)), 10) if costs and None not in costs else None
         state.completed_at = now() if status == "completed" else None
         state.stopped_at = None if status in ("running", "completed") else now()
-        long_texts = {"message", "own_words", "check_output", "council", "fingerprint"}
-        lines = (each.model_dump_json(exclude=long_texts) + "\n" for each in self.history)
-        write_text(self._desk.folder / HISTORY, "".join(lines))
-        state.write(self._desk.folder / STATE)
+        long_texts, mask = {"message", "own_words", "check_output", "council", "fingerprint"}, self._desk.mask
+        lines = (
+            mask.record(each, "step", "left_to_do").model_dump_json(exclude=long_texts)
+            for each in self.history
+        )
+        write_text(self._desk.folder / HISTORY, "".join(f"{line}\n" for line in lines))
+        mask.record(state, "task").write(self._desk.folder / STATE)
 
     def resume(self) -> None:
         """Takes over the checkpoints of an earlier attempt, and puts the last one in the workspace."""
         if (earlier := furthest_attempt(self._desk.folder)) is None:
             return
+        desk, unmask = self._desk, Unmasker(self._desk.mask.secrets)
         self.state.started_at = State.read(earlier / STATE).started_at
         for number in range(1, _whole_iterations(earlier) + 1):
             shutil.copytree(earlier / ITERATIONS / str(number), self.folder(number), dirs_exist_ok=True)
-            self.history.append(Iteration.read(self.folder(number) / _RECORD))
-        desk, last = self._desk, self.folder(len(self.history))
-        changes, layout = Changes.open(last / FILE_NAME), desk.environment.layout
-        notes = {f".agent/{path}": entry for path, entry in read_tree(last / NOTES_FOLDER).items()}
-        with desk.clock.paused():
+            stored = Iteration.read(self.folder(number) / _RECORD).as_json()
+            self.history.append(Iteration.model_validate(unmask.data(stored)))
+        last, layout = self.folder(len(self.history)), desk.environment.layout
+        if lost := self.history[-1].not_stored:
+            desk.environment.engine.tell(
+                f"The loop goes on without {one_line(', '.join(lost))}, which held a secret."
+            )
+        with desk.clock.paused(), tempfile.TemporaryDirectory() as scratch:
             try:
-                restore(desk.environment, desk.shell, changes)
+                restore(desk.environment, desk.shell, unmasked(Changes.open(last / FILE_NAME), Path(scratch)))
             except Unappliable as error:
                 raise Fault("engine", f"the checkpoint cannot be restored: {error} Pass --fresh.") from None
-            desk.shell.container.put(Upload().tree("", notes, layout.owner), layout.workdir)
+            desk.shell.container.put(
+                Upload().tree("", read_notes(last, desk.mask), layout.owner), layout.workdir
+            )
 
-    def _checkpoint(self, folder: Path, message: str) -> Changes:
+    def _checkpoint(self, folder: Path, file: Path, message: str) -> Changes:
         desk, container = self._desk, self._desk.shell.container
         is_running = not container.halted and container.state["Running"]
         if is_running:
             container.set_paused(True)
-        notes = Notes(folder, desk.mask)
-        changes = collect(desk.environment, container, folder / FILE_NAME, message, notes, desk.mask)
+        changes = collect(desk.environment, container, file, message, Notes(folder, desk.mask))
         if is_running and not container.halted:
             container.set_paused(False)
         return changes

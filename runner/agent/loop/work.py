@@ -147,8 +147,8 @@ class Loop:
 
     def _check(self, turn: Iteration, command: str) -> None:
         done = self.desk.shell.run(f"exec 2>&1; {command}", self.desk.clock, quick_exit=True)
-        output = self.desk.mask(done.output)
-        (self.journal.folder(turn.iteration) / "check.log").write_bytes(output)
+        output = done.output
+        (self.journal.folder(turn.iteration) / "check.log").write_bytes(self.desk.mask(output))
         turn.check_passed = done.code == 0
         if not turn.check_passed:
             turn.check_output = f"`{command}` exited with {done.code}:\n\n{ending(output, _CHECK_CHARACTERS)}"
@@ -187,7 +187,7 @@ class Loop:
         # Only an iteration that could do the work can promise that it is done.
         answer = steps.for_the_next_iteration(decision.final_answer, self.promise)
         turn.message = turn.own_words = f"{outcome}.\n\n{answer}"
-        write_text(folder / "output.log", f"{turn.message}\n")
+        write_text(folder / "output.log", self.desk.mask.text(f"{turn.message}\n"))
         layout, note = self.desk.environment.layout, f"# {one_line(turn.step)}\n\n{turn.message}\n"
         upload = Upload().folder(".agent", layout.owner)
         upload.file(f".agent/decision-{turn.iteration}.md", note, layout.owner)
@@ -202,7 +202,7 @@ class Loop:
     def _own_words(self, done: Ending, prompt: str) -> str:
         if done.stop != "exited":
             return ""
-        return steps.own_words(done.final_message, self.desk.mask.text(prompt), self.promise)
+        return steps.own_words(done.final_message, prompt, self.promise)
 
     def _variables(self, turn: Iteration) -> dict[str, str]:
         return {
@@ -216,10 +216,11 @@ class Loop:
         return bool(container.halted) or not container.state["Running"]
 
     def _lacks_its_model(self) -> bool:
-        endpoint = self.desk.session.endpoint if self.desk.session else None
-        if endpoint and endpoint.halted == "run" and not endpoint.fault:
+        if not (session := self.desk.session):
+            return False
+        if session.endpoint.halted == "run" and not session.endpoint.fault:
             raise Interrupted
-        return bool(endpoint and endpoint.fault) and self._last_process.stop != "exited"
+        return self._last_process.stop != "exited" and bool(session.provider_fault())
 
     def _new_usage(self) -> Usage:
         """Call by call, so that a backend of unknown price leaves the others' cost known."""
@@ -238,9 +239,11 @@ class Loop:
     def _say(self, text: str, lasting: bool = False) -> None:
         """A benchmark runs many loops at once, so its terminal gets only what lasts, once."""
         notices, engine = self.journal.state.notices, self.desk.environment.engine
+        text = self.desk.mask.text(text)
         self.desk.output(STDOUT, f"\n[airlock: {text.strip()}]\n".encode())
         if lasting:
-            notices += [text] * (text not in notices)
+            if text not in notices:
+                notices.append(text)
             _tell_once(engine, text)
         elif self.settings.loop_id:
             engine.tell(text.strip())

@@ -17,11 +17,12 @@ from runner.grading.selection import Selection
 from runner.results import CheckResult
 from runner.sandbox.archive import Upload
 from runner.sandbox.changes import is_edit
-from runner.sandbox.environment import Environment, expand
+from runner.sandbox.environment import Environment
 from runner.sandbox.process import Clock, Exit, Shell, Sink
 from runner.sandbox.space import disk_limit
 from runner.sandbox.stream import STDOUT
 from runner.sandbox.work import Work
+from runner.secrets import expand
 from runner.task.checks import BaseCheck
 from runner.task.tree import Tree
 from runner.text import ending, one_line, printable
@@ -43,7 +44,8 @@ class CheckContext:
     log: Sink | None
     # Each gives files to put under `folder` when the container starts.
     file_sources: list[Callable[[], Tree]] = field(default_factory=list)
-    was_halted: bool = False
+    # How the command of the check at hand ended.
+    last_exit: Exit | None = None
     # The name of the folder under GRADER_ROOT.
     _name: str = field(default_factory=lambda: secrets.token_hex(8))
     _shell: Shell | None = None
@@ -100,10 +102,9 @@ class CheckContext:
     def run(self, command: str, stdin: str = "/dev/null") -> tuple[Exit, str | None]:
         """Runs a command of a check. The second value says why it did not end by itself, if so."""
         shell = self.code_shell
-        done = shell.run(command, self.clock, stdin=stdin, sink=self.log)
+        done = self.last_exit = shell.run(command, self.clock, stdin=stdin, sink=self.log)
         if done.code is not None:
             return done, None
-        self.was_halted = True
         limit = format_duration(self.environment.task.spec.limits.grader_timeout)
         reasons = {"timeout": f"the checks did not end within {limit}", "disk": "the checks filled the disk"}
         return done, reasons.get(shell.container.halted or "", "the grader's container died")

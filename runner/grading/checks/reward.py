@@ -14,6 +14,10 @@ FOLDER = "/logs/verifier"
 _MAX_BYTES = 1 << 16
 
 
+class _NoReward(Exception):
+    pass
+
+
 class RewardRunner(CheckRunner[RewardCheck]):
     def run(self) -> CheckOutcome:
         container, owner = self.context.code_shell.container, self.environment.layout.owner
@@ -22,21 +26,28 @@ class RewardRunner(CheckRunner[RewardCheck]):
             upload.emptied_folder("/tests", owner).tree("/tests", self.task.grader, owner)
         container.put(upload)
         done, problem = self.context.run(self.check.reward)
-        if not problem and (problem := _reward_problem(container)) and done.output.strip():
+        if problem:
+            return CheckOutcome(problem=problem)
+        try:
+            problem, lacks_reward = _shortfall(container), False
+        except _NoReward as error:
+            problem, lacks_reward = str(error), True
+        if problem and done.output.strip():
             problem += f"\n{ending(done.output, 600)}"
-        return CheckOutcome(problem=problem)
+        return CheckOutcome(problem=problem, lacks_reward=lacks_reward)
 
 
-def _reward_problem(container: Container) -> str | None:
+def _shortfall(container: Container) -> str | None:
+    """Returns None for a full reward."""
     as_json = container.read(f"{FOLDER}/reward.json", _MAX_BYTES)
     data = as_json if as_json is not None else container.read(f"{FOLDER}/reward.txt", _MAX_BYTES)
     if data is None:
-        return f"the grader wrote neither {FOLDER}/reward.txt nor reward.json"
+        raise _NoReward(f"the grader wrote neither {FOLDER}/reward.txt nor reward.json")
     try:
         rewards = json.loads(data) if as_json is not None else {"reward": float(data)}
         values = [rewards["reward"]] if "reward" in rewards else list(rewards.values())
         if not values or not all(math.isfinite(value) for value in values):
             raise ValueError
     except (ValueError, TypeError, AttributeError, RecursionError):
-        return f"the reward is not a finite number: {one_line(data)!r}"
+        raise _NoReward(f"the reward is not a finite number: {one_line(data)!r}") from None
     return None if min(values) >= 1 else f"the reward is {one_line(data)}"

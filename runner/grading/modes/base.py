@@ -10,7 +10,6 @@ from typing import ClassVar
 
 from runner.grading.rules import Reason
 from runner.grading.selection import Selection
-from runner.masking import Masker
 from runner.sandbox.archive import Upload
 from runner.sandbox.changes import FILE_NAME, Changes, without_files
 from runner.sandbox.collect import NoteSink, collect
@@ -53,22 +52,24 @@ class Mode(ABC):
         file: Path,
         message: str,
         notes: NoteSink | None = None,
-        mask: Masker | None = None,
         is_reproducible: bool = True,
     ) -> Work:
         """Ends the agent's turn in its container, and takes its work. The Changes are written to `file`."""
         with self._stilled(shell):
             is_over = passed_limit(shell.container, self.environment.image, self.spec.limits.disk)
-            changes = collect(self.environment, shell.container, file, message, notes, mask or Masker())
+            changes = collect(self.environment, shell.container, file, message, notes)
             work = self._work(changes, shell, is_reproducible)
         return replace(work, passed_disk_limit=is_over or changes.too_large)
 
     @contextmanager
-    def probe_work(self, probe: Tree, log: Sink | None = None) -> Iterator[Work]:
+    def probe_work(self, probe: Tree, log: Sink | None = None, extra_seconds: float = 0) -> Iterator[Work]:
         """Plays a probe in the place of an agent, and yields its work."""
         environment = self.environment
-        with tempfile.TemporaryDirectory() as scratch, environment.start_for_work() as shell:
-            done = play_probe(environment, shell, probe, Clock(self.spec.limits.timeout), log)
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            environment.start_for_work(extra_seconds=extra_seconds) as shell,
+        ):
+            done = play_probe(environment, shell, probe, Clock(self.spec.limits.timeout + extra_seconds), log)
             message = done.stdout.decode(errors="replace")
             work = self.capture(shell, Path(scratch, FILE_NAME), message, is_reproducible=False)
             try:

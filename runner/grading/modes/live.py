@@ -8,9 +8,9 @@ from pathlib import Path
 from runner.grading.modes.base import grader_upload
 from runner.grading.modes.snapshot import Snapshot
 from runner.sandbox.changes import Changes
-from runner.sandbox.environment import expand
 from runner.sandbox.process import Shell
 from runner.sandbox.work import Work, take_snapshot
+from runner.secrets import expand
 from runner.task.tree import Tree
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")

@@ -1,0 +1,57 @@
+"""Grades an agent's work, and counts a failure against the agent only if the grader works without it."""
+
+import time
+
+from runner.errors import Fault
+from runner.grading.controls import UNTOUCHED, Controls
+from runner.grading.grader import Grader, Verdict
+from runner.grading.records import Trouble
+from runner.masking import Masker
+from runner.sandbox.process import Sink
+from runner.sandbox.work import Work
+from runner.task.model import REFERENCE
+
+_WHAT_HAPPENED = {
+    "no_report": "the grader gives no verdict",
+    "download": "a download of the grader's fails",
+    "missing_program": "the grader lacks a program",
+    "halted": "the grader does not finish",
+}
+
+
+def grade_with_control(grader: Grader, work: Work, log: Sink | None, mask: Masker) -> Verdict:
+    """Raises a Fault if a check is in trouble, and is so without the agent's work too."""
+    began = time.monotonic()
+    verdict = grader.grade(work, log, mask)
+    _require_working_grader(grader.controls, verdict.troubles, began)
+    lost_a_download = any(trouble.kind == "download" for trouble in verdict.troubles.values())
+    # The control's download worked, so the network may have been down for a moment.
+    if lost_a_download and grader.task.spec.grader_network != "none" and not work.live:
+        return grader.grade(work, log, mask)
+    return verdict
+
+
+def _require_working_grader(controls: Controls, troubles: dict[int, Trouble], since: float) -> None:
+    if not troubles:
+        return
+    earlier = controls.untouched.run.troubles
+    # Where the untouched task is always in trouble, as one that does not compile is, it tells nothing.
+    is_known = controls.has_reference and troubles.keys() <= earlier.keys()
+    shared = _in_common(earlier if is_known else controls.run_again(UNTOUCHED, since).troubles, troubles)
+    if shared and controls.has_reference:
+        shared = _in_common(controls.run_again(REFERENCE, since).troubles, shared)
+        control, fix = "the reference solution", "Mend the task, and resume the run."
+    else:
+        shared = {at: found for at, found in shared.items() if found.needs_no_reference or at not in earlier}
+        control = "the untouched task"
+        fix = f"If the work is meant to mend that, add probes/{REFERENCE} so that Airlock can tell."
+    for index, trouble in shared.items():
+        raise Fault(
+            "task",
+            f"{_WHAT_HAPPENED[trouble.kind]}, on {control} too ({trouble.words}). {fix}",
+            transient=trouble.kind in ("download", "halted") or index not in earlier,
+        )
+
+
+def _in_common(of_control: dict[int, Trouble], seen: dict[int, Trouble]) -> dict[int, Trouble]:
+    return {index: trouble for index, trouble in of_control.items() if index in seen}

@@ -1,0 +1,62 @@
+"""Notices a failed check that may not be the work's doing. Only a control can confirm it: see blame.py."""
+
+import re
+
+from runner.grading.records import CheckOutcome, Trouble
+from runner.sandbox.process import Exit
+from runner.task.checks import BaseCheck, RunCheck
+from runner.text import one_line, printable
+
+_DOWNLOAD = re.compile(
+    r"(?i)(?:could ?n[o']t|cannot|unable to|failed to|error (?:while )?)"
+    r" ?(?:resolve|connect|fetch|download|retrieve|access '?http|locate package|find a version|get `)"
+    r"|name resolution|name or service not known|no such host|dns error|network is unreachable|bad address"
+    r"|connection (?:refused|reset|timed out|error|failed|broken)|max retries exceeded|urlopen error"
+    r"|certificate verif|\b(?:ENOTFOUND|EAI_AGAIN|ETIMEDOUT|ECONNRESET)\b|^(?:curl: \(\d+\)|wget: )"
+    r"|(?:http|error)\D{0,20}\b(?:403|404|407|429|50[0234])\b|no matching distribution"
+)
+_LOOPBACK = re.compile(r"localhost|127\.0\.0\.1|0\.0\.0\.0|::1\b")
+_MISSING = re.compile(r"(?:^|\s)([^\s:]+): (?:command )?not found$|No module named '?([\w.]+)")
+_TEST_RUNNER = re.compile(r"test|nose|^[tn]ox$")
+_TALLY = re.compile(r"\b\d+ (?:passed|failed)\b|^Ran \d+ tests?\b", re.MULTILINE)
+_LONGEST_LINE = 1000
+
+
+def trouble_of(check: BaseCheck, outcome: CheckOutcome, done: Exit, is_sealed: bool) -> Trouble | None:
+    """`done` is the check's command, and `outcome` what came of it."""
+    if outcome.is_forged or (outcome.passed and (outcome.tests or not check.lists_tests)):
+        return None
+    if done.code is None:
+        return Trouble(kind="halted", words=outcome.problem or "")
+    output = printable(done.output)
+    lines = [line[:_LONGEST_LINE] for line in output.splitlines()]
+    tests_ran = bool(outcome.tests or _TALLY.search(output))
+    if failed := next(
+        (line for line in lines if _DOWNLOAD.search(line) and not _LOOPBACK.search(line)), None
+    ):
+        is_own = not tests_ran and not _LOOPBACK.search(output)
+        return Trouble(
+            kind="download",
+            words=one_line(failed, 300),
+            needs_no_reference=is_own or _lacks_report(check, outcome),
+        )
+    if _lacks_report(check, outcome):
+        return Trouble(
+            kind="no_report", words=one_line(outcome.problem or "no test ran", 300), needs_no_reference=True
+        )
+    if not tests_ran and (missing := next(filter(None, map(_MISSING.search, lines)), None)):
+        is_own = is_sealed and _is_needed_by(check, program=missing[1], module=missing[2])
+        return Trouble(kind="missing_program", words=one_line(missing.string, 300), needs_no_reference=is_own)
+    return None
+
+
+def _lacks_report(check: BaseCheck, outcome: CheckOutcome) -> bool:
+    return outcome.lacks_reward or (check.lists_tests and not outcome.tests)
+
+
+def _is_needed_by(check: BaseCheck, program: str | None, module: str | None) -> bool:
+    """Tells whether the check's own command names something that the work is not meant to bring."""
+    words = re.findall(r"[^\s;&|()]+", check.run) if isinstance(check, RunCheck) else []
+    if program:
+        return program in words and "/" not in program
+    return module in words and bool(_TEST_RUNNER.search(module or ""))

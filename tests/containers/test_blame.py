@@ -1,0 +1,121 @@
+"""A failure is the agent's only if the same thing works without the agent."""
+
+import pytest
+
+from tests.support import FIX_ADD, statuses, write_files
+
+SOLVE = {"probes/complete/solve.sh": "touch done.txt"}
+REWARD = "if test -f done.txt; then echo 1; else echo 0; fi > /logs/verifier/reward.txt"
+# The container has no network, so this asks nothing of any other machine.
+DOWNLOAD = "python3 -c 'import urllib.request as u; u.urlopen(\"http://packages.invalid/\")'"
+
+
+def harbor_task(airlock, verifier, solution=None):
+    files = {"task.toml": "[environment]\nallow_internet = false\n", "instruction.md": "Create done.txt."}
+    files |= {"environment/Dockerfile": "FROM airlock-base\nWORKDIR /app\n", "tests/test.sh": verifier}
+    return write_files(airlock.folder / "task", files | ({"solution/solve.sh": solution} if solution else {}))
+
+
+def test_a_reference_that_fails_its_grader_stops_the_task_before_any_agent_runs(airlock):
+    task = airlock.add_task(checks=[{"run": "python3 -m nosuchrunner", "junit": "r.xml"}])
+    for trial in airlock.each(task, FIX_ADD, "true", code=125):
+        assert (trial["status"], trial["stop"], trial["error"]["category"]) == ("error", None, "task")
+        assert "reference solution fails its own grader" in trial.reason and "nosuchrunner" in trial.reason
+
+
+def test_a_tight_time_limit_does_not_fail_the_reference(airlock):
+    task = airlock.task(
+        files={"probes/complete/solve.sh": "sleep 4; touch done.txt"}, checks=[{"run": "ls done.txt"}]
+    )
+    airlock.trial(task, "touch done.txt", "--timeout=3s", code=0)
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        {"run": "python3 -m nosuchrunner", "junit": "r.xml"},
+        {"run": "cd . && nosuchrunner done.txt"},
+        {"run": f"{DOWNLOAD} && ls done.txt"},
+    ],
+)
+def test_a_grader_that_is_broken_on_the_untouched_task_too_is_an_error_and_keeps_the_work(airlock, check):
+    trial = airlock.trial(airlock.task(checks=[check]), "touch done.txt", "--retries=0", code=125)
+    assert (trial["status"], trial["error"]["category"]) == ("error", "task")
+    assert "on the untouched task too" in trial.reason
+    assert trial.json("ungraded.json")["stop"] == "exited" and trial.json("trajectory.json")
+
+
+@pytest.mark.parametrize("verifier", [f"{DOWNLOAD} || rm -f done.txt; {REWARD}", "exit 1"])
+def test_a_verifier_that_fails_the_reference_too_is_an_error(airlock, verifier):
+    trial = airlock.trial(
+        harbor_task(airlock, verifier, "touch done.txt"), "touch done.txt", "--retries=0", code=125
+    )
+    assert "on the reference solution too" in trial.reason
+
+
+def test_trouble_that_the_agent_caused_or_forged_is_its_failure(airlock):
+    report = "<testsuite><testcase name='a'><failure/></testcase></testsuite>"
+    files = {"template/build.sh": "true", "probes/complete/done.txt": ""}
+    mend = "if test -f done.txt; then sed 's/<failure.>//'; else cat; fi"
+    check = f'sh build.sh && echo "{report}" | {mend} > r.xml'
+    task = airlock.task(
+        files=files, checks=[{"run": check, "junit": "r.xml"}], limits={"grader_timeout": "5s"}
+    )
+    scripts = ("exit 1", "echo curl: Could not resolve host; exit 6", "nosuchrunner", "sleep 99")
+    trials = airlock.each(task, *(f"echo '{script}' > build.sh" for script in scripts), code=1)
+    assert statuses(trials) == ["fail"] * 4
+
+
+def test_work_that_leaves_a_task_as_broken_as_it_was_is_a_failure(airlock):
+    task = harbor_task(airlock, f"test -f done.txt || exit 1; {REWARD}", "touch done.txt")
+    assert statuses(airlock.each(task, "touch other.txt", "touch done.txt", code=1)) == ["fail", "pass"]
+    task = airlock.task("own", checks=[{"run": "python3 -m greeter"}])
+    assert airlock.trial(task, "true")["status"] == "fail"
+
+
+def test_a_program_that_cannot_start_is_an_error_however_it_is_wrapped(airlock):
+    with open("/bin/true", "rb") as program:
+        too_new = program.read().replace(b"GLIBC_2.3", b"GLIBC_2.9")
+    folder = write_files(airlock.folder / "bin", {"myagent": too_new})
+    (folder / "myagent").chmod(0o755)
+    commands = ("cd /workspace && myagent", "cat | myagent", "myagent 2>&1 | cat", "timeout 60 myagent")
+    commands += ("env A=b absent", "absent 2>/dev/null", "python3 /opt/agent/absent.py", "python3 -m absent")
+    trials = airlock.each(airlock.task(), *commands, flags=("--agent-dir", folder), code=125)
+    assert [trial["error"] and trial["error"]["category"] for trial in trials] == ["agent_start"] * len(
+        commands
+    )
+
+
+@pytest.fixture
+def ralph(airlock):
+    """Returns the flags for a stand-in for Ralph that runs this script."""
+
+    def flags(script, backend):
+        files = {
+            "own/ralph": f'#!/bin/sh\n[ "$1" = --version ] && exit\n{script}',
+            "b.yaml": f"command: {backend}",
+        }
+        (write_files(airlock.folder, files) / "own/ralph").chmod(0o755)
+        return "--agent=ralph", "--agent-dir=own", "--backend=b.yaml"
+
+    return flags
+
+
+def test_nothing_in_ralphs_recording_keeps_the_work_from_being_graded(airlock, ralph):
+    lines = (
+        '{"ts": 1, "event": "_meta.termination", "data": {"reason": "MaxIterations", "iterations": -1}}',
+        '{"ts": 1, "event": "bus.publish", "data": {"topic": "build.done"}}',
+    )
+    script = (
+        "".join(f"echo '{line}' >> /airlock/ralph/session.jsonl\n" for line in lines)
+        + "touch done.txt; exit 2"
+    )
+    airlock("run", airlock.task(), *ralph(script, "cat"), code=0)
+    (trial,) = airlock.trials()
+    assert (trial["stop"], trial.json("metrics.json")["events_published"]) == ("iterations", 1)
+
+
+def test_a_backend_of_ralphs_that_cannot_start_is_an_error(airlock, ralph):
+    for backend, status in (("absent-backend", "error"), ("cat", "fail")):
+        airlock("run", airlock.task(), *ralph("echo Too many failures; exit 1", backend), code=None)
+        assert statuses(airlock.trials()) == [status]
