@@ -54,12 +54,14 @@ class Trial:
     echo: Sink | None = None
     replay: Replay | None = None
     keep_snapshot: bool = False
+    # Where the unmasked Changes go, if the caller needs them. By default they are deleted after grading.
+    scratch: Path | None = None
     _until_graded: ExitStack = field(init=False)
 
     def run(self) -> Result:
         """Raises Interrupted, and leaves no result, if the run ended under it."""
         with self._recorded(), ExitStack() as self._until_graded, ExitStack() as containers:
-            scratch = Path(self._until_graded.enter_context(tempfile.TemporaryDirectory()))
+            scratch = self.scratch or Path(self._until_graded.enter_context(tempfile.TemporaryDirectory()))
             with self._phase("build"):
                 grader = self.bench.grader(self.task)
                 kit = (

@@ -93,7 +93,7 @@ def _tell(handover: Handover, order: Order) -> None:
     left_out = {
         "left out by .gitignore": handover.ignored,
         "left out for the disk limit": handover.too_large,
-        "left out, as a secret cannot be masked in it": result.not_stored if result else [],
+        "missing from the record, as a secret cannot be masked in it": result.not_stored if result else [],
         "notes, kept in the record's agent/ and not in the patch": handover.notes,
     }
     for why, paths in left_out.items():

@@ -17,7 +17,8 @@ from typing import Any
 
 from runner.errors import BadInput
 from runner.gateway.calls import Call, Protocol
-from runner.gateway.prices import Prices, known_cost
+from runner.gateway.hub import Prices
+from runner.gateway.prices import known_cost
 from runner.masking import Masker
 from runner.masking.reversible import ReversibleMasker, Unmasker
 from runner.results import Record, Usage

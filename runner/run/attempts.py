@@ -37,8 +37,8 @@ def stored_work(slot: Slot) -> Result | None:
 def begin_attempt(slot: Slot, grading: str, is_regrade: bool) -> Result:
     """Sets the last attempt aside, and gives the result for the next to fill in."""
     work = stored_work(slot)
-    # Live grading needs processes that are gone, and a provider's fault needs a new try.
-    if work and not is_regrade and (grading == "live" or work.error):
+    # Live grading needs processes that are gone. A provider's fault needs a new try, as does partial work.
+    if work and not is_regrade and (grading == "live" or work.error or work.not_stored):
         work = None
     present = {path.name for path in slot.folder.iterdir()} - {ATTEMPTS} if slot.folder.is_dir() else set()
     number = len(list(slot.folder.glob(f"{ATTEMPTS}/*/"))) + 1

@@ -39,8 +39,10 @@ class Outcome:
 
 
 @contextmanager
-def open_site(settings: Settings, progress: Progress, echo: Sink | None = None) -> Iterator[Site]:
-    """Leaving it removes every container of the run."""
+def open_site(
+    settings: Settings, progress: Progress, echo: Sink | None = None, scratch: Path | None = None
+) -> Iterator[Site]:
+    """Leaving it removes every container of the run. A run of one trial may pass that trial's `scratch`."""
     with Gateway(settings.max_cost, settings.prices) as gateway:
         if settings.cluster:
             from runner.run.cluster import open_cluster
@@ -49,7 +51,7 @@ def open_site(settings: Settings, progress: Progress, echo: Sink | None = None) 
                 yield cluster
         else:
             with Engine(settings.build_network, progress.tell) as engine:
-                yield LocalSite(engine, gateway, settings, echo)
+                yield LocalSite(engine, gateway, settings, echo, scratch)
 
 
 def execute(

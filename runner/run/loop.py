@@ -5,6 +5,7 @@ Each loop has a folder of its own, <out>/loops/<id>, so that results/latest stay
 
 import re
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -31,9 +32,9 @@ from runner.run.progress import Progress
 from runner.run.reproduce import Subject
 from runner.run.settings import Settings
 from runner.sandbox.changes import FILE_NAME, Changes
-from runner.sandbox.masked_changes import unmasked
+from runner.sandbox.masked_changes import place_to_collect
 from runner.sandbox.process import Sink
-from runner.store import Run, Slot
+from runner.store import Run
 from runner.task.checks import AnswerCheck, Check, RunCheck
 from runner.task.limits import Limits
 from runner.task.model import Spec, Task
@@ -86,12 +87,19 @@ class Handover(Record):
 
 
 def run_loop(order: Order, progress: Progress, echo: Sink | None = None) -> Handover:
+    with tempfile.TemporaryDirectory() as scratch:
+        stored, code = _run(order, progress, echo, Path(scratch))
+        return _hand_over(order, stored, code, Path(scratch))
+
+
+def _run(order: Order, progress: Progress, echo: Sink | None, scratch: Path) -> tuple[StoredRun, int]:
+    """Returns the loop's run and its exit code. The Changes are left in `scratch` if they hold secrets."""
     home, task = order.out / "loops" / order.name, _task(order)
     choice = replace(order.choice, options=order.choice.options | {"loop_id": order.name})
     contenders = line_up(choice, [task])
     plan = Plan([task], contenders, order.settings, agent_files=read_agent_files(choice.folder))
     plan.check_host()
-    with open_site(order.settings, progress, echo) as site, _locked(home):
+    with open_site(order.settings, progress, echo, scratch) as site, _locked(home):
         earlier = None if order.fresh else _unfinished(home, order)
         if earlier:
             progress.tell(f"{order.name} was interrupted, and goes on. To start again instead, pass --fresh.")
@@ -105,7 +113,7 @@ def run_loop(order: Order, progress: Progress, echo: Sink | None = None) -> Hand
         link(home / "latest", slot.folder)
         again = "the same `airlock loop` command, which goes on from the last checkpoint"
         code = execute(stored, order.settings, site, progress, live=echo is None, resume=again).exit_code
-    return _hand_over(order, stored, slot, code)
+    return stored, code
 
 
 def _task(order: Order) -> Task:
@@ -161,8 +169,8 @@ def _unfinished(home: Path, order: Order) -> tuple[StoredRun, Path] | None:
     return stored, attempt
 
 
-def _hand_over(order: Order, stored: StoredRun, slot: Slot, code: int) -> Handover:
-    state = None
+def _hand_over(order: Order, stored: StoredRun, code: int, scratch: Path) -> Handover:
+    slot, state = next(stored.run.slots()), None
     with suppress(BadInput):
         state = journal.State.read(slot.folder / journal.STATE)
     is_complete = state is not None and state.status == "completed"
@@ -175,7 +183,7 @@ def _hand_over(order: Order, stored: StoredRun, slot: Slot, code: int) -> Handov
     if not (slot.folder / FILE_NAME).exists():
         return handover
     subject, file = Subject(stored, slot), slot.folder / PATCH
-    changes = unmasked(Changes.open(slot.folder / FILE_NAME), stored.scratch())
+    changes = Changes.open(place_to_collect(slot.folder, scratch, subject.mask))
     patch = patch_of(subject.task.template, changes, read_notes(slot.folder, subject.mask), order.repo)
     handover.files, handover.ignored, handover.notes = map(
         subject.mask.data, (patch.files, patch.ignored, patch.notes)

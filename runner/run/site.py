@@ -59,10 +59,15 @@ class Site(Protocol):
 
 class LocalSite:
     def __init__(
-        self, engine: Engine, gateway: Gateway, settings: Settings, echo: Sink | None = None
+        self,
+        engine: Engine,
+        gateway: Gateway,
+        settings: Settings,
+        echo: Sink | None = None,
+        scratch: Path | None = None,
     ) -> None:
         self.engine, self.gateway = engine, gateway
-        self._settings, self._echo = settings, echo
+        self._settings, self._echo, self._scratch = settings, echo, scratch
         self._bench, self._capacity = Workbench(engine, gateway), Capacity(engine)
         check_cache()
         require_limits(engine)
@@ -87,7 +92,9 @@ class LocalSite:
             if self.gateway.has_ended and not job.result.stop:
                 raise Interrupted
             parts = (self._bench, job.task, job.setup, job.agent_files, job.folder, job.result)
-            return Trial(*parts, self._echo, keep_snapshot=self._settings.keep_snapshots).run()
+            return Trial(
+                *parts, self._echo, keep_snapshot=self._settings.keep_snapshots, scratch=self._scratch
+            ).run()
 
     def recover(self) -> bool:
         self._bench.forget()

@@ -1,5 +1,6 @@
 """The multi-model loop with shell commands as its backends."""
 
+import gzip
 import json
 import signal
 import subprocess
@@ -137,7 +138,8 @@ def test_the_ways_in_which_a_benchmarks_loop_ends(airlock):
 
 def test_a_loop_applies_the_real_bytes_and_stores_no_patch_that_holds_a_secret(airlock, repo):
     write_files(repo, {"db.py": "URL = 'postgresql://db'\n"})
-    agent = "echo \"PORT = 5432\" >> db.py; echo $DB_PASSWORD''ql > dialect; echo $AIRLOCK_PROMISE"
+    agent = "echo \"PORT = 5432\" >> db.py; echo $DB_PASSWORD''ql > dialect; "
+    agent += "gzip -k dialect; echo $AIRLOCK_PROMISE"
     flags = (
         "--repo",
         repo,
@@ -150,6 +152,7 @@ def test_a_loop_applies_the_real_bytes_and_stores_no_patch_that_holds_a_secret(a
     env, edited = {"DB_PASSWORD": "postgres"}, "URL = 'postgresql://db'\nPORT = 5432\n"
     done = airlock("loop", "Add the port.", "port", *flags, "--apply", env=env)
     assert ((repo / "db.py").read_text(), (repo / "dialect").read_text()) == (edited, "postgresql\n")
+    assert gzip.decompress((repo / "dialect.gz").read_bytes()) == b"postgresql\n"
     assert "not stored, as it holds a secret" in done.stdout
     assert files_holding(airlock.folder / ".eval", "postgres") == []
     other = write_files(airlock.folder / "other", {"db.py": "URL = 'postgresql://db'\n"})

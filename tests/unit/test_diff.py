@@ -2,6 +2,7 @@
 
 import re
 
+from runner.masking import Masker
 from runner.sandbox.diff import write_diff
 from runner.task.git import git
 from runner.task.tree import read_tree, write_tree
@@ -13,7 +14,7 @@ VENV = {f".venv/lib/module_{number}.py": "x = 1\n" * 400 for number in range(600
 
 def diff_of(environment, files, script=""):
     file = environment.task.folder.parent / "changes.diff"
-    write_diff(environment, environment.changes(files, script), file)
+    write_diff(environment, environment.changes(files, script), file, Masker())
     return file.read_text()
 
 

@@ -133,13 +133,13 @@ def test_a_bad_script_is_explained(tmp_path, text, message):
 
 
 def test_a_recording_gives_back_each_request_and_stores_each_message_once(tmp_path):
-    chance, recorder, sent = random.Random(3), Recorder(tmp_path, Masker(["hunter2"])), [[]]
+    chance, recorder, sent = random.Random(3), Recorder(tmp_path, Masker({"PW": "hunter2"})), [[]]
     for number in range(1, 200):
         history = chance.choice(sent[-3:])[: chance.choice([None] * 30 + [2])]
         sent.append([*history, {"content": f"message-{number}- hunter2"}])
         call = Call("chat", CHAT, {"tools": ["the-tools"], "messages": sent[-1]})
         recorder.add(Exchange(call=number, ts=0, protocol="chat", path=CHAT), call)
-    masked = json.loads(json.dumps(sent[1:]).replace("hunter2", "[masked]"))
+    masked = json.loads(json.dumps(sent[1:]).replace("hunter2", "[masked]{PW}"))
     assert [call.body for _, call in read_recording(tmp_path)] == [
         {"tools": ["the-tools"], "messages": history} for history in masked
     ]

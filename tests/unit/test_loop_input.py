@@ -9,7 +9,7 @@ import pytest
 
 from runner.agent.lineup import Choice, line_up
 from runner.errors import BadInput
-from runner.run.loop_repo import apply_patch, read_repo, write_patch
+from runner.run.loop_repo import apply_patch, patch_of, read_repo
 from runner.sandbox.archive import append, text_member
 from runner.sandbox.changes import Changes
 from runner.task.find import load_task
@@ -94,12 +94,12 @@ def test_the_patch_gives_back_the_same_tree(tmp_path, place):
         append(tar, *text_member("changes.json", json.dumps({})))
     changes = Changes(tmp_path / "changes.tar.gz", deleted=["gone", "dir/a"])
 
-    files, ignored = write_patch(read_repo(repo, tmp_path), changes, tmp_path / "patch")
-    assert (ignored, "same" in files) == (["debug.log"], False)
+    patch = patch_of(read_repo(repo, tmp_path), changes, {}, repo)
+    assert (patch.ignored, "same" in patch.files) == (["debug.log"], False)
     write_files(repo, {"gone": "edited meanwhile"})
     with pytest.raises(BadInput, match="gone"):
-        apply_patch(repo, tmp_path / "patch")
+        apply_patch(repo, patch)
     assert not (repo / "link").is_symlink()
     write_files(repo, {"gone": "x"})
-    apply_patch(repo, tmp_path / "patch")
+    apply_patch(repo, patch)
     assert tree_digest(read_tree(repo, lambda path: path == ".git")) == expected
