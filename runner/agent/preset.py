@@ -27,7 +27,7 @@ _EMIT = re.compile(r"""(?:ralph emit\s+["']?|<event topic=["'])(\w+(?:\.[\w-]+)+
 _OTHER_KEYS = {
     "preset": "core events adapters memories tasks skills hooks features tui RObot agent agent_priority"
     " prompt_file max_iterations max_runtime max_cost verbose",
-    "event_loop": "prompt prompt_file max_runtime_seconds max_cost_usd max_consecutive_failures persistent"
+    "event_loop": "prompt prompt_file max_runtime_seconds max_consecutive_failures persistent"
     " cooldown_delay_seconds starting_hat enforce_hat_scope context_window_tokens",
     "hat": "backend_args args scratchpad disallowed_tools timeout",
 }
@@ -70,6 +70,7 @@ class _EventLoop(_Section):
     cancellation_promise: str = ""
     required_events: list[str] = []
     max_iterations: int = Field(default=100, ge=1)
+    max_cost_usd: float | None = Field(default=None, gt=0)
 
 
 class _Cli(_Section):

@@ -79,7 +79,11 @@ def entries(choice: Choice, tasks: Sequence[Task]) -> Iterator[Entry]:
         named = presets[""].name if chosen else None
         options = RalphSettings(backend=backend.name, preset_name=named, configs=configs).as_json()
         programs = [_ralph_over(list(backends.values())), *backends.values()]
-        yield Entry(name, Setup(kind=NAME, programs=programs, options=options), tasks)
+        # Ralph sees no costs when it runs headless, so the gateway holds a preset's limit.
+        costs = {
+            key: usd for key, preset in presets.items() if (usd := preset.parsed.event_loop.max_cost_usd)
+        }
+        yield Entry(name, Setup(kind=NAME, programs=programs, options=options, cost_limits=costs), tasks)
 
 
 def work(desk: Desk) -> Ending:

@@ -40,7 +40,7 @@ def seat(
 ) -> Iterator[Desk]:
     """The desk's clock runs from the moment that it is yielded."""
     spec = environment.task.spec
-    setup, limits = kit.setup, spec.limits
+    setup, limits = kit.setup, kit.setup.limits_on(environment.task)
     mask = environment.task.masker() | setup.masker()
     env = {
         "AIRLOCK_TRIAL": str(number),

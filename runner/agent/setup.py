@@ -14,6 +14,8 @@ from runner.masking import Masker
 from runner.masking.masker import map_strings
 from runner.masking.reversible import Unmasker
 from runner.results import Record
+from runner.task.limits import Limits
+from runner.task.model import Task
 from runner.task.tree import Tree, read_tree
 
 # The copy of --agent-dir, in the run's folder.
@@ -39,6 +41,8 @@ class Setup(Record):
     secrets: list[str] = []
     # The variables whose values were taken out of this setup, or are in the agent's files.
     masked: list[str] = []
+    # The agent's own limits in USD, by task. The key "" serves all.
+    cost_limits: dict[str, float] = {}
     # The kind's own settings.
     options: dict[str, Any] = {}
 
@@ -60,6 +64,11 @@ class Setup(Record):
         """The names of all variables that the agent needs from the host."""
         given = dict.fromkeys(self.secrets) | self.env
         return list(dict.fromkeys([*(name for name in given if given[name] is None), *self.masked]))
+
+    def limits_on(self, task: Task) -> Limits:
+        """Returns the task's limits, with the agent's own cost limit if that is lower."""
+        costs = (task.spec.limits.cost, self.cost_limits.get("") or self.cost_limits.get(task.name))
+        return task.spec.limits.model_copy(update={"cost": min(filter(None, costs), default=None)})
 
     def usable_providers(self) -> list[ProviderName]:
         """Raises BadInput if the agent needs a key, and this host has none."""

@@ -19,13 +19,15 @@ from runner.errors import BadInput
 from runner.gateway.calls import Call, Protocol
 from runner.gateway.hub import Prices
 from runner.gateway.prices import known_cost
-from runner.masking import Masker
-from runner.masking.reversible import ReversibleMasker, Unmasker
+from runner.masking import Masker, StreamMasker
+from runner.masking.reversible import ReplyMasker, ReversibleMasker, Unmasker
 from runner.results import Record, Usage
 from runner.text import one_line
 
 _CALLS = "calls.jsonl"
 _PIECES = "pieces.jsonl"
+# A secret may be spread over many events of a reply, and is found only if they are masked together.
+_MASKED_TOGETHER_BYTES = 4 << 20
 
 
 class Exchange(Record):
@@ -61,13 +63,21 @@ class Recorder:
     @contextmanager
     def reply(self, number: int) -> Iterator[Callable[[bytes], object]]:
         self.folder.mkdir(parents=True, exist_ok=True)
-        # A secret may be spread over many events, so the reply is masked as a whole.
-        reply = bytearray()
-        try:
-            yield reply.extend
-        finally:
-            packed = gzip.compress(self.mask.events(bytes(reply)), compresslevel=1)
-            self.size += (self.folder / f"{number}.gz").write_bytes(packed)
+        path, mask = self.folder / f"{number}.gz", StreamMasker(ReplyMasker(self.mask.secrets))
+        pending = bytearray()
+
+        def write(chunk: bytes) -> None:
+            pending.extend(chunk)
+            if len(pending) > _MASKED_TOGETHER_BYTES:
+                file.write(mask(bytes(pending)))
+                pending.clear()
+
+        with gzip.open(path, "wb", compresslevel=1) as file:
+            try:
+                yield write
+            finally:
+                file.write(mask(bytes(pending)) + mask(b""))
+        self.size += path.stat().st_size
 
     def add(self, exchange: Exchange, call: Call) -> None:
         fresh: list[bytes] = []

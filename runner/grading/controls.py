@@ -19,6 +19,7 @@ from runner.grading import matching
 from runner.grading.check_run import run_checks
 from runner.grading.harness import Harness
 from runner.grading.modes import mode_of
+from runner.grading.own_tests import written_by_reference
 from runner.grading.records import CheckOutcome, CheckRun, Observed
 from runner.grading.rules import Reason, Rules
 from runner.grading.selection import Selection
@@ -200,6 +201,9 @@ class Controls:
             selection = Selection(Rules(self._environment, self._harness, observed), work.changes)
             written: set[str] = set()
             run = run_checks(selection, work, written=written)
+            for check, outcome in zip(self._task.spec.checks, run.outcomes, strict=True):
+                if name == REFERENCE and outcome.tests and not isinstance(check, PytestCheck):
+                    outcome.own_tests = written_by_reference(selection, outcome.tests)
         return Control(run=run, written=written, edits=edits)
 
     def _require_work_is_visible(self, work: Work) -> None:

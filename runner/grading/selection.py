@@ -5,6 +5,7 @@ import posixpath
 import tarfile
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 
 from runner.grading import shared_settings
 from runner.grading.links import Links
@@ -14,6 +15,7 @@ from runner.sandbox.changes import Changes
 from runner.task.checks import PytestCheck
 from runner.task.tree import folders_of
 
+_OBJECT_FILES = (".o", ".obj", ".class")
 _RANKS = {reason: rank for rank, reason in enumerate(Reason)}
 
 
@@ -37,7 +39,15 @@ class Selection:
 
     @property
     def deleted(self) -> list[str]:
-        return [path for path in self.changes.deleted if path not in self.withheld]
+        """The paths to delete, with the image's object files of deleted sources, which make would link."""
+        paths = [path for path in self.changes.deleted if path not in self.withheld]
+        stems = {PurePosixPath(path).stem for path in paths}
+        objects = (path for path in self._manifest if stems and path.endswith(_OBJECT_FILES))
+        return paths + [
+            path
+            for path in objects
+            if PurePosixPath(path).stem in stems and self.environment.ignored.root(path)
+        ]
 
     def members(self) -> Iterator[Member]:
         """Yields the files to write. A file that was written and restored comes too, for its time."""

@@ -19,7 +19,6 @@ Range = tuple[int, int]
 # A terminal's colour code, as it is and as JSON, Python and JUnit reports write it.
 _COLOUR = re.compile(rb"(?:\x1b|(?:(?<!\\)\\)?\\(?:u001[bB]|x1b)|#x1B)\[[0-?]{0,60}[@-~]")
 _COLOUR_SIGNS = (b"\x1b[", b"1b[", b"1B[")
-_JSON_FIELD = re.compile(rb'"(\w+)": ?"((?:[^"\\\n]++|\\.)*+)"')
 # The most bytes that one character of a secret takes, with its escape and its colour.
 _WIDEST_CHARACTER = 64
 
@@ -66,14 +65,6 @@ class Masker:
         stream = StreamMasker(self)
         yield from map(stream, iter(lambda: source.read(1 << 20), b""))
         yield stream(b"")
-
-    def events(self, data: bytes) -> bytes:
-        """Masks a model's streamed reply, which spreads a text over one field of many JSON events."""
-        fields: dict[bytes, list[Range]] = defaultdict(list)
-        for field in _JSON_FIELD.finditer(data) if self.secrets else ():
-            fields[field[1]].append(field.span(2))
-        spread = (found for ranges in fields.values() for found in self._find_across(data, ranges))
-        return self.replace(data, [*self.find(data), *spread])
 
     def find(self, data: bytes) -> list[Found]:
         found = [Found(name, match, [(match.start, match.end)]) for name, match in self._matches(data)]

@@ -6,10 +6,11 @@ text `[masked]{`. No placeholder holds anything from which the value could be wo
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
-from runner.masking.masker import MASK, Found, Masker, map_strings
+from runner.masking.masker import MASK, Found, Masker, Range, map_strings
 from runner.masking.search import Match, escaped, parts_of
 
 _OPENING = MASK + b"{"
@@ -17,6 +18,7 @@ _PLACEHOLDER = re.compile(
     re.escape(_OPENING) + rb"(\w*)(?::(\d{1,6}):([0-9a-z]*)(?::(\d{1,9}):(\d{1,9}))?)?\}"
 )
 _LONGEST_PLACEHOLDER = 1 << 16
+_JSON_FIELD = re.compile(rb'"(\w+)": ?"((?:[^"\\\n]++|\\.)*+)"')
 
 
 class ReversibleMasker(Masker):
@@ -39,6 +41,17 @@ class ReversibleMasker(Masker):
         if found.name:
             self.used.add(found.name)
         return _OPENING + f"{found.name}{details}}}".encode()
+
+
+class ReplyMasker(ReversibleMasker):
+    """Masks a model's streamed reply, which spreads a text over one field of many JSON events."""
+
+    def find(self, data: bytes) -> list[Found]:
+        fields: dict[bytes, list[Range]] = defaultdict(list)
+        for field in _JSON_FIELD.finditer(data) if self.secrets else ():
+            fields[field[1]].append(field.span(2))
+        spread = (found for ranges in fields.values() for found in self._find_across(data, ranges))
+        return [*super().find(data), *spread]
 
 
 class Unmasker:

@@ -95,6 +95,7 @@ def _play(
         raise BadInput(f"The recording has {model.length} model calls. Pass --stop-at a number up to that.")
     # What the recorded calls cost then is no reason to stop now.
     task = subject.task.with_spec(limits=subject.task.spec.limits.model_dump() | {"cost": None})
+    setup.cost_limits = {}
     with Gateway() as gateway:
         blank = blank_result(slot, task.spec.grading)
         now = Trial(

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.provider import write_script
 from tests.support import FIX_ADD, statuses, write_files
 
 SOLVE = {"probes/complete/solve.sh": "touch done.txt"}
@@ -119,3 +120,23 @@ def test_a_backend_of_ralphs_that_cannot_start_is_an_error(airlock, ralph):
     for backend, status in (("absent-backend", "error"), ("cat", "fail")):
         airlock("run", airlock.task(), *ralph("echo Too many failures; exit 1", backend), code=None)
         assert statuses(airlock.trials()) == [status]
+
+
+def test_a_presets_cost_limit_holds(airlock, ralph):
+    request = "'$OPENAI_BASE_URL/chat/completions', json.dumps({'model': 'scripted'}).encode()"
+    call = f"import json, urllib.request; urllib.request.urlopen({request})"
+    flags = ralph(f'for _ in 1 2 3 4; do python3 -c "{call}"; done', "cat\nproviders: [openai]")
+    write_files(airlock.folder, {"cheap.yml": "event_loop: {max_cost_usd: 1.5}"})
+    script = write_script(airlock, {"conversations": [{"repeat": True, "steps": [{"say": "Hello."}]}]})
+    airlock("run", airlock.task(), *flags, "--preset=cheap.yml", script, "--price=scripted=10000,0", code=1)
+    (trial,) = airlock.trials()
+    assert (trial["stop"], trial["usage"]["calls"]) == ("budget", 2)
+
+
+def test_an_agent_is_not_asked_for_tests_that_the_reference_wrote_in_its_source(airlock):
+    fixed, own_test = "def double(x): return 2 * x\n", "def test_inline_case(): assert double(1) == 2\n"
+    files = {"template/calc.py": "def double(x): return x\n", "probes/complete/calc.py": fixed + own_test}
+    files["grader/test_calc.py"] = "from calc import double\ndef test_double(): assert double(2) == 4\n"
+    command = 'cp "$GRADER_DIR"/* . && pytest --junitxml=r.xml calc.py test_calc.py'
+    task = airlock.task(files=files, checks=[{"run": command, "junit": "r.xml"}])
+    assert airlock.trial(task, f"echo '{fixed}' > calc.py", code=0).checks == {"test_calc.test_double": True}

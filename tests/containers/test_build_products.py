@@ -47,3 +47,9 @@ def test_an_ignored_file_reaches_a_command_only_if_the_task_asks_for_it(airlock)
 def test_the_agents_own_ignore_rules_hide_nothing(airlock):
     task = airlock.task(files={"template/.gitignore": "*.log\n"}, checks=[{"run": "test -e app.py"}])
     airlock.trial(task, "touch app.py; echo '*.py' >>.gitignore", code=0)
+
+
+def test_the_prebuilt_object_of_a_deleted_source_is_not_linked(airlock):
+    task = airlock.project("c", setup=[BUILD], checks=[{"run": "make && test -f done.txt"}])
+    (task / "probes/complete/done.txt").touch()
+    assert statuses(airlock.each(task, "touch done.txt", "touch done.txt; rm src/span.c")) == ["pass", "fail"]

@@ -17,7 +17,7 @@ import pytest
 
 from runner.masking import Masker, StreamMasker
 from runner.masking.files import rewritten, treatment_of
-from runner.masking.reversible import ReversibleMasker, Unmasker
+from runner.masking.reversible import ReplyMasker, ReversibleMasker, Unmasker
 from runner.results import CheckResult
 
 SECRET = "made-up-0123456789abcdefghijklmn"
@@ -79,7 +79,7 @@ def test_a_secret_is_found_across_the_events_of_a_streamed_reply():
     reply = "".join(
         f"data: {json.dumps({'id': 'x', 'delta': {'text': piece}})}\n\n" for piece in pieces
     ).encode()
-    stored = ReversibleMasker({"KEY": SECRET}).events(reply)
+    stored = ReplyMasker({"KEY": SECRET})(reply)
     texts = [json.loads(line[6:])["delta"]["text"] for line in stored.splitlines() if line]
     assert texts == ["it is [masked]{KEY:0::0:4}", "[masked]{KEY:0::4:15}", "[masked]{KEY:0::15:32}."]
     assert Unmasker({"KEY": SECRET})(stored) == reply
