@@ -14,8 +14,9 @@ from runner.cli.driver_options import loop_options
 from runner.cli.run import take_choice
 from runner.errors import BadInput
 from runner.files import read_text
+from runner.report.blocks import listed
 from runner.report.build import shown
-from runner.report.models_used import busiest_first, listed
+from runner.report.models_used import busiest_first
 from runner.run.loop import Handover, Order, run_loop
 from runner.run.loop_repo import apply_command
 from runner.run.progress import Progress
@@ -98,7 +99,7 @@ def _tell(handover: Handover, order: Order) -> None:
     }
     for why, paths in left_out.items():
         if paths:
-            say(f"  {why}: {_some(paths)}")
+            say(f"  {why}: {listed(paths, 5)}")
     if handover.files:
         _tell_of_patch(handover, order.repo)
     elif result and result.stop == "disk":
@@ -114,14 +115,10 @@ def _tell_of_patch(handover: Handover, repo: Path) -> None:
     else:
         place = "not stored, as it holds a secret"
         command = ["airlock", "repro", shown(Path(handover.trial)), "--apply", str(repo)]
-    say(f"  patch:  {place} ({_some(handover.files)})")
+    say(f"  patch:  {place} ({listed(handover.files, 5)})")
     if handover.applied:
         say(f"Applied it to {repo.resolve()}")
         return
     if handover.conflict:
         say(f"{repo} has changed since it was copied: {handover.conflict}")
     say(f"Your files are untouched. To apply it: {shlex.join(command)}")
-
-
-def _some(paths: list[str]) -> str:
-    return ", ".join(paths[:5]) + (f" and {len(paths) - 5} more" if len(paths) > 5 else "")

@@ -8,10 +8,10 @@ from typing import get_args
 
 from runner.errors import BadInput
 from runner.report import causes, evidence, patterns
-from runner.report.blocks import dollars
+from runner.report.blocks import dollars, listed
 from runner.report.figures import Trial, agent_reports, on_task
 from runner.report.model import AgentReport, Attempt, Outcome, Report, TaskSummary, TrialReport
-from runner.report.models_used import busiest_first, listed
+from runner.report.models_used import busiest_first
 from runner.results import Result
 from runner.store import ERROR_LOG, RESULT, Run
 from runner.text import counted, printable
@@ -92,6 +92,7 @@ def _row(run: Run, prefix: str, trial: Trial) -> TrialReport:
         stop=result.stop,
         flags=result.flags,
         models=busiest_first(result.usage.models),
+        not_stored=result.not_stored,
         attempt=result.attempt,
         earlier_attempts=list(_earlier_attempts(run, path)) if result.attempt > 1 else [],
         scripted=bool(result.traffic and result.traffic.scripted),

@@ -129,6 +129,8 @@ class TrialReport(Record):
     flags: list[str] = Field(default_factory=list)
     # The models that answered, busiest first.
     models: list[str] = Field(default_factory=list)
+    # What was left out of the trial's folder, because a secret could not be masked in it.
+    not_stored: list[str] = Field(default_factory=list)
     attempt: int = 1
     earlier_attempts: list[Attempt] = Field(default_factory=list)
     scripted: bool = False

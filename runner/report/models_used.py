@@ -3,9 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from runner.report.blocks import listed
 from runner.results import ModelUsage, Result
-
-_MOST_NAMED = 3
 
 
 def true_name(label: str, models: Sequence[str], changed: int, trials: int) -> str:
@@ -14,11 +13,6 @@ def true_name(label: str, models: Sequence[str], changed: int, trials: int) -> s
         return label
     share = "" if changed == trials else f" in {changed} of {trials} trials"
     return f"{label} (answered by {listed(models) or 'another model'}{share})"
-
-
-def listed(models: Sequence[str]) -> str:
-    more = f" and {len(models) - _MOST_NAMED} more" if len(models) > _MOST_NAMED else ""
-    return ", ".join(models[:_MOST_NAMED]) + more
 
 
 def usage_by_model(results: Iterable[Result]) -> dict[str, ModelUsage]:

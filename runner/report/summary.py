@@ -11,6 +11,7 @@ from runner.report.blocks import (
     Table,
     dollars,
     duration,
+    listed,
     percent,
     span,
     the_rest,
@@ -71,6 +72,7 @@ def marks(trial: TrialReport) -> list[str]:
     return [
         *([f"stop: {trial.stop}"] if trial.stop not in ("exited", None) else []),
         *trial.flags,
+        *([f"not stored, as it held a secret: {listed(trial.not_stored)}"] if trial.not_stored else []),
         *(["scripted"] if trial.scripted else []),
         *([f"attempt {trial.attempt}"] if trial.attempt > 1 else []),
     ]
@@ -183,7 +185,8 @@ def _varied_failures(report: Report) -> list[TrialReport]:
 
 
 def _unusual(trial: TrialReport) -> bool:
-    return bool(set(trial.flags) - {"no_changes"}) or trial.attempt > 1 or trial.stop not in ("exited", None)
+    is_marked = bool(set(trial.flags) - {"no_changes"} or trial.not_stored)
+    return is_marked or trial.attempt > 1 or trial.stop not in ("exited", None)
 
 
 def _item(run: Run, trial: TrialReport) -> Item:

@@ -11,13 +11,13 @@ from runner.report.blocks import (
     Table,
     dollars,
     duration,
+    listed,
     markdown,
     percent,
     span,
     the_rest,
 )
 from runner.report.compare import Comparison, Pairing
-from runner.report.models_used import listed
 from runner.report.page import render
 from runner.report.summary import BESIDE_RATES
 from runner.text import counted

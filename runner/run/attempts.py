@@ -7,6 +7,7 @@ from pathlib import Path
 from runner.agent.seat import RECORDING_FOLDER
 from runner.errors import BadInput
 from runner.files import write_text
+from runner.gateway.hub import Prices
 from runner.gateway.recording import recorded_cost
 from runner.results import Result
 from runner.sandbox.changes import FILE_NAME
@@ -62,10 +63,10 @@ def blank_result(slot: Slot, grading: str) -> Result:
     )
 
 
-def money_spent(run: Run) -> float:
+def money_spent(run: Run, prices: Prices) -> float:
     """Returns the cost of every attempt, finished or not, with its control calls."""
     attempts = (path for slot in run.slots() for path in (slot.folder, *slot.folder.glob(f"{ATTEMPTS}/*/")))
-    recorded = sum(_cost(folder) for folder in attempts if (folder / RECORDING_FOLDER).is_dir())
+    recorded = sum(_cost(folder, prices) for folder in attempts if (folder / RECORDING_FOLDER).is_dir())
     with suppress(OSError, ValueError):
         return max(recorded, float((run.folder / _SPENT).read_text()))
     return recorded
@@ -76,8 +77,8 @@ def note_money_spent(run: Run, usd: float) -> None:
     write_text(run.folder / _SPENT, f"{usd}\n")
 
 
-def _cost(attempt: Path) -> float:
-    cost = recorded_cost(attempt / RECORDING_FOLDER)
+def _cost(attempt: Path, prices: Prices) -> float:
+    cost = recorded_cost(attempt / RECORDING_FOLDER, prices)
     with suppress(BadInput):
         traffic = Result.read(attempt / RESULT).traffic
         cost += (traffic and traffic.control_usage and traffic.control_usage.cost_usd) or 0

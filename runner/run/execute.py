@@ -17,7 +17,7 @@ from runner.results import Status
 from runner.run.attempts import is_due, money_spent
 from runner.run.plan import StoredRun
 from runner.run.progress import Progress
-from runner.run.schedule import Schedule, explained
+from runner.run.schedule import Schedule
 from runner.run.settings import Settings
 from runner.run.site import LocalSite, Site
 from runner.sandbox.engine import Engine
@@ -77,7 +77,7 @@ def execute(
         for notice in run.manifest.notices:
             progress.tell(notice)
         if settings.max_cost is not None:
-            site.gateway.spent = money_spent(run)
+            site.gateway.spent = money_spent(run, settings.prices)
         schedule = Schedule(stored, settings, site, progress)
         try:
             if tasks := [stored.task(name) for name in dict.fromkeys(slot.task for slot in due)]:
@@ -92,24 +92,24 @@ def execute(
             raise
         except Exception as error:
             site.close()
-            schedule.breakdown = explained(error, progress)
+            schedule.breakdown = schedule.explain(error)
         progress.event("run_finished")
-        return _conclude(run, settings, site.gateway, schedule.breakdown, progress, resume)
+        return _conclude(run, settings, site.gateway, schedule, progress, resume)
 
 
 def _conclude(
     run: Run,
     settings: Settings,
     gateway: Gateway,
-    breakdown: BaseException | None,
+    schedule: Schedule,
     progress: Progress,
     resume: str,
 ) -> Outcome:
+    cause = schedule.breakdown or gateway.stopped_by
     try:
         report = write_reports(run)
     except OSError as error:
-        why = f"The reports cannot be written: {explained(error, progress)} To go on: {resume}"
-        cause = breakdown or gateway.stopped_by
+        why = f"The reports cannot be written: {schedule.explain(error)} To go on: {resume}"
         raise Fault("internal", f"The run stopped: {cause} {why}" if cause else why) from None
     results = (slot.readable_result() for slot in run.slots())
     statuses: set[Status | None] = {result.status if result else None for result in results}
@@ -126,16 +126,18 @@ def _conclude(
         is_binding = code == 125 or settings.min_pass_rate is not None
         code = gated if gated == 2 or not is_binding else (code if code == 125 else gated or code)
     stopped = None
-    if cause := breakdown or gateway.stopped_by:
+    if cause:
         stopped = f"The run stopped: {cause} To go on: {resume}"
         code = 2 if isinstance(cause, BadInput) else 125
-    elif None in statuses and not run.manifest.regrade_of:
+    elif gateway.is_over_budget and statuses & {None, "error"} and not run.manifest.regrade_of:
         left = counted(sum(map(is_due, run.slots())), "trial")
         stopped = (
             f"The run spent ${gateway.spent:.2f} and reached --max-cost, with {left} left. "
             f"To go on: {resume} --max-cost USD"
         )
         code = code if code in (2, 125) else 1
+    elif None in statuses and not run.manifest.regrade_of:
+        stopped, code = f"Some trials were interrupted before they finished. To go on: {resume}", 125
     if stopped:
         progress.tell(stopped)
     return Outcome(run, report, code, stopped)

@@ -9,6 +9,7 @@ from tenacity import Retrying, retry_if_result, stop_after_attempt, wait_exponen
 
 from runner.agent.setup import Setup
 from runner.errors import BadInput, Fault, Interrupted, is_disk_full
+from runner.masking import Masker
 from runner.outcome import deserves_retry
 from runner.results import Result
 from runner.run.attempts import begin_attempt
@@ -17,6 +18,7 @@ from runner.run.plan import StoredRun
 from runner.run.progress import Progress
 from runner.run.settings import Settings
 from runner.run.site import Job, Site
+from runner.secrets import masker_for, secret_names_on_host
 from runner.store import Slot
 from runner.text import one_line
 
@@ -26,6 +28,8 @@ class Schedule:
         self._stored, self._settings, self._site, self._progress = stored, settings, site, progress
         self._lock = threading.Lock()
         self._over = threading.Event()
+        # Covers the secrets of the trials that have begun.
+        self._mask = Masker()
         # Why no more trials start, if something broke.
         self.breakdown: BaseException | None = None
 
@@ -41,6 +45,19 @@ class Schedule:
         finally:
             self._over.set()
 
+    def explain(self, error: BaseException) -> BadInput | Fault:
+        """Words an exception for the user. One that was not expected leaves its traceback in run.log."""
+        if isinstance(error, BadInput | Fault):
+            return error
+        mask = masker_for(secret_names_on_host()) | self._mask
+        self._progress.event("exception", traceback=mask.text("".join(traceback.format_exception(error))))
+        if is_disk_full(error):
+            return Fault("internal", "the disk is full. Make room.")
+        if isinstance(error, OSError) and error.filename:
+            return Fault("internal", mask.text(f"{error.filename2 or error.filename}: {error.strerror}."))
+        cause = one_line(mask.text(traceback.format_exception_only(error)[0]), 400)
+        return Fault("internal", f"Airlock itself failed with {cause}. run.log has the traceback.")
+
     def _work(self) -> None:
         try:
             while slot := self._next():
@@ -48,7 +65,7 @@ class Schedule:
                     self._progress.finished(slot, self._with_retries(slot))
         # A thread that ended in silence would leave its trials unexplained.
         except BaseException as error:
-            self._break_down(explained(error, self._progress))
+            self._break_down(self.explain(error))
 
     def _next(self) -> Slot | None:
         with self._lock:
@@ -66,6 +83,8 @@ class Schedule:
 
     def _attempt(self, slot: Slot) -> Result:
         task, setup = self._stored.task(slot.task), Setup.model_validate(slot.contender.setup)
+        with self._lock:
+            self._mask |= task.masker() | setup.masker()
         is_regrade = self._stored.run.manifest.regrade_of is not None
         result = begin_attempt(slot, task.spec.grading, is_regrade)
         if result.attempt == 1:
@@ -89,16 +108,3 @@ class Schedule:
     def _break_down(self, error: BaseException) -> None:
         self.breakdown = self.breakdown or error
         self._over.set()
-
-
-def explained(error: BaseException, progress: Progress) -> BadInput | Fault:
-    """Words an exception for the user. One that Airlock did not expect leaves its traceback in run.log."""
-    if isinstance(error, BadInput | Fault):
-        return error
-    progress.event("exception", traceback="".join(traceback.format_exception(error)))
-    if is_disk_full(error):
-        return Fault("internal", "the disk is full. Make room.")
-    if isinstance(error, OSError) and error.filename:
-        return Fault("internal", f"{error.filename2 or error.filename}: {error.strerror}.")
-    cause = one_line(traceback.format_exception_only(error)[0], 400)
-    return Fault("internal", f"Airlock itself failed with {cause}. run.log has the traceback.")

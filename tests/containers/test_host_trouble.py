@@ -104,3 +104,13 @@ def test_a_blocked_terminal_holds_up_no_trial(airlock):
             told = terminal.read()
             process.communicate()
     assert (process.returncode, told.count("PASS")) == (0, 3)
+
+
+def test_an_exception_in_the_scheduler_shows_no_secret(airlock):
+    patch = (
+        "from runner.run.site import LocalSite\nos.environ['OWN_URL'] = 'made-up-' + 'value'\n"
+        "LocalSite.run = lambda *_: int(os.environ['OWN_URL'])"
+    )
+    done = airlock.after(patch, "run", airlock.task(), WORK, "--env=OWN_URL")
+    told = done.stderr + (airlock.latest / "run.log").read_text()
+    assert "[masked]" in done.stderr and "made-up-value" not in told

@@ -142,3 +142,10 @@ def test_a_folder_that_is_no_run_is_refused(tmp_path):
 def test_reports_need_no_engine():
     code = "import sys, runner.cli.baseline; sys.exit('docker' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+def test_what_was_not_stored_is_named_even_for_a_pass(tmp_path):
+    run = stored_run(tmp_path, {"a": {"task": [LETTERS["P"] | {"not_stored": ["keys.zip"]}]}}).folder
+    assert "held a secret: keys.zip" in command("report", run).stdout
+    for file in ("SUMMARY.md", "report.json", "report.html", "junit.xml"):
+        assert "keys.zip" in (run / file).read_text()
