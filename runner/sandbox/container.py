@@ -44,7 +44,7 @@ class Container:
 
     `network` is none, open, or one of Docker's own modes. `limits=None` is for Airlock's own work.
     `privileges` keeps Docker's default capabilities, and `allows_sudo` lets set-uid programs work.
-    `texts` are files, by path, that it has once started.
+    `texts` are files, by path, that it has once started. It sees the processes of the one that it `inspects`.
     """
 
     def __init__(
@@ -60,6 +60,7 @@ class Container:
         mounts: Sequence[Mount] = (),
         volumes_from: Sequence[str] = (),
         entrypoint: Sequence[str] = (),
+        inspects: "Container | None" = None,
         labelled: bool = True,
         texts: Mapping[str, str] | None = None,
         **overrides: Any,
@@ -89,6 +90,8 @@ class Container:
             init=True,
             network_mode={"open": "default"}.get(network, network),
             cap_drop=None if privileges else ["ALL"],
+            cap_add=["SYS_PTRACE"] if inspects else None,
+            pid_mode=f"container:{inspects.name}" if inspects else None,
             security_opt=None if allows_sudo else ["no-new-privileges"],
             log_config=LogConfig(type="none"),
             mounts=list(mounts),

@@ -19,7 +19,6 @@ from docker.errors import APIError
 from runner.errors import Fault
 from runner.sandbox.base import ensure_base
 from runner.sandbox.container import Container, Mount
-from runner.sandbox.deleted_files import deleted_bytes
 from runner.sandbox.layer import WRITES, commits_slowly
 from runner.sandbox.process import Clock, Shell
 from runner.text import one_line
@@ -55,7 +54,6 @@ class Meter:
         """Leaves out what Airlock copied in. Unless `exact`, a result within `limit` may be an estimate."""
         not_its_own = self._container.bytes_put
         written = self._bytes_held(-1 if exact else limit + not_its_own) - not_its_own
-        written += deleted_bytes(self._described["Id"], self._described["State"]["Pid"])
         if self._volumes and written > limit:
             written -= self._bytes_from_image()
         return written

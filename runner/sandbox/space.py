@@ -11,6 +11,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 from runner.errors import Fault, Interrupted
 from runner.sandbox.clock import awake_time
 from runner.sandbox.container import Container
+from runner.sandbox.deleted_files import deleted_bytes
 from runner.sandbox.engine import Engine
 from runner.sandbox.measure import Meter
 from runner.units import parse_size
@@ -65,7 +66,7 @@ def disk_limit(container: Container, image: str, limit: int) -> Iterator[None]:
 
 
 def _watch(container: Container, image: str, limit: int, done: threading.Event) -> None:
-    """Measures as often as is cheap, and sooner when the disk has lost all the room that was left.
+    """Measures as often as is cheap, and exactly once the disk has lost all the room that was left.
 
     The disk's room alone cannot be relied on: neighbours free some, and the layer may be on another disk.
     """
@@ -74,14 +75,17 @@ def _watch(container: Container, image: str, limit: int, done: threading.Event) 
     while not done.wait(_TICK_SECONDS) and container.disk_limit == limit:
         before, free = free, free_bytes(container.engine)
         room_left -= _lost(before, free)
-        began = awake_time()
+        began, exact = awake_time(), room_left < 0
         with suppress(Fault, Interrupted):
-            if began >= (earliest if room_left < 0 else latest):
-                room_left = limit - bytes_used(container, image, limit)
+            if began >= (earliest if exact else latest):
+                used = Meter(container, image).bytes_written(limit, exact)
+                if exact and used <= limit:
+                    used += deleted_bytes(container, image)
+                    room_left = limit - used
+                if used > limit and container.disk_limit == limit and not done.is_set():
+                    container.halt("disk")
                 cost = awake_time() - began
                 earliest, latest = began + 3 * cost, began + max(min(20 * cost, _LONGEST_SECONDS), 3 * cost)
-                if room_left < 0 and container.disk_limit == limit and not done.is_set():
-                    container.halt("disk")
         # A command that gets killed cannot report its own use.
         with suppress(Fault, Interrupted):
             container.sample_use()

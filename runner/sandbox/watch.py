@@ -47,9 +47,12 @@ class Watch:
                 thread.join()
         if self._fault:
             raise self._fault
-        self._note_disturbance()
 
     def check_end(self, output_bytes: int) -> None:
+        self._check_time(output_bytes)
+        self._note_disturbance()
+
+    def _check_time(self, output_bytes: int) -> None:
         """Finds out whether a command whose end was seen after its limit also ended after it."""
         container = self._container
         stalled = self._stalls_at_end.seconds - self._stalls_before.seconds

@@ -72,5 +72,6 @@ def test_an_image_without_du_is_measured(airlock, stops):
 
 
 def test_a_deleted_file_counts_while_it_is_open(airlock):
-    agent = "touch done.txt; exec 3>/tmp/gone; rm /tmp/gone; head -c 30M /dev/zero >&3; sleep 999"
+    grow = "for n in $(seq 30); do head -c 10M /dev/zero >&3; sleep 1; done"
+    agent = f"touch done.txt; exec 3>/tmp/gone; rm /tmp/gone; {grow}"
     assert airlock.trial(airlock.task(), agent, *FLAGS, code=1)["stop"] == "disk"
