@@ -4,11 +4,14 @@ import socket
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import requests
 
 STDOUT, STDERR = 1, 2
+_HEADER = struct.Struct(">BxxxL")
 
 
 def socket_of(response: requests.Response) -> socket.socket:
@@ -25,6 +28,16 @@ def _reader_of(response: requests.Response) -> Any:
     return response.raw._fp.fp  # type: ignore[union-attr]
 
 
+def _take_frames(unread: bytearray) -> Iterator[tuple[int, bytearray]]:
+    while len(unread) >= _HEADER.size:
+        channel, size = _HEADER.unpack_from(unread)
+        end = _HEADER.size + size
+        if len(unread) < end:
+            return
+        yield channel, unread[_HEADER.size : end]
+        del unread[:end]
+
+
 class Stream:
     """The SDK's own sockets go around the HTTP buffer, and so lose output that came with the headers."""
 
@@ -38,11 +51,16 @@ class Stream:
         self._socket.settimeout(None)
 
     def frames(self) -> Iterator[tuple[int, bytes]]:
-        """STDOUT or STDERR, and the bytes, until the connection ends for any reason."""
-        with suppress(OSError, ValueError):
-            while len(header := self._reader.read(8)) == 8:
-                channel, size = struct.unpack(">BxxxL", header)
-                yield channel, self._reader.read(size)
+        """Yields STDOUT or STDERR, and the bytes, until the connection ends for any reason.
+
+        Frames that arrive together are joined. While another thread is busy, each read or write of this one
+        waits for the interpreter's lock, and the command in turn would wait for this one.
+        """
+        unread = bytearray()
+        for data in self.raw():
+            unread += data
+            for channel, frames in groupby(_take_frames(unread), key=itemgetter(0)):
+                yield channel, b"".join(payload for _, payload in frames)
 
     def ask(self, question: bytes, seconds: float) -> bytes:
         """The first output after it. Empty if none comes in time."""
@@ -52,9 +70,9 @@ class Stream:
         return next(self.frames(), (STDOUT, b""))[1]
 
     def raw(self) -> Iterator[bytes]:
-        """A terminal's output, which has no frames."""
+        """Yields the bytes as they come. A terminal's output has no frames."""
         with suppress(OSError, ValueError):
-            yield from iter(lambda: self._reader.read1(1 << 16), b"")
+            yield from iter(lambda: self._reader.read1(1 << 18), b"")
 
     def write(self, data: bytes) -> None:
         self._socket.sendall(data)

@@ -4,16 +4,17 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from typing import Any
 
 from docker.errors import NotFound
 
 from runner.errors import Fault, Interrupted
-from runner.sandbox.clock import LATE_SECONDS, LONG_SECONDS, TICK_SECONDS, Clock, awake_time, stalls
+from runner.sandbox.clock import LONG_SECONDS, TICK_SECONDS, Clock, awake_time, stalls
 from runner.sandbox.container import Container
 from runner.sandbox.stream import Stream
 
 _PULSE_SECONDS = 2
-_START_SECONDS = 120
+_START_SECONDS = _DRAIN_SECONDS = 120
 # This much output fits into a pipe, so a command that prints less never waits for Airlock to read.
 _PIPE_BYTES = 1 << 16
 # The engine notes a command's end up to two seconds late, if a child keeps its stdout.
@@ -28,7 +29,7 @@ class Watch:
         self._identifier = ""
         self._stalls_before = self._stalls_at_end = stalls()
         self._left_at_start = self._left_at_end = clock.remaining
-        self._engine_was_silent = False
+        self._engine_was_silent = self._has_paused = False
         self._done = threading.Event()
         self._fault: Exception | None = None
 
@@ -49,7 +50,10 @@ class Watch:
             raise self._fault
 
     def check_end(self, output_bytes: int) -> None:
+        """Call it after `watching`. It halts the container, or raises a Fault, if the end came too late."""
         self._check_time(output_bytes)
+        if self._has_paused and not self._container.halted:
+            self._container.set_paused(False)
         self._note_disturbance()
 
     def _check_time(self, output_bytes: int) -> None:
@@ -102,15 +106,18 @@ class Watch:
     def _await_start(self) -> None:
         """The engine opens the stream before it starts the command."""
         deadline = awake_time() + _START_SECONDS
-        while not self._done.wait(TICK_SECONDS) and self._is_starting():
+        while not self._done.wait(TICK_SECONDS):
+            state = self._state()
+            if not state or state["Pid"] or state["ExitCode"] is not None:
+                return
             if awake_time() > deadline:
                 raise Fault("engine", "the engine did not start a command", transient=True)
 
-    def _is_starting(self) -> bool:
-        with self._engine.calling("start a command", prompt=True) as api, suppress(NotFound):
-            state = api.exec_inspect(self._identifier)
-            return not state["Pid"] and state["ExitCode"] is None
-        return False
+    def _state(self) -> dict[str, Any]:
+        """Is empty once the container has ended."""
+        with self._engine.calling("ask after a command", prompt=True) as api, suppress(NotFound):
+            return dict(api.exec_inspect(self._identifier))
+        return {}
 
     def _await_end(self) -> None:
         pulse = time.monotonic() + _PULSE_SECONDS
@@ -121,10 +128,20 @@ class Watch:
             if time.monotonic() > pulse:
                 self._require_answer()
                 pulse = time.monotonic() + _PULSE_SECONDS
-        # If this thread was held up, so was the one that reads, and the command's end may be waiting for it.
-        if not self._done.wait(LATE_SECONDS if remaining < -LATE_SECONDS else 0):
+        if not self._drain():
             self._container.halt("timeout")
             self._done.wait(5)
+
+    def _drain(self) -> bool:
+        """Returns True if the command has ended, once the rest of its output has been read.
+
+        Airlock may be behind with that. The container is paused, so that what it left running wins no time.
+        """
+        self._require_answer()
+        with suppress(Fault):
+            self._container.set_paused(True)
+            self._has_paused = True
+        return not self._state().get("Running") and self._done.wait(_DRAIN_SECONDS)
 
     def _require_answer(self) -> None:
         began, before = awake_time(), stalls()

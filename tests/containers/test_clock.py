@@ -7,6 +7,10 @@ from contextlib import contextmanager
 
 import pytest
 
+from runner.sandbox.base import ensure_base
+from runner.sandbox.container import Container
+from runner.sandbox.engine import Engine
+from runner.sandbox.process import Clock, Shell
 from tests.engine import EngineProxy, client, containers_of
 from tests.provider import Provider
 from tests.support import wait_for
@@ -141,3 +145,20 @@ def test_a_kill_that_fails_is_tried_again(airlock, agent, status):
         proxy.refusals = [b"/kill", b"/kill"]
         trial = airlock.trial(airlock.task(), agent, "--timeout=2s", env=proxy.env)
     assert (trial["status"], trial["attempt"], proxy.refusals) == (status, 1, [])
+
+
+def test_a_command_that_ended_in_time_is_no_timeout_though_airlock_is_behind_with_its_output():
+    with Engine() as engine, Container(engine, ensure_base(engine)) as container:
+        container.start()
+        shell, pieces = Shell(container), []
+
+        def read_slowly(channel, data):
+            time.sleep(0 if pieces else 6)
+            pieces.append(data)
+
+        done = shell.run(
+            "echo first; sleep 0.5; for n in $(seq 999); do echo $n; done", Clock(4), sink=read_slowly
+        )
+        assert (done.code, container.halted, container.state["Paused"]) == (0, None, False)
+    # A busy neighbour makes each piece cost milliseconds, so what waited must come in few.
+    assert pieces[-1].endswith(b"999\n") and len(pieces) < 20
