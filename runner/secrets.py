@@ -70,6 +70,8 @@ def looks_secret(name: str, value: str) -> bool:
 
 def register(name: str, value: str) -> str:
     """Makes a written-out secret known to this process. Returns its variable, which is `name` if free."""
+    # The environment holds bytes, whatever the locale can spell.
+    value = os.fsdecode(value.encode(errors="surrogateescape"))
     names = (name if number == 1 else f"{name}_{number}" for number in count(1))
     variable = next(name for name in names if value_of(name) in (None, value))
     os.environ[_REGISTERED + variable] = value

@@ -21,26 +21,34 @@ _WHAT_HAPPENED = {
 
 def grade_with_control(grader: Grader, work: Work, log: Sink | None, mask: Masker) -> Verdict:
     """Raises a Fault if a check is in trouble, and is so without the agent's work too."""
-    began = time.monotonic()
-    verdict = grader.grade(work, log, mask)
-    _require_working_grader(grader.controls, verdict.troubles, began)
-    lost_a_download = any(trouble.kind == "download" for trouble in verdict.troubles.values())
-    # The control's download worked, so the network may have been down for a moment.
+    began, controls = time.monotonic(), grader.controls
+    verdict, earlier = grader.grade(work, log, mask), controls.untouched.run.troubles
+    # Many verifiers try a download that always fails, and then run their tests all the same.
+    troubles = {
+        index: trouble
+        for index, trouble in verdict.troubles.items()
+        if trouble.needs_no_reference or trouble != earlier.get(index) or not controls.is_known_to_work(index)
+    }
+    if troubles:
+        _require_working_grader(controls, troubles, began)
+    # The controls' downloads work, so the network may have been down for a moment.
+    lost_a_download = any(each.kind == "download" and at not in earlier for at, each in troubles.items())
     if lost_a_download and grader.task.spec.grader_network != "none" and not work.live:
         return grader.grade(work, log, mask)
     return verdict
 
 
 def _require_working_grader(controls: Controls, troubles: dict[int, Trouble], since: float) -> None:
-    if not troubles:
-        return
     earlier = controls.untouched.run.troubles
     # Where the untouched task is always in trouble, as one that does not compile is, it tells nothing.
     is_known = controls.has_reference and troubles.keys() <= earlier.keys()
     shared = _in_common(earlier if is_known else controls.run_again(UNTOUCHED, since).troubles, troubles)
     if shared and controls.has_reference:
         shared = _in_common(controls.run_again(REFERENCE, since).troubles, shared)
-        control, fix = "the reference solution", "Mend the task, and resume the run."
+        control, fix = (
+            "the reference solution",
+            "Mend the task and run it again, or resume once the network works.",
+        )
     else:
         shared = {at: found for at, found in shared.items() if found.needs_no_reference or at not in earlier}
         control = "the untouched task"

@@ -134,6 +134,10 @@ class Controls:
                 self._repeats[name] = time.monotonic(), self._run(name).run
             return self._repeats[name][1]
 
+    def is_known_to_work(self, index: int) -> bool:
+        """Tells whether a repeat of the reference has passed this check, the last time that there was one."""
+        return REFERENCE in self._repeats and self._repeats[REFERENCE][1].outcomes[index].passed
+
     @cached_property
     def has_reference(self) -> bool:
         """Whether the task has a reference, and this host has the variables that it needs."""
