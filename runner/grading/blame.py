@@ -15,6 +15,7 @@ _WHAT_HAPPENED = {
     "no_report": "the grader gives no verdict",
     "download": "a download of the grader's fails",
     "missing_program": "the grader lacks a program",
+    "no_tests": "the grader fails with no sign that its tests ran",
     "halted": "the grader does not finish",
 }
 
@@ -23,12 +24,7 @@ def grade_with_control(grader: Grader, work: Work, log: Sink | None, mask: Maske
     """Raises a Fault if a check is in trouble, and is so without the agent's work too."""
     began, controls = time.monotonic(), grader.controls
     verdict, earlier = grader.grade(work, log, mask), controls.untouched.run.troubles
-    # Many verifiers try a download that always fails, and then run their tests all the same.
-    troubles = {
-        index: trouble
-        for index, trouble in verdict.troubles.items()
-        if trouble.needs_no_reference or trouble != earlier.get(index) or not controls.is_known_to_work(index)
-    }
+    troubles = {at: each for at, each in verdict.troubles.items() if not _is_usual(controls, at, each)}
     if troubles:
         _require_working_grader(controls, troubles, began)
     # The controls' downloads work, so the network may have been down for a moment.
@@ -36,6 +32,14 @@ def grade_with_control(grader: Grader, work: Work, log: Sink | None, mask: Maske
     if lost_a_download and grader.task.spec.grader_network != "none" and not work.live:
         return grader.grade(work, log, mask)
     return verdict
+
+
+def _is_usual(controls: Controls, index: int, trouble: Trouble) -> bool:
+    """Tells whether any failure of this check looks so, as when it tries a download and goes on without."""
+    untouched = controls.untouched.run.troubles.get(index)
+    if trouble.needs_no_reference or not untouched or untouched.kind != trouble.kind:
+        return False
+    return not controls.has_reference or controls.is_known_to_work(index)
 
 
 def _require_working_grader(controls: Controls, troubles: dict[int, Trouble], since: float) -> None:
@@ -57,7 +61,7 @@ def _require_working_grader(controls: Controls, troubles: dict[int, Trouble], si
         raise Fault(
             "task",
             f"{_WHAT_HAPPENED[trouble.kind]}, on {control} too ({trouble.words}). {fix}",
-            transient=trouble.kind in ("download", "halted") or index not in earlier,
+            transient=trouble.may_clear or index not in earlier,
         )
 
 

@@ -181,7 +181,7 @@ class Controls:
         self._known[name] = control
         # One bad moment, of load or of a flaky test, must not mislead every later run.
         run = control.run
-        is_troubled = any(trouble.kind != "missing_program" for trouble in run.troubles.values())
+        is_troubled = any(each.may_clear or each.kind == "no_report" for each in run.troubles.values())
         is_as_expected = not is_troubled and not self._lacks_report(run) and run.passed == (name == REFERENCE)
         if is_as_expected and not self._task.masker().find(control.model_dump_json().encode()):
             control.write(self._cache_file(name))

@@ -8,11 +8,15 @@ from runner.results import CheckResult, Record
 class Trouble(Record):
     """A sign that a check failed for a reason other than the work."""
 
-    kind: Literal["no_report", "download", "missing_program", "halted"]
+    kind: Literal["no_report", "download", "missing_program", "no_tests", "halted"]
     # The line that shows it.
     words: str
     # Whether it is enough that the untouched task has it too, where there is no reference to ask.
     needs_no_reference: bool = False
+
+    @property
+    def may_clear(self) -> bool:
+        return self.kind in ("download", "halted")
 
 
 class CheckOutcome(Record):

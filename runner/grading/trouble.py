@@ -4,8 +4,8 @@ import re
 
 from runner.grading.records import CheckOutcome, Trouble
 from runner.sandbox.process import Exit
-from runner.task.checks import BaseCheck, RunCheck
-from runner.text import one_line, printable
+from runner.task.checks import BaseCheck, RewardCheck, RunCheck
+from runner.text import ending, one_line, printable
 
 _DOWNLOAD = re.compile(
     r"(?i)(?:could ?n[o']t|cannot|unable to|failed to|error (?:while )?)"
@@ -30,28 +30,29 @@ def trouble_of(check: BaseCheck, outcome: CheckOutcome, done: Exit, is_sealed: b
         return Trouble(kind="halted", words=outcome.problem or "")
     output = printable(done.output)
     lines = [line[:_LONGEST_LINE] for line in output.splitlines()]
+    lacks_report = outcome.lacks_reward or (check.lists_tests and not outcome.tests)
     tests_ran = bool(outcome.tests or _TALLY.search(output))
-    if failed := next(
-        (line for line in lines if _DOWNLOAD.search(line) and not _LOOPBACK.search(line)), None
-    ):
-        is_own = not tests_ran and not _LOOPBACK.search(output)
+    if failed := next(filter(_tells_of_download, lines), None):
+        is_clear = lacks_report or not (tests_ran or _LOOPBACK.search(output))
+        return Trouble(kind="download", words=one_line(failed, 200), needs_no_reference=is_clear)
+    if lacks_report:
+        words = one_line(outcome.problem or "no test ran", 200)
+        return Trouble(kind="no_report", words=words, needs_no_reference=True)
+    if tests_ran:
+        return None
+    if missing := next(filter(None, map(_MISSING.search, lines)), None):
+        is_clear = is_sealed and _is_needed_by(check, program=missing[1], module=missing[2])
         return Trouble(
-            kind="download",
-            words=one_line(failed, 300),
-            needs_no_reference=is_own or _lacks_report(check, outcome),
+            kind="missing_program", words=one_line(missing.string, 200), needs_no_reference=is_clear
         )
-    if _lacks_report(check, outcome):
-        return Trouble(
-            kind="no_report", words=one_line(outcome.problem or "no test ran", 300), needs_no_reference=True
-        )
-    if not tests_ran and (missing := next(filter(None, map(_MISSING.search, lines)), None)):
-        is_own = is_sealed and _is_needed_by(check, program=missing[1], module=missing[2])
-        return Trouble(kind="missing_program", words=one_line(missing.string, 300), needs_no_reference=is_own)
+    # A verifier may hide why its tests did not start, and write a reward of 0 all the same.
+    if isinstance(check, RewardCheck):
+        return Trouble(kind="no_tests", words=one_line(ending(output, 200)) or "it printed nothing")
     return None
 
 
-def _lacks_report(check: BaseCheck, outcome: CheckOutcome) -> bool:
-    return outcome.lacks_reward or (check.lists_tests and not outcome.tests)
+def _tells_of_download(line: str) -> bool:
+    return bool(_DOWNLOAD.search(line)) and not _LOOPBACK.search(line)
 
 
 def _is_needed_by(check: BaseCheck, program: str | None, module: str | None) -> bool:

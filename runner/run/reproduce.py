@@ -10,6 +10,7 @@ from runner import secrets
 from runner.agent.notes import read_notes
 from runner.agent.setup import Setup
 from runner.errors import BadInput, Fault
+from runner.grading.blame import grade_with_control
 from runner.grading.grader import Grader
 from runner.grading.judgement import judged
 from runner.masking import Masker
@@ -157,7 +158,7 @@ def require_snapshot(engine: Engine, result: Result, folder: Path) -> None:
 
 def grade_again(engine: Engine, subject: Subject, log: Sink | None = None) -> Reproduction:
     work = subject.work(engine)
-    verdict = Grader(Environment(engine, subject.task)).grade(work, log, subject.mask)
+    verdict = grade_with_control(Grader(Environment(engine, subject.task)), work, log, subject.mask)
     if subject.iteration is not None:
         now = subject.result if stored_work(subject.slot) else blank_result(subject.slot, "sealed")
         now = now.model_copy(update={"stop": "exited", "error": None, "claims_done": False, "flags": []})

@@ -44,9 +44,12 @@ def test_a_grader_that_is_broken_on_the_untouched_task_too_is_an_error_and_keeps
     assert (trial["status"], trial["error"]["category"]) == ("error", "task")
     assert "on the untouched task too" in trial.reason
     assert trial.json("ungraded.json")["stop"] == "exited" and trial.json("trajectory.json")
+    assert "on the untouched task too" in airlock("repro", trial.folder, code=125).stderr
 
 
-@pytest.mark.parametrize("verifier", [f"{DOWNLOAD} || rm -f done.txt; {REWARD}", "exit 1"])
+@pytest.mark.parametrize(
+    "verifier", [f"{DOWNLOAD} || rm -f done.txt; {REWARD}", "exit 1", f"rm done.txt; {REWARD}"]
+)
 def test_a_verifier_that_fails_the_reference_too_is_an_error(airlock, verifier):
     trial = airlock.trial(
         harbor_task(airlock, verifier, "touch done.txt"), "touch done.txt", "--retries=0", code=125
