@@ -45,6 +45,7 @@ _OUTCOMES = {
 @click.option("--image", help="The container's image. By default Debian with Python, pytest and git.")
 @click.option("--setup", metavar="SHELL", multiple=True, help="Run once, when the image is built. Repeats.")
 @options.limit_options
+@options.max_cost_option
 @options.price_option
 @options.build_network_option
 @options.out_option
@@ -61,7 +62,7 @@ def loop_command(goal: str | None, name: str | None, verbose: bool, as_json: boo
         raise BadInput('Give one goal: as in airlock loop "Fix the tests", or with --prompt-file FILE.')
     if name and loop_id:
         raise BadInput("LOOP_ID and --id both name the loop. Pass one of them.")
-    given = options.take(flags, "build_network", "prices")
+    given = options.take(flags, "build_network", "prices", "max_cost")
     settings = Settings(overrides=options.take_overrides(flags), **given)
     own = {key: flags.pop(key) for key in ("repo", "out", "fresh", "applies")}
     image = options.take(flags, "image", "setup")

@@ -138,8 +138,11 @@ price_option = click.option(
     callback=lambda context, _, given: _by_model(context, given) or None,
     help="Price a model, in USD for a million input and output tokens. Repeats.",
 )
+max_cost_option = click.option(
+    "--max-cost", type=USD, help="Stop the run, resumably, once it has spent this."
+)
 spending_options = together(
-    click.option("--max-cost", type=USD, help="Stop the run, resumably, once it has spent this."),
+    max_cost_option,
     price_option,
     click.option(
         "--cluster",

@@ -27,8 +27,8 @@ def defaults_for(command: str, arguments: list[str]) -> dict[str, Any]:
             defaults = {name: value for name, value in defaults.items() if name not in _OF_THE_AGENT}
         return defaults
     shared: dict[str, Any] = {name: defaults[name] for name in ("out", "build_network") if name in defaults}
-    if command == "loop" and "prices" in defaults:
-        shared["prices"] = defaults["prices"]
+    if command == "loop":
+        shared |= {name: defaults[name] for name in ("prices", "cost", "max_cost") if name in defaults}
     if command in _TAKE_A_RUN and "out" in shared:
         shared["path"] = f"{shared['out']}/results/latest"
     return shared

@@ -179,3 +179,10 @@ def test_a_new_file_in_a_tracked_folder_of_notes_is_applied_and_other_notes_are_
         "old.md": "old\n",
     }
     assert "not in the patch: .agent/plan.md, .agent/rules/old.md" in done.stdout
+
+
+@pytest.mark.parametrize("key", ["cost", "max-cost"])
+def test_a_loop_takes_the_projects_cost_limit(airlock, repo, key):
+    write_files(airlock.folder, {"airlock.yaml": f"{key}: 1"})
+    done = airlock("loop", "Fix add.", "--repo", repo, "--agent-cmd=true", "--network=open", code=2)
+    assert "The cost limit cannot be enforced" in done.stderr and f"--{key} none" in done.stderr
