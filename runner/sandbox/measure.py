@@ -54,7 +54,7 @@ class Meter:
         """Leaves out what Airlock copied in. Unless `exact`, a result within `limit` may be an estimate."""
         not_its_own = self._container.bytes_put
         written = self._bytes_held(-1 if exact else limit + not_its_own) - not_its_own
-        if self._volumes and written > limit:
+        if self._volumes and (exact or written > limit):
             written -= self._bytes_from_image()
         return written
 
@@ -86,14 +86,13 @@ class Meter:
         with self._engine.calling("measure a container", slow=True) as api:
             url = f"{api.base_url}/v{api.api_version}/containers/{self._container.name}/json"
             try:
-                figure: int = api._result(api.get(url, params={"size": 1}, timeout=api.timeout), True)[
-                    "SizeRw"
-                ]
+                described = api._result(api.get(url, params={"size": 1}, timeout=api.timeout), json=True)
             except APIError as error:
                 if not (found := _CONTAINERD_FOLDER.search(str(error.explanation))):
                     raise
                 self._layer = [found[1]]
                 return None
+        figure: int = described.get("SizeRw", -1)
         return figure if figure >= 0 else None
 
     def _volume_bytes(self) -> int:
