@@ -20,7 +20,7 @@ _DIGITS = string.digits + string.ascii_letters
 # No way of quoting changes a letter or a digit of ASCII. A split keeps the other characters, at odd places.
 _ESCAPABLE = re.compile(r"(\W)", re.ASCII)
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
-_ELLIPSIS = rb"(?:\.\.\.|\xe2\x80\xa6|\\u2026)"
+_ELLIPSES = (b"...", "…".encode(), rb"\u2026")
 
 
 class Match(NamedTuple):
@@ -58,16 +58,19 @@ class Pattern:
 
     def _find_cut(self, data: bytes) -> Iterator[Match]:
         """Test runners, and Airlock's own messages, shorten a long value at an ellipsis."""
-        plain, head, tail = self._plain, self._plain[:_SHORTEST_PART], self._plain[-_SHORTEST_PART:]
-        rest = b".{0,%d}?" % (len(plain) - _SHORTEST_PART - 1)
-        if head in data:
-            for found in re.finditer(b"(?=(%b%b)%b)" % (re.escape(head), rest, _ELLIPSIS), data):
-                if plain.startswith(found[1]):
-                    yield Match(*found.span(1), self._position, offset=0)
-        if tail in data:
-            for found in re.finditer(b"(?=%b(%b%b))" % (_ELLIPSIS, rest, re.escape(tail)), data):
-                if plain.endswith(found[1]):
-                    yield Match(*found.span(1), self._position, offset=len(plain) - len(found[1]))
+        plain, size = self._plain, len(self._plain)
+        for head in _occurrences(plain[:_SHORTEST_PART], data):
+            end = head + _same_start(plain, data[head : head + size])
+            # The secret's own next character may be a dot, and so look like more of it.
+            cuts = (cut for cut in (end, end - 1) if cut - head < size and data.startswith(_ELLIPSES, cut))
+            yield from (Match(head, cut, self._position, offset=0) for cut in cuts)
+        for tail in _occurrences(plain[-_SHORTEST_PART:], data):
+            end = tail + _SHORTEST_PART
+            start = end - _same_start(plain[::-1], data[max(end - size, 0) : end][::-1])
+            cuts = (
+                cut for cut in (start, start + 1) if end - cut < size and data.endswith(_ELLIPSES, 0, cut)
+            )
+            yield from (Match(cut, end, self._position, offset=size - (end - cut)) for cut in cuts)
 
 
 @cache
@@ -97,6 +100,18 @@ def escaped(part: str, escaping: str) -> bytes:
     return b"".join(
         _escapes(piece)[next(ways)] if at % 2 else piece.encode() for at, piece in enumerate(pieces)
     )
+
+
+def _occurrences(text: bytes, data: bytes) -> Iterator[int]:
+    at = -1
+    while (at := data.find(text, at + 1)) >= 0:
+        yield at
+
+
+def _same_start(one: bytes, other: bytes) -> int:
+    """Returns how many bytes the two have in common at their start."""
+    differing = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))
 
 
 def _in_base64(text: str, bytes_before: int) -> str:

@@ -72,6 +72,7 @@ def test_a_secret_that_was_cut_at_an_ellipsis_is_masked():
     found = CheckResult(name=f"{SECRET[:12]}...{SECRET[-13:]}", passed=False, detail=f"{SECRET[:27]}…")
     found = Masker([SECRET]).record(found, "name", "detail")
     assert (found.name, found.detail) == ("[masked]...[masked]", "[masked]…")
+    assert Masker(["header00.payload0.signature"]).text("header00...signature") == "[masked]...[masked]"
 
 
 def test_a_secret_is_found_across_the_events_of_a_streamed_reply():
