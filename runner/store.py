@@ -64,6 +64,8 @@ class Manifest(Record):
     # Things that a reader of the results must know.
     notices: list[str] = []
     regrade_of: str | None = None
+    # Where the .env files of --agent-dir were. Their values are not stored, and are read from there again.
+    env_files: list[str] = []
 
 
 @dataclass(frozen=True)

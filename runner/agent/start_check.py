@@ -14,6 +14,7 @@ from runner.text import ending, one_line
 _CANNOT_RUN = re.compile(
     r"(?i): (?:command )?not found$|' not found \(required by|format error|can(?:no|')t (?:execute|cd )"
     r"|error while loading|error relocating|symbol lookup error|bad interpreter|failed to (?:run|execute) "
+    r"|^sh: (?:0: )?can(?:no|')t open |File .?/opt/.*\n(?:.*\n){0,3}(?:Syntax|Indentation|Import)Error"
     r"|^env: .*no such file|syntax error: .*unexpected|can't open file|no module named|cannot find module",
     re.MULTILINE,
 )
@@ -32,11 +33,12 @@ def start_fault(environment: Environment, kit: Kit, ended: Ending) -> Fault | No
         command = program.check if program.check and setup.kind != "program" else program.command
         done = _run_fresh(environment, kit, program, command)
         if _looks_unstarted(command, done.code, bytes(done.stderr), bytes(done.stdout)):
-            cause = one_line(ending(done.output, 300), 300) or f"it exits with {done.code}"
+            cause = one_line(ending(done.output, 180)) or f"it exits with {done.code}"
             return Fault(
                 "agent_start",
                 f"{program.name} cannot be executed in this image: {cause}. "
-                "Check that it is on the PATH, and built for the image's libc and CPU architecture.",
+                "Check its path, run bit and line ends, and that the image has its libraries, libc and CPU "
+                "architecture. Then start a new run.",
             )
     return None
 

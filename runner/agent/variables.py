@@ -4,6 +4,8 @@ import io
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from dotenv import dotenv_values
@@ -15,7 +17,7 @@ from runner.files import encoding_of
 from runner.gateway.providers import PROVIDERS
 from runner.masking import Masker
 from runner.masking.reversible import ReversibleMasker
-from runner.task.tree import Tree
+from runner.task.tree import Entry, Tree
 
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _ENV_FILE = re.compile(r"(?:^|/)(?:\.env(?:\.(?!example|sample|template)[\w.-]+)?|[^/]+\.env)$")
@@ -44,13 +46,24 @@ def from_flags(env_flags: Sequence[str], secret_flags: Sequence[str]) -> dict[st
 
 def secrets_in_files(files: Tree) -> list[str]:
     """Returns the variables for the values in an agent's .env files, and for the host's keys in any file."""
-    in_env_files = [_register(name, value) for name, value in _env_file_values(files)]
+    in_env_files = [name for entry in _env_files(files) for name in _register_env_file(entry.read())]
     masker = ReversibleMasker(_host_keys().secrets)
     for entry in files.values() if masker.secrets else ():
         with entry.open() as content:
             for _ in masker.file(content):
                 pass
     return list(dict.fromkeys([*in_env_files, *sorted(masker.used)]))
+
+
+def env_file_paths(files: Tree) -> list[str]:
+    return [str(entry.content.resolve()) for entry in _env_files(files) if isinstance(entry.content, Path)]
+
+
+def recall_env_files(paths: Sequence[str]) -> None:
+    """Makes the secrets of those .env files that are still there known to this process."""
+    for path in paths:
+        with suppress(OSError):
+            list(_register_env_file(Path(path).read_bytes()))
 
 
 def without_secrets(setup: Setup, in_files: Sequence[str], of_tasks: Masker) -> Setup:
@@ -75,14 +88,16 @@ def _register(name: str, value: str) -> str:
     return secrets.register(f"AGENT_{name}" if is_hosts_own or not _NAME.fullmatch(name) else name, value)
 
 
-def _env_file_values(files: Tree) -> Iterator[tuple[str, str]]:
-    for path, entry in files.items():
-        if entry.kind == "file" and _ENV_FILE.search(path):
-            data = entry.read()
-            text = io.StringIO(data.decode(encoding_of(data), errors="replace"))
-            for name, value in dotenv_values(stream=text, interpolate=False).items():
-                if value and len(value) >= secrets.SHORTEST and "\0" not in value:
-                    yield re.sub(r"\W", "_", name, flags=re.ASCII), value
+def _env_files(files: Tree) -> list[Entry]:
+    return [entry for path, entry in files.items() if entry.kind == "file" and _ENV_FILE.search(path)]
+
+
+def _register_env_file(data: bytes) -> Iterator[str]:
+    """Yields the variable of each of its secrets."""
+    text = io.StringIO(data.decode(encoding_of(data), errors="replace"))
+    for name, value in dotenv_values(stream=text, interpolate=False).items():
+        if value and len(value) >= secrets.SHORTEST and "\0" not in value:
+            yield _register(re.sub(r"\W", "_", name, flags=re.ASCII), value)
 
 
 def _host_keys() -> Masker:

@@ -80,6 +80,10 @@ class Blame:
         self._control_fault = await asyncio.shield(control.finished)
         if self._control_fault and not self._control_fault.transient:
             self._stop_run(self._control_fault)
+        elif failed.failure.status == 200 and self.history.is_runs_model(failed.request.target.model):
+            # Something answered in the model's place, as a sign-in page does. That has passed.
+            fault = self._control_fault or failed.as_fault()
+            self._control_fault = Fault(fault.category, str(fault), transient=True)
 
     def _stop_if_hopeless(self, call: Call, failure: Failure, standing: Standing) -> None:
         is_forbidden = failure.status == 403 and not standing.accepts_key

@@ -92,7 +92,9 @@ class Failure:
         words = self.message.rstrip(".")
         if self.status in (401, 403) or "api_key" in self.codes:
             key = PROVIDERS[provider].key_variable
-            return Fault("auth", f"{provider} refused {key} ({self.status}: {words}). Check the key.")
+            return Fault(
+                "auth", f"{provider} refused {key} ({self.status}: {words}). Check the key and the address."
+            )
         message = f"{provider} answered {self.status} for {one_line(model, 80)}: {words}."
         return Fault("auth" if self.refuses_account else "provider", message, transient=self.is_transient)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from runner.gateway.calls import Call, mappings
@@ -123,19 +123,19 @@ class Meter:
         return self._reported["cost"] + upstream
 
     def _cost(self, model: str, counts: dict[str, int], prices: Prices) -> float | None:
-        asked = self.call.model
-        own = users_price(prices, model)
+        asked, own = self.call.model, users_price(prices, model)
+        cost_of = partial(list_cost, self.call.provider, counts=counts, tiers=self._tiers)
+        listed = cost_of(model)
+        # A server may answer under another name. That is a swap only if the list has both, as two models.
         if own is None and model == self.model:
-            own = users_price(prices, asked)
+            is_swap = not is_same_model(asked, model) and listed is not None and cost_of(asked) is not None
+            own = None if is_swap else users_price(prices, asked)
         if not self.has_usage:
             return 0.0 if own == (0, 0) else None
         if own:
             return cost_at(own, counts["input_tokens"], counts["output_tokens"])
-        cost = list_cost(self.call.provider, model, counts, self._tiers)
         # The list may not know a new snapshot yet.
-        if cost is None and is_same_model(asked, model):
-            return list_cost(self.call.provider, asked, counts, self._tiers)
-        return cost
+        return cost_of(asked) if listed is None and is_same_model(asked, model) else listed
 
 
 def add_usage(total: Usage, more: Usage) -> Usage:

@@ -51,12 +51,12 @@ def _require_working_grader(controls: Controls, troubles: dict[int, Trouble], si
         shared = _in_common(controls.run_again(REFERENCE, since).troubles, shared)
         control, fix = (
             "the reference solution",
-            "Mend the task and run it again, or resume once the network works.",
+            "Mend the task and `airlock regrade` the run, or resume it.",
         )
     else:
         shared = {at: found for at, found in shared.items() if found.needs_no_reference or at not in earlier}
         control = "the untouched task"
-        fix = f"If the work is meant to mend that, add probes/{REFERENCE} so that Airlock can tell."
+        fix = f"Mend the task, or add probes/{REFERENCE} if the work is meant to. Then `airlock regrade`."
     for index, trouble in shared.items():
         raise Fault(
             "task",

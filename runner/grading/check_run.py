@@ -45,7 +45,7 @@ def run_checks(
                 refusal = f"the Changes cannot be applied: {error}"
                 outcome = CheckOutcome(problem=refusal)
             if context.last_exit:
-                outcome.trouble = trouble_of(runner.check, outcome, context.last_exit, context.mode.is_sealed)
+                outcome.trouble = trouble_of(runner.task, runner.check, outcome, context.last_exit)
             context.note(f"-> {outcome.problem or _tally(outcome)}")
             if not outcome.passed:
                 context.check_undisturbed()

@@ -115,11 +115,11 @@ class Grader:
         if self._failure_of_reference():
             self.controls.retry_reference()
         if (failure := self._failure_of_reference()) and (reference := self.controls.reference):
-            cause = one_line(self.task.masker().text(f"{failure.name}: {failure.detail}"), 600)
+            cause = one_line(self.task.masker().text(f"{failure.name}: {failure.detail}"))
             raise Fault(
                 "task",
                 f"the reference solution fails its own grader ({cause}). "
-                "Mend the task: `airlock calibrate` shows more.",
+                "`airlock calibrate` shows more. Mend the task and start a new run: this one has a copy.",
                 transient=any(trouble.kind == "download" for trouble in reference.run.troubles.values()),
             )
 

@@ -1,10 +1,12 @@
 """Notices a failed check that may not be the work's doing. Only a control can confirm it: see blame.py."""
 
 import re
+from itertools import chain
 
 from runner.grading.records import CheckOutcome, Trouble
 from runner.sandbox.process import Exit
 from runner.task.checks import BaseCheck, RewardCheck, RunCheck
+from runner.task.model import Task
 from runner.text import ending, one_line, printable
 
 _DOWNLOAD = re.compile(
@@ -17,12 +19,13 @@ _DOWNLOAD = re.compile(
 )
 _LOOPBACK = re.compile(r"localhost|127\.0\.0\.1|0\.0\.0\.0|::1\b")
 _MISSING = re.compile(r"(?:^|\s)([^\s:]+): (?:command )?not found$|No module named '?([\w.]+)")
+_NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w{1,100})'")
 _TEST_RUNNER = re.compile(r"test|nose|^[tn]ox$")
 _TALLY = re.compile(r"\b\d+ (?:passed|failed)\b|^Ran \d+ tests?\b", re.MULTILINE)
 _LONGEST_LINE = 1000
 
 
-def trouble_of(check: BaseCheck, outcome: CheckOutcome, done: Exit, is_sealed: bool) -> Trouble | None:
+def trouble_of(task: Task, check: BaseCheck, outcome: CheckOutcome, done: Exit) -> Trouble | None:
     """`done` is the check's command, and `outcome` what came of it."""
     if outcome.is_forged or (outcome.passed and (outcome.tests or not check.lists_tests)):
         return None
@@ -38,6 +41,9 @@ def trouble_of(check: BaseCheck, outcome: CheckOutcome, done: Exit, is_sealed: b
     if lacks_report:
         words = one_line(outcome.problem or "no test ran", 200)
         return Trouble(kind="no_report", words=words, needs_no_reference=True)
+    is_sealed = task.spec.grading == "sealed"
+    if is_sealed and (module := _NO_MODULE.search(output)) and not _mentions(task, module[1]):
+        return Trouble(kind="missing_program", words=module[0], needs_no_reference=True)
     if tests_ran:
         return None
     if missing := next(filter(None, map(_MISSING.search, lines)), None):
@@ -53,6 +59,15 @@ def trouble_of(check: BaseCheck, outcome: CheckOutcome, done: Exit, is_sealed: b
 
 def _tells_of_download(line: str) -> bool:
     return bool(_DOWNLOAD.search(line)) and not _LOOPBACK.search(line)
+
+
+def _mentions(task: Task, name: str) -> bool:
+    """An agent cannot be meant to write a module that neither the prompt nor the template names."""
+    texts = chain(
+        (task.spec.prompt, *task.template),
+        (e.read().decode(errors="replace") for e in task.template.values()),
+    )
+    return any(name.casefold() in text.casefold() for text in texts)
 
 
 def _is_needed_by(check: BaseCheck, program: str | None, module: str | None) -> bool:

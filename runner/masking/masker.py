@@ -19,6 +19,8 @@ Range = tuple[int, int]
 # A terminal's colour code, as it is and as JSON, Python and JUnit reports write it.
 _COLOUR = re.compile(rb"(?:\x1b|(?:(?<!\\)\\)?\\(?:u001[bB]|x1b)|#x1B)\[[0-?]{0,60}[@-~]")
 _COLOUR_SIGNS = (b"\x1b[", b"1b[", b"1B[")
+# The line break that `base64` and others put into a long run of such characters, also as JSON writes it.
+_WRAP = re.compile(b"|".join(rb"%b(?<=[\w+/]{60}%b)" % (end, end) for end in (rb"\n", rb"\r\n", rb"\\n")))
 # The most bytes that one character of a secret takes, with its escape and its colour.
 _WIDEST_CHARACTER = 64
 
@@ -68,9 +70,12 @@ class Masker:
 
     def find(self, data: bytes) -> list[Found]:
         found = [Found(name, match, [(match.start, match.end)]) for name, match in self._matches(data)]
-        if self.secrets and any(sign in data for sign in _COLOUR_SIGNS):
-            edges = [0, *(edge for colour in _COLOUR.finditer(data) for edge in colour.span()), len(data)]
-            found += self._find_across(data, list(zip(edges[::2], edges[1::2], strict=True)))
+        if not self.secrets:
+            return found
+        for gap in (_WRAP, _COLOUR) if any(sign in data for sign in _COLOUR_SIGNS) else (_WRAP,):
+            if inner := [edge for each in gap.finditer(data) for edge in each.span()]:
+                edges = [0, *inner, len(data)]
+                found += self._find_across(data, list(zip(edges[::2], edges[1::2], strict=True)))
         return found
 
     def replace(self, data: bytes, occurrences: Iterable[Found]) -> bytes:
@@ -136,7 +141,10 @@ class StreamMasker:
         """Returns how much of the data comes before any secret that has not all arrived."""
         recent = max(len(data) - self._reach, 0)
         begun = [at for line in self._first_lines if (at := data.find(line, recent)) >= 0]
-        return min([max(data.rfind(b"\n") + 1, recent), *begun])
+        end = data.rfind(b"\n")
+        while end > recent and _WRAP.match(data, end - data.endswith(b"\r", 0, end)):
+            end = data.rfind(b"\n", 0, end)
+        return min([max(end + 1, recent), *begun])
 
 
 class MaskedSink:

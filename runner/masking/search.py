@@ -1,4 +1,4 @@
-"""Finds a secret in bytes: with its punctuation escaped in any way, in Base64, or cut short at an ellipsis.
+"""Finds a secret in bytes: with its punctuation escaped in any way, in Base64, or cut short.
 
 Stored placeholders refer to positions in the lists of `parts_of` and `_escapes`. Add to their ends only.
 """
@@ -16,6 +16,8 @@ from urllib.parse import unquote
 
 # A shorter piece of a secret would be found wherever it occurs by chance.
 _SHORTEST_PART = 8
+# This much of its start or its end is masked even where no ellipsis shows that it was cut.
+_TELLING_LENGTH = 12
 _DIGITS = string.digits + string.ascii_letters
 # No way of quoting changes a letter or a digit of ASCII. A split keeps the other characters, at odd places.
 _ESCAPABLE = re.compile(r"(\W)", re.ASCII)
@@ -57,20 +59,22 @@ class Pattern:
             yield from self._find_cut(data)
 
     def _find_cut(self, data: bytes) -> Iterator[Match]:
-        """Test runners, and Airlock's own messages, shorten a long value at an ellipsis."""
+        """Test runners, logs and Airlock's own messages keep only the start or the end of a long value."""
         plain, size = self._plain, len(self._plain)
+        # Other addresses begin and end as this one does, and its password is a part of its own.
+        telling = size if b"://" in plain else _TELLING_LENGTH
         for head in _occurrences(plain[:_SHORTEST_PART], data):
             end = head + _same_start(plain, data[head : head + size])
             # The secret's own next character may be a dot, and so look like more of it.
-            cuts = (cut for cut in (end, end - 1) if cut - head < size and data.startswith(_ELLIPSES, cut))
-            yield from (Match(head, cut, self._position, offset=0) for cut in cuts)
+            cut = next((cut for cut in (end - 1, end) if data.startswith(_ELLIPSES, cut)), None)
+            if end - head < size and (cut or end - head >= telling):
+                yield Match(head, cut or end, self._position, offset=0)
         for tail in _occurrences(plain[-_SHORTEST_PART:], data):
             end = tail + _SHORTEST_PART
             start = end - _same_start(plain[::-1], data[max(end - size, 0) : end][::-1])
-            cuts = (
-                cut for cut in (start, start + 1) if end - cut < size and data.endswith(_ELLIPSES, 0, cut)
-            )
-            yield from (Match(cut, end, self._position, offset=size - (end - cut)) for cut in cuts)
+            cut = next((cut for cut in (start + 1, start) if data.endswith(_ELLIPSES, 0, cut)), None)
+            if end - start < size and (cut or end - start >= telling):
+                yield Match(cut or start, end, self._position, offset=size - (end - (cut or start)))
 
 
 @cache

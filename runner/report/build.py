@@ -109,7 +109,8 @@ def _earlier_attempts(run: Run, path: str) -> Iterator[Attempt]:
         try:
             result = Result.read(run.folder / place / RESULT)
         except BadInput:
-            yield Attempt(path=place, status="unfinished", reason=f"it has no readable {RESULT}")
+            reason, cost = f"it has no readable {RESULT}", evidence.cost_of_calls(run.folder / place) or None
+            yield Attempt(path=place, status="unfinished", reason=reason, cost_usd=cost)
         else:
             # An attempt that was only graded again left its calls, and so its cost, to the next one.
             cost = result.usage.cost_usd if (run.folder / place / "output.log").exists() else None
@@ -133,6 +134,10 @@ def _notices(run: Run, rows: Sequence[TrialReport]) -> Iterator[str]:
         yield f"This is a regrade of {run.manifest.regrade_of}: no agent ran again."
     if scripted := sum(row.scripted for row in rows):
         yield f"{counted(scripted, 'trial')} had a scripted model, which says nothing of a real one."
+    unfinished = [run.folder / row.path for row in rows if row.status == "unfinished"]
+    attempts = (attempt for trial in unfinished for attempt in (trial, *trial.glob("attempts/*/")))
+    if spent := sum(map(evidence.cost_of_calls, attempts)):
+        yield f"The unfinished trials had spent {dollars(spent)}, which the figures leave out."
     if retried := sum(row.attempt > 1 for row in rows):
         cost = sum(attempt.cost_usd or 0 for row in rows for attempt in row.earlier_attempts)
         yield (

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -86,3 +87,15 @@ def _as_text(value: object) -> str:
 
 def _gap(count: int, unit: str) -> str:
     return f"\n[... {count:,} {unit} left out ...]\n"
+
+
+def cost_of_calls(attempt: Path) -> float:
+    """Returns what an attempt's recorded calls cost. One that was cut short has no other record of it."""
+    calls = attempt / "model/calls.jsonl"
+    lines = calls.read_bytes().splitlines() if calls.is_file() else []
+    cost = 0.0
+    for line in lines:
+        # A crash may have cut the last line short.
+        with suppress(ValueError, LookupError, TypeError):
+            cost += json.loads(line)["usage"]["cost_usd"]
+    return cost

@@ -16,6 +16,7 @@ from pydantic import ValidationError
 
 from runner import __version__
 from runner.agent.setup import FILES_FOLDER, Setup, read_agent_files
+from runner.agent.variables import env_file_paths, recall_env_files
 from runner.errors import BadInput
 from runner.masking import Masker
 from runner.run.attempts import is_due
@@ -39,6 +40,8 @@ class Plan:
     agent_files: Tree = field(default_factory=dict)
     notices: Sequence[str] = ()
     regrade_of: str | None = None
+    # By default, those among `agent_files`.
+    env_files: Sequence[str] = ()
 
     def check_host(self) -> None:
         """What this host lacks is told before anything is built."""
@@ -89,6 +92,7 @@ class Plan:
             settings=self.settings.as_json(),
             notices=list(dict.fromkeys(notices)),
             regrade_of=self.regrade_of,
+            env_files=list(self.env_files) or env_file_paths(self.agent_files),
         )
 
 
@@ -101,6 +105,8 @@ class StoredRun:
         self.run = run
         self._tasks: dict[str, Task] = {}
         self._agent_files: Tree | None = None
+        if (run.folder / MANIFEST).exists():
+            recall_env_files(run.manifest.env_files)
 
     @property
     def settings(self) -> Settings:
@@ -138,7 +144,13 @@ class StoredRun:
         manifest = self.run.manifest
         tasks = [replace(self.task(entry.name), folder=Path(entry.source)) for entry in manifest.tasks]
         return Plan(
-            tasks, manifest.agents, self.settings, manifest.trials, manifest.first_trial, self.agent_files
+            tasks,
+            manifest.agents,
+            self.settings,
+            manifest.trials,
+            manifest.first_trial,
+            self.agent_files,
+            env_files=manifest.env_files,
         )
 
 

@@ -44,7 +44,8 @@ def plan_regrade(engine: Engine, old: StoredRun, sources: Sequence[str], out: Pa
             works[slot.folder.relative_to(old.run.folder)] = work
     if not works:
         raise BadInput(
-            f"No agent finished in {old.run.folder}, so nothing can be graded. Resume the run first."
+            f"No agent finished in {old.run.folder}, so nothing can be graded. "
+            "Resume the run first, or start a new one if you have changed its tasks or agents."
         )
     plan, notices = old.plan(), list(old.run.manifest.notices)
     moved = {task.name: task for task in load_tasks(sources)} if sources else {}

@@ -62,6 +62,8 @@ def work_before_call(engine: Engine, subject: Subject, scratch: Path, call: int)
 @contextmanager
 def _stand_ins(subject: Subject) -> Iterator[list[str]]:
     """Gives a made-up value to each of the agent's variables that this host lacks, and yields their names."""
+    # The task's files need the real value of any secret that they hold, so they are read first.
+    subject.stored.task(subject.slot.task)
     lacking = [name for name in subject.setup.host_variables if secrets.value_of(name) is None]
     os.environ.update({name: f"stand-in-for-{name}" for name in lacking})
     try:

@@ -30,7 +30,7 @@ def write_diff(environment: Environment, changes: Changes, file: Path, mask: Mas
             fate = f"kept without {lost}" if lost else "not kept"
             out.write(f"The Changes were over the disk limit, and were {fate}.\n")
         left = len(shown)
-        for part in _parts(environment, changes, shown[:_MAX_FILES]):
+        for part in _parts(environment, changes, shown[:_MAX_FILES], mask):
             if out.tell() > _MAX_DIFF_BYTES:
                 break
             out.write(printable(mask.text(part)))
@@ -65,7 +65,7 @@ def _sorted_paths(environment: Environment, changes: Changes) -> tuple[list[str]
     return sorted(shown, key=rank), ignored
 
 
-def _parts(environment: Environment, changes: Changes, paths: list[str]) -> Iterator[str]:
+def _parts(environment: Environment, changes: Changes, paths: list[str], mask: Masker) -> Iterator[str]:
     """Both sides arrive in the order of their archives, so they wait in a folder for their turn."""
     manifest, numbers = environment.manifest, {path: number for number, path in enumerate(paths)}
     small = [path for path in paths if path in manifest and manifest[path].size <= _MAX_FILE_BYTES]
@@ -77,7 +77,8 @@ def _parts(environment: Environment, changes: Changes, paths: list[str]) -> Iter
 
         def load(side: str, path: str) -> bytes:
             file = Path(scratch, f"{side}-{numbers[path]}")
-            return file.read_bytes() if file.exists() else b""
+            # The signs of a diff would split a secret that goes over several lines.
+            return mask(file.read_bytes()) if file.exists() else b""
 
         headers = {}
         for member, content in environment.originals(small):

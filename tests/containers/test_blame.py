@@ -80,10 +80,11 @@ def test_work_that_leaves_a_task_as_broken_as_it_was_is_a_failure(airlock):
 def test_a_program_that_cannot_start_is_an_error_however_it_is_wrapped(airlock):
     with open("/bin/true", "rb") as program:
         too_new = program.read().replace(b"GLIBC_2.3", b"GLIBC_2.9")
-    folder = write_files(airlock.folder / "bin", {"myagent": too_new})
+    folder = write_files(airlock.folder / "bin", {"myagent": too_new, "broken.py": "def (:\n"})
     (folder / "myagent").chmod(0o755)
     commands = ("cd /workspace && myagent", "cat | myagent", "myagent 2>&1 | cat", "timeout 60 myagent")
     commands += ("env A=b absent", "absent 2>/dev/null", "python3 /opt/agent/absent.py", "python3 -m absent")
+    commands += ("sh /opt/agent/absent.sh", "python3 /opt/agent/broken.py")
     trials = airlock.each(airlock.task(), *commands, flags=("--agent-dir", folder), code=125)
     assert [trial["error"] and trial["error"]["category"] for trial in trials] == ["agent_start"] * len(
         commands
@@ -143,3 +144,12 @@ def test_an_agent_is_not_asked_for_tests_that_the_reference_wrote_in_its_source(
     command = 'cp "$GRADER_DIR"/* . && pytest --junitxml=r.xml calc.py test_calc.py'
     task = airlock.task(files=files, checks=[{"run": command, "junit": "r.xml"}])
     assert airlock.trial(task, f"echo '{fixed}' > calc.py", code=0).checks == {"test_calc.test_double": True}
+
+
+def test_hidden_tests_that_import_what_nobody_was_asked_for_are_an_error(airlock):
+    files, checks = {"grader/test_it.py": "import greeter\ndef test_it(): pass\n"}, [{"pytest": "test_it.py"}]
+    airlock.task("suite/asked", files, checks=checks, prompt="Write greeter.py.")
+    airlock.task("suite/unasked", files, checks=checks)
+    trials = airlock.each("suite", "touch done.txt", code=125)
+    assert statuses(trials) == ["fail", "error"]
+    assert all("No module named 'greeter'" in trial.reason for trial in trials)

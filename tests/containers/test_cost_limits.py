@@ -99,7 +99,8 @@ def test_an_unknown_cost_stops_the_run_and_a_price_resumes_it(airlock, where):
         assert len(provider.requests) == 1
         # The call that stopped the run counts toward the limit, now that it has a price.
         assert "spent $3.00 and reached --max-cost" in airlock("resume", PRICE, code=1).stderr
-        airlock("resume", "--max-cost=10")
+        assert "The unfinished trials had spent $1.00" in airlock("resume", "--max-cost=4", code=1).stdout
+        assert "The earlier ones cost $1.00" in airlock("resume", "--max-cost=10").stdout
     assert [(t["status"], t["usage"]["cost_usd"]) for t in airlock.trials()] == [("pass", 2)] * 2
 
 

@@ -58,8 +58,13 @@ def leaks(folder, telltales):
     ]
 
 
-def on_engine(*arguments):
-    return subprocess.run(["docker", *arguments], check=True, capture_output=True, text=True).stdout.split()
+def kept_on_engine(scope):
+    """Returns the snapshots and the lasting volumes."""
+    commands = (
+        ["images", "-q", "--filter", f"label=airlock.image={scope}", "airlock-snapshot"],
+        ["volume", "ls", "-q", "--filter", f"label=airlock.owner=cache-{scope}"],
+    )
+    return [sorted(subprocess.check_output(["docker", *command]).split()) for command in commands]
 
 
 def test_secrets_that_come_in_by_every_way_are_in_no_stored_byte_and_change_no_verdict(airlock, own_scope):
@@ -96,9 +101,7 @@ def test_secrets_that_come_in_by_every_way_are_in_no_stored_byte_and_change_no_v
     ]
     flags += [write_script(airlock, {"steps": [{"say": f"I saw {values['GH_PAT']}."}]}), "--agent-dir=files"]
     host = {name: values[name] for name in from_host} | {"AIRLOCK_CACHE": str(airlock.folder / ".eval/cache")}
-    volumes = on_engine(
-        "volume", "ls", "-q", "--filter", f"label=airlock.owner=cache-{airlock.env['AIRLOCK_SCOPE']}"
-    )
+    before = kept_on_engine(airlock.env["AIRLOCK_SCOPE"])
 
     done = airlock("run", "suite", "--agent=spill.yaml", *flags, "-v", env=host, code=1)
 
@@ -109,9 +112,7 @@ def test_secrets_that_come_in_by_every_way_are_in_no_stored_byte_and_change_no_v
     assert [trial["not_stored"] for trial in trials[2:]] == [["packed.gz"], ["the snapshot", "packed.gz"]]
     assert trials[3]["snapshot"] is None
     assert all(trial["final_message"].endswith("The login is [masked]") for trial in trials)
-    scope = airlock.env["AIRLOCK_SCOPE"]
-    assert on_engine("images", "-q", "--filter", f"label=airlock.image={scope}", "airlock-snapshot") == []
-    assert on_engine("volume", "ls", "-q", "--filter", f"label=airlock.owner=cache-{scope}") == volumes
+    assert kept_on_engine(airlock.env["AIRLOCK_SCOPE"]) == before
 
 
 def test_right_work_that_happens_to_hold_a_secret_passes_and_repro_asks_for_the_variable(airlock):
@@ -148,6 +149,8 @@ def test_a_snapshot_without_a_secret_is_kept_and_its_repro_needs_no_variable(air
     trial = airlock.trial(task, "env; cat /opt/agent/.env; touch /tmp/x", *flags, env=POSTGRES, code=1)
     assert trial["snapshot"] and trial["not_stored"] == [] and "SERVICE=[masked]\n" in trial.text()
     assert airlock.json("repro", trial.folder)["repeats"]
+    assert airlock.json("repro", trial.folder, "--rerun", env=POSTGRES)["repeats"]
+    (folder / ".env").unlink()
     assert "SERVICE. Export it" in airlock("repro", trial.folder, "--rerun", env=POSTGRES, code=2).stderr
 
 

@@ -87,6 +87,15 @@ def test_a_refusal_that_the_control_does_not_get_is_the_agents(serve, protocol, 
 
 
 @each_protocol
+def test_a_page_in_the_place_of_a_reply_is_an_error_though_the_control_is_answered(serve, protocol):
+    _, session = serve(working, Canned(PAGE, kind="text/html"), working, model=protocol.model)
+    for _ in range(2):
+        ask(session, protocol)
+    fault = fault_of(session)
+    assert "Blocked by Acme" in str(fault) and fault.transient and session.gateway.stopped_by is None
+
+
+@each_protocol
 @pytest.mark.parametrize("status", [401, 404, 500])
 def test_a_first_call_for_another_model_is_the_agents(serve, protocol, status):
     def only_m(request):

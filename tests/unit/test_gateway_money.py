@@ -199,3 +199,12 @@ def test_a_fallback_at_the_provider_changes_the_model(serve):
     session.post(MESSAGES, {"model": OPUS})
     assert session.endpoint.model_changed
     assert {model: part.calls for model, part in session.endpoint.usage.models.items()} == {HAIKU: 1, OPUS: 0}
+
+
+def test_a_users_price_does_not_apply_to_another_listed_model_that_answered(serve):
+    _, session = serve(
+        Canned({"model": "claude-opus-4-1", "content": [], "usage": {"input_tokens": 100_000}})
+    )
+    session.gateway.prices = {SONNET["model"]: (3, 15)}
+    session.post(MESSAGES, SONNET)
+    assert session.endpoint.usage.cost_usd == 1.5

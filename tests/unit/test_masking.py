@@ -7,6 +7,7 @@ import io
 import json
 import lzma
 import random
+import re
 import shlex
 import subprocess
 import tarfile
@@ -73,6 +74,24 @@ def test_a_secret_that_was_cut_at_an_ellipsis_is_masked():
     found = Masker([SECRET]).record(found, "name", "detail")
     assert (found.name, found.detail) == ("[masked]...[masked]", "[masked]…")
     assert Masker(["header00.payload0.signature"]).text("header00...signature") == "[masked]...[masked]"
+
+
+def test_the_start_of_a_secret_is_masked_however_it_was_cut_but_not_that_of_an_address():
+    mask = Masker([SECRET, "postgresql://app:hunter2hunter2@db"])
+    assert (
+        mask.text(f"{SECRET[:19]}[79 chars] postgresql://app@db") == "[masked][79 chars] postgresql://app@db"
+    )
+
+
+@pytest.mark.parametrize("before", range(0, 80, 7))
+def test_a_secret_is_found_in_base64_that_is_wrapped(before):
+    secrets = {"A": SECRET * 5}
+    wrapped = base64.encodebytes(bytes(before) + secrets["A"].encode())
+    stream = StreamMasker(ReversibleMasker(secrets))
+    stored = b"".join(map(stream, [*wrapped.splitlines(keepends=True), b""]))
+    assert Unmasker(secrets)(stored) == wrapped
+    assert len(re.sub(rb"\[masked\]{.*?}|[A=\n]", b"", stored)) <= 2
+    assert len(re.sub(r"\[masked\]|[A=]|\\n", "", Masker(secrets).text(json.dumps(wrapped.decode())))) <= 4
 
 
 def test_a_secret_is_found_across_the_events_of_a_streamed_reply():

@@ -76,7 +76,12 @@ def _detail(report: Any) -> str:
     if isinstance(report.longrepr, (tuple, list)):
         return _encodable(report.longrepr[-1].replace("Skipped: ", "", 1))
     crash = getattr(report.longrepr, "reprcrash", None)
-    return _encodable(crash.message[:1000] if crash else str(report.longrepr)[-1000:])
+    if crash:
+        return _encodable(crash.message[:1000])
+    # Of a file that cannot be imported, the cause comes after a long traceback.
+    text = str(report.longrepr)
+    errors = [line[1:].strip() for line in text.splitlines() if line.startswith("E ")]
+    return _encodable("\n".join([*(error[:300] for error in errors[-1:]), text[-690:]]))
 
 
 def _encodable(text: str) -> str:
