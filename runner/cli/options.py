@@ -83,8 +83,18 @@ build_network_option = click.option(
 
 variable_options = together(
     click.option("--agent-dir", type=PATH, help="Your agent's files: at /opt/agent, first on the PATH."),
-    click.option("--env", metavar="NAME[=VALUE]", multiple=True, help="A variable for the agent. Repeats."),
-    click.option("--secret", metavar="NAME", multiple=True, help="Like --env, but masked in stored files."),
+    click.option(
+        "--env",
+        metavar="NAME[=VALUE]",
+        multiple=True,
+        help="Give the agent a variable. A value from the host is masked in stored files. Repeats.",
+    ),
+    click.option(
+        "--secret",
+        metavar="NAME",
+        multiple=True,
+        help="Give the agent a login, which is masked even if it is short.",
+    ),
     click.option("--gateway", is_flag=True, help="Let --agent-cmd call models through the gateway."),
 )
 agent_options = together(

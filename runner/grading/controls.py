@@ -24,11 +24,12 @@ from runner.grading.records import CheckOutcome, CheckRun, Observed
 from runner.grading.rules import Reason, Rules
 from runner.grading.selection import Selection
 from runner.grading.shared_settings import NAMES
+from runner.masking import Masker
 from runner.results import Record
 from runner.sandbox.changes import FILE_NAME
 from runner.sandbox.environment import Environment
 from runner.sandbox.work import Work
-from runner.secrets import expand
+from runner.secrets import expand, has_secret_name, looks_secret
 from runner.task.checks import PytestCheck
 from runner.task.model import REFERENCE
 from runner.task.tree import modes_of, read_tree, tree_digest
@@ -183,8 +184,16 @@ class Controls:
         run = control.run
         is_troubled = any(each.may_clear or each.kind == "no_report" for each in run.troubles.values())
         is_as_expected = not is_troubled and not self._lacks_report(run) and run.passed == (name == REFERENCE)
-        if is_as_expected and not self._task.masker().find(control.model_dump_json().encode()):
+        if is_as_expected and not self._holds_secret(control):
             control.write(self._cache_file(name))
+
+    def _holds_secret(self, control: Control) -> bool:
+        """A loop's task has its agent's variables in `grader_env`, where a secret may be written out."""
+        variables = expand(self._task.spec.grader_env).items()
+        mask = Masker(
+            value for name, value in variables if has_secret_name(name) or looks_secret(name, value)
+        )
+        return bool((mask | self._task.masker()).find(control.model_dump_json().encode()))
 
     def _lacks_report(self, run: CheckRun) -> bool:
         pairs = zip(self._task.spec.checks, run.outcomes, strict=True)

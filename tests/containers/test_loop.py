@@ -186,3 +186,10 @@ def test_a_loop_takes_the_projects_cost_limit(airlock, repo, key):
     write_files(airlock.folder, {"airlock.yaml": f"{key}: 1"})
     done = airlock("loop", "Fix add.", "--repo", repo, "--agent-cmd=true", "--network=open", code=2)
     assert "The cost limit cannot be enforced" in done.stderr and f"--{key} none" in done.stderr
+
+
+def test_a_written_out_secret_that_the_check_prints_is_not_cached(airlock, repo):
+    flags = ("--agent-cmd", "touch done; echo $AIRLOCK_PROMISE", "--check", "echo $API_KEY; test -f done")
+    cache = {"AIRLOCK_CACHE": str(airlock.folder / "cache")}
+    airlock("loop", "Finish.", "--repo", repo, *flags, "--env=API_KEY=made-up-91c4e7", env=cache)
+    assert files_holding(airlock.folder, "91c4e7") == []
