@@ -29,7 +29,11 @@ class Leftover:
 
 
 def sweep(engine: Engine) -> None:
-    clean(engine, images=False)
+    """Removes dead runs' containers. One that the engine cannot remove does not hold up this run."""
+    with engine.calling("list containers") as api:
+        names = [leftover.name for leftover in _containers(api)]
+    for name in names:
+        engine.remove(name)
 
 
 def clean(

@@ -138,10 +138,13 @@ class Watch:
         Airlock may be behind with that. The container is paused, so that what it left running wins no time.
         """
         self._require_answer()
+        # A pause while the command is still starting leaves a container that the engine cannot remove.
+        if (state := self._state()) and (state["Running"] or state["ExitCode"] is None):
+            return False
         with suppress(Fault):
             self._container.set_paused(True)
             self._has_paused = True
-        return not self._state().get("Running") and self._done.wait(_DRAIN_SECONDS)
+        return self._done.wait(_DRAIN_SECONDS)
 
     def _require_answer(self) -> None:
         began, before = awake_time(), stalls()

@@ -162,3 +162,28 @@ def test_a_command_that_ended_in_time_is_no_timeout_though_airlock_is_behind_wit
         assert (done.code, container.halted, container.state["Paused"]) == (0, None, False)
     # A busy neighbour makes each piece cost milliseconds, so what waited must come in few.
     assert pieces[-1].endswith(b"999\n") and len(pieces) < 20
+
+
+def test_a_command_with_no_time_left_is_killed_and_never_paused_while_it_starts(monkeypatch):
+    pauses, clock = [], Clock(0.5)
+    monkeypatch.setattr(Container, "set_paused", lambda _, paused: pauses.append(paused))
+    with Engine() as engine, Container(engine, ensure_base(engine)) as container:
+        container.start()
+        with clock.running():
+            time.sleep(0.6)
+        assert (Shell(container).run("sleep 99", clock).code, container.halted, pauses) == (
+            None,
+            "timeout",
+            [],
+        )
+
+
+def test_a_leftover_that_cannot_be_removed_does_not_stop_a_run(airlock, own_scope):
+    dead = start(airlock, "echo begun; sleep 99")
+    dead.kill()
+    dead.communicate()
+    with EngineProxy() as proxy:
+        proxy.refusals = [b"DELETE "]
+        airlock.trial(airlock.task(), "touch done.txt", env=proxy.env, code=0)
+    assert proxy.refusals == [] and containers_of(dead)
+    airlock("clean", "--containers")
