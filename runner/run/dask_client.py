@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import dask
 import distributed
 
 from runner.errors import BadInput, Fault
@@ -70,6 +71,8 @@ def _local(settings: Settings) -> Any:
     """In this process, so that no port takes work from anyone else, and TLS has nothing to guard."""
     with Engine() as engine:
         threads = settings.jobs or engine.info["NCPU"]
+    # Dask's profiler calls sys._current_frames(), which can deadlock the interpreter in Python 3.11.
+    dask.config.set({"distributed.worker.profile.enabled": False})
     return distributed.LocalCluster(
         n_workers=1,
         threads_per_worker=threads,

@@ -50,8 +50,9 @@ def test_a_disagreement_is_reported(airlock):
 
 def test_a_script_as_the_reference_and_a_check_of_stdout(airlock):
     check = {"run": "python3 -c 'import calc; print(calc.add(2, int(input())))'", "stdin": "3", "stdout": "5"}
-    # The file check fails in every workspace, and is not compared.
-    task = airlock.add_task(files={"probes/complete/solve.sh": FIX_ADD}, checks=[check, {"file": "done.txt"}])
+    # The answer check fails in every workspace, and is not compared.
+    files = {"probes/complete/solve.sh": FIX_ADD, "probes/complete/.answer": "Mended."}
+    task = airlock.add_task(files=files, checks=[check, {"answer": "Mended"}])
     output = differential(task, "--workspace", "fix", "--workspace", "*-restored", code=0)
     assert rows(output) == {"fix": ("pass", "pass"), "fixed-built-restored": ("fail", "fail")}
 

@@ -73,7 +73,7 @@ def rows_of(task, patterns, jobs, folder):
     graded = airlock.verdicts(task, scripts, names, jobs, folder / "airlock")
     rows = [Row(name, project[name], graded[name]) for name in names]
     # Where nothing can pass, agreement shows nothing.
-    if FIX in names and project[FIX].status != "pass" and all(row.agrees for row in rows):
+    if FIX in names and project[FIX].status != "pass" and graded[FIX].status != "pass":
         raise Broken(f"its reference fails on both sides: {project[FIX].reason}")
     return rows
 
