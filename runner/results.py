@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from runner.errors import BadInput, Fault
 from runner.files import write_text
-from runner.text import one_line, printable
+from runner.text import listed, one_line, printable
 
 Status = Literal["pass", "partial", "fail", "timeout", "error"]
 Stop = Literal["exited", "crashed", "timeout", "oom", "disk", "budget", "iterations"]
@@ -138,10 +138,7 @@ class Result(Record):
 
     @property
     def what_is_not_stored(self) -> str:
-        more = f" and {len(self.not_stored) - 3} more" if len(self.not_stored) > 3 else ""
-        return (
-            f"{', '.join(self.not_stored[:3])}{more} held a secret that cannot be masked, and was not stored"
-        )
+        return f"{listed(self.not_stored)} held a secret that cannot be masked, and was not stored"
 
     @property
     def reason(self) -> str:
@@ -159,8 +156,7 @@ class Result(Record):
         elif self.status == "timeout" and self.grade:
             parts.append("the work was complete, so the limit may be too tight")
         if "withheld" in self.flags:
-            more = f" and {len(self.withheld) - 3} more" if len(self.withheld) > 3 else ""
-            parts.append(f"withheld from the checks: {', '.join(self.withheld[:3])}{more}")
+            parts.append(f"withheld from the checks: {listed(self.withheld)}")
         return "; ".join(parts)
 
 

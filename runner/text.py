@@ -1,6 +1,7 @@
 """Makes untrusted text fit to show."""
 
 import re
+from collections.abc import Sequence
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 # Controls, direction overrides, lone surrogates, and the code points that XML forbids.
@@ -21,6 +22,10 @@ def one_line(text: str | bytes, width: int = 200) -> str:
 def ending(text: str | bytes, width: int = 2000) -> str:
     whole = printable(text).strip()
     return whole if len(whole) <= width else "…" + whole[1 - width :]
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def counted(number: int, noun: str) -> str:

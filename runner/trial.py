@@ -91,7 +91,7 @@ class Trial:
 
     @cached_property
     def _mask(self) -> Masker:
-        return self.task.masker() | self.setup.masker()
+        return self.setup.masker_on(self.task)
 
     def _stored_work(self, scratch: Path) -> Work:
         if self.result.snapshot and self.bench.engine.image(self.result.snapshot) is None:

@@ -28,7 +28,7 @@ class Kit:
         versions: dict[str, str | None] = {}
         setup, volumes_from = setup.unmasked(), []
         if setup.has_files:
-            if setup.masker().secrets or environment.task.masker().secrets:
+            if setup.masker_on(environment.task).secrets:
                 volumes_from.append(volumes.for_this_run(engine, files, environment.image, OWN_FILES))
             else:
                 mounts.append(read_only(volumes.holding(engine, files, environment.image), OWN_FILES))

@@ -41,7 +41,7 @@ def seat(
     """The desk's clock runs from the moment that it is yielded."""
     spec = environment.task.spec
     setup, limits = kit.setup, kit.setup.limits_on(environment.task)
-    mask = environment.task.masker() | setup.masker()
+    mask = setup.masker_on(environment.task)
     env = {
         "AIRLOCK_TRIAL": str(number),
         "AIRLOCK_PROMPT_FILE": PROMPT_FILE,

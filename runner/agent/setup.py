@@ -60,10 +60,15 @@ class Setup(Record):
         ]
 
     @property
+    def given_env(self) -> dict[str, str | None]:
+        """All variables from --env and --secret. A null value is taken from the host."""
+        return dict.fromkeys(self.secrets) | self.env
+
+    @property
     def host_variables(self) -> list[str]:
         """The names of all variables that the agent needs from the host."""
-        given = dict.fromkeys(self.secrets) | self.env
-        return list(dict.fromkeys([*(name for name in given if given[name] is None), *self.masked]))
+        from_host = [name for name, value in self.given_env.items() if value is None]
+        return list(dict.fromkeys([*from_host, *self.masked]))
 
     def limits_on(self, task: Task) -> Limits:
         """Returns the task's limits, with the agent's own cost limit if that is lower."""
@@ -81,6 +86,10 @@ class Setup(Record):
         declared = [name for name in self.host_variables if name in (*self.secrets, *self.masked)]
         return secrets.masker_for(self.host_variables) | secrets.masker_for(declared, _SHORTEST_SECRET)
 
+    def masker_on(self, task: Task) -> Masker:
+        """Returns a masker for all secrets of a trial on this task: the task's and the agent's."""
+        return task.masker() | self.masker()
+
     def unmasked(self) -> "Setup":
         """Returns the setup as it was given. Raises BadInput that names a variable which this host lacks."""
         return self.with_texts(Unmasker(secrets.required(self.masked, "The agent")).text)
@@ -96,8 +105,9 @@ class Setup(Record):
         return Setup.model_validate(stored)
 
     def variables(self) -> dict[str, str]:
-        given = dict.fromkeys(self.secrets) | self.env
-        values = {name: _from_host(name) if value is None else value for name, value in given.items()}
+        values = {
+            name: _from_host(name) if value is None else value for name, value in self.given_env.items()
+        }
         if short := [name for name in self.secrets if len(values[name]) < _SHORTEST_SECRET]:
             raise BadInput(f"{short[0]} is too short to be masked. If it is no secret, pass it with --env.")
         return values

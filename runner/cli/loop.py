@@ -14,14 +14,13 @@ from runner.cli.driver_options import loop_options
 from runner.cli.run import take_choice
 from runner.errors import BadInput
 from runner.files import read_text
-from runner.report.blocks import listed
 from runner.report.build import shown
 from runner.report.models_used import busiest_first
 from runner.run.loop import Handover, Order, run_loop
 from runner.run.loop_repo import apply_command
 from runner.run.progress import Progress
 from runner.run.settings import Settings
-from runner.text import counted
+from runner.text import counted, listed
 
 _OUTCOMES = {
     "completed": "completed",

@@ -125,15 +125,15 @@ class Meter:
     def _cost(self, model: str, counts: dict[str, int], prices: Prices) -> float | None:
         asked, own = self.call.model, users_price(prices, model)
         cost_of = partial(list_cost, self.call.provider, counts=counts, tiers=self._tiers)
-        listed = cost_of(model)
         # A server may answer under another name. That is a swap only if the list has both, as two models.
         if own is None and model == self.model:
-            is_swap = not is_same_model(asked, model) and listed is not None and cost_of(asked) is not None
+            is_swap = not is_same_model(asked, model) and None not in (cost_of(model), cost_of(asked))
             own = None if is_swap else users_price(prices, asked)
         if not self.has_usage:
             return 0.0 if own == (0, 0) else None
         if own:
             return cost_at(own, counts["input_tokens"], counts["output_tokens"])
+        listed = cost_of(model)
         # The list may not know a new snapshot yet.
         return cost_of(asked) if listed is None and is_same_model(asked, model) else listed
 

@@ -112,8 +112,9 @@ class Grader:
 
     def require_working_reference(self) -> None:
         """No agent can be expected to pass checks that fail the task's own solution."""
-        if self._failure_of_reference():
-            self.controls.retry_reference()
+        if not self._failure_of_reference():
+            return
+        self.controls.retry_reference()
         if (failure := self._failure_of_reference()) and (reference := self.controls.reference):
             cause = one_line(self.task.masker().text(f"{failure.name}: {failure.detail}"))
             raise Fault(
@@ -130,11 +131,8 @@ class Grader:
 
     def _failure_of_reference(self) -> CheckResult | None:
         run = self.controls.expected()
-        return (
-            next((result for result in results_of(self.task.spec, run, run) if not result.passed), None)
-            if run
-            else None
-        )
+        results = results_of(self.task.spec, run, run) if run else []
+        return next((result for result in results if not result.passed), None)
 
     def _comparable(self, run: CheckRun) -> CheckRun:
         return CheckRun(outcomes=[self.controls.comparable(*item) for item in enumerate(run.outcomes)])

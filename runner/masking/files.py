@@ -25,7 +25,17 @@ _MAX_DEPTH = 4
 # A file that unpacks to more than this cannot be shown to be free of secrets.
 _MAX_UNPACKED_BYTES = 4 << 30
 # What is damaged or encrypted is searched as far as it can be read.
-_UNREADABLE = (OSError, EOFError, ValueError, IndexError, RuntimeError, zlib.error, lzma.LZMAError)
+_UNREADABLE = (
+    OSError,
+    EOFError,
+    ValueError,
+    IndexError,
+    RuntimeError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    tarfile.TarError,
+)
 
 
 class _TooLarge(Exception):
@@ -80,7 +90,7 @@ class _Search:
             content.seek(start)
             with self.spooled(_chunks(content)) as rest:
                 return self.inside(rest, depth)
-        with suppress(*_UNREADABLE, zipfile.BadZipFile, tarfile.TarError):
+        with suppress(*_UNREADABLE):
             for chunks, is_compressed in _contents(content) if depth <= _MAX_DEPTH else ():
                 with self.spooled(chunks) as inner:
                     if (is_compressed and self.in_bytes(inner)) or self.inside(inner, depth + 1):
@@ -89,7 +99,7 @@ class _Search:
 
     def spooled(self, chunks: Iterable[bytes]) -> IO[bytes]:
         file = tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
-        with suppress(*_UNREADABLE, zipfile.BadZipFile, tarfile.TarError):
+        with suppress(*_UNREADABLE):
             for chunk in chunks:
                 self._room -= file.write(chunk)
                 if self._room < 0:

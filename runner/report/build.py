@@ -8,13 +8,13 @@ from typing import get_args
 
 from runner.errors import BadInput
 from runner.report import causes, evidence, patterns
-from runner.report.blocks import dollars, listed
+from runner.report.blocks import dollars
 from runner.report.figures import Trial, agent_reports, on_task
 from runner.report.model import AgentReport, Attempt, Outcome, Report, TaskSummary, TrialReport
 from runner.report.models_used import busiest_first
 from runner.results import Result
 from runner.store import ERROR_LOG, RESULT, Run
-from runner.text import counted, printable
+from runner.text import counted, listed, printable
 
 # The key of Manifest.settings that marks a run as imported, and names its source.
 IMPORTED_FROM = "imported_from"

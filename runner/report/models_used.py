@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from runner.report.blocks import listed
 from runner.results import ModelUsage, Result
+from runner.text import listed
 
 
 def true_name(label: str, models: Sequence[str], changed: int, trials: int) -> str:

@@ -17,7 +17,7 @@ from runner.files import cache_dir, write_text
 from runner.report import blocks, evidence, summary
 from runner.report.figures import Trial, tokens
 from runner.report.model import Report, TrialReport
-from runner.text import counted, printable
+from runner.text import counted, listed, printable
 
 _TEMPLATES = Path(__file__).with_name("templates")
 # Characters of transcripts, diffs and logs: for the page, and the least and most for one trial.
@@ -112,7 +112,7 @@ def _details(row: TrialReport, trial: Trial, room: int) -> dict[str, Any]:
     if usage.cost_usd is not None:
         figures.append(blocks.dollars(usage.cost_usd))
     if row.models:
-        figures.append(f"answered by {blocks.listed(row.models)}")
+        figures.append(f"answered by {listed(row.models)}")
     if control := result.traffic and result.traffic.control_usage:
         figures.append(
             f"apart from that, {counted(control.calls, 'control call')}: {blocks.dollars(control.cost_usd)}"

@@ -11,7 +11,6 @@ from runner.report.blocks import (
     Table,
     dollars,
     duration,
-    listed,
     percent,
     span,
     the_rest,
@@ -21,7 +20,7 @@ from runner.report.build import shown
 from runner.report.causes import KINDS
 from runner.report.model import AgentReport, Figures, Report, TaskReport, TrialReport
 from runner.store import Run
-from runner.text import counted
+from runner.text import counted, listed
 
 BESIDE_RATES = ("Errors", "False completions", "Complete but late")
 _PAGE = "report.html"

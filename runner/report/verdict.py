@@ -11,7 +11,6 @@ from runner.report.blocks import (
     Table,
     dollars,
     duration,
-    listed,
     markdown,
     percent,
     span,
@@ -20,7 +19,7 @@ from runner.report.blocks import (
 from runner.report.compare import Comparison, Pairing
 from runner.report.page import render
 from runner.report.summary import BESIDE_RATES
-from runner.text import counted
+from runner.text import counted, listed
 
 _PAGE = "comparison.html"
 _ACCEPT = "If that is intended, pass --allow-changed, or promote a new baseline with it."

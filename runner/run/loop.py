@@ -130,7 +130,7 @@ def _task(order: Order) -> Task:
     setup = Setup.model_validate(line_up(order.choice, [task])[0].setup).unmasked()
     env = {
         name: f"${{{name}}}" if value is None else value.replace("${", "$${")
-        for name, value in (dict.fromkeys(setup.secrets) | setup.env).items()
+        for name, value in setup.given_env.items()
     }
     # The work is a patch for the user to review, so the check gets all of it, as it did inside the loop.
     task = task.with_spec(editable=["*"], keep=["*"])

@@ -80,7 +80,7 @@ class Subject:
 
     @property
     def mask(self) -> Masker:
-        return self.task.masker() | self.setup.masker()
+        return self.setup.masker_on(self.task)
 
     @property
     def folder(self) -> Path:

@@ -84,7 +84,7 @@ class Schedule:
     def _attempt(self, slot: Slot) -> Result:
         task, setup = self._stored.task(slot.task), Setup.model_validate(slot.contender.setup)
         with self._lock:
-            self._mask |= task.masker() | setup.masker()
+            self._mask |= setup.masker_on(task)
         is_regrade = self._stored.run.manifest.regrade_of is not None
         result = begin_attempt(slot, task.spec.grading, is_regrade)
         if result.attempt == 1:

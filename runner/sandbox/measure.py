@@ -37,7 +37,7 @@ _CONTAINERD_FOLDER = re.compile(r" (/[^:]*?/snapshots/\d+/fs)/")
 _initial_bytes: dict[str, int] = {}
 
 
-class Meter:
+class DiskMeter:
     """`image` is one that no agent has changed. Its `du` may be run."""
 
     def __init__(self, container: Container, image: str) -> None:
@@ -105,7 +105,7 @@ class Meter:
         image = self._described["Image"]
         if image not in _initial_bytes:
             with Container(self._engine, image) as new:
-                _initial_bytes[image] = Meter(new, self._image)._volume_bytes()
+                _initial_bytes[image] = DiskMeter(new, self._image)._volume_bytes()
         return _initial_bytes[image]
 
     def _network_files(self) -> int:

@@ -13,7 +13,7 @@ from runner.sandbox.clock import awake_time
 from runner.sandbox.container import Container
 from runner.sandbox.deleted_files import deleted_bytes
 from runner.sandbox.engine import Engine
-from runner.sandbox.measure import Meter
+from runner.sandbox.measure import DiskMeter
 from runner.units import parse_size
 
 _TICK_SECONDS = 1.0
@@ -44,7 +44,7 @@ def warn_of_low_disk(engine: Engine) -> None:
 def bytes_used(container: Container, image: str, limit: int) -> int:
     """Returns what a container has written, exactly enough to compare it with `limit`."""
     exact = _lost(container.free_at_start, free_bytes(container.engine)) > limit
-    return Meter(container, image).bytes_written(limit, exact)
+    return DiskMeter(container, image).bytes_written(limit, exact)
 
 
 def passed_limit(container: Container, image: str, limit: int) -> bool:
@@ -78,7 +78,7 @@ def _watch(container: Container, image: str, limit: int, done: threading.Event) 
         began, exact = awake_time(), room_left < 0
         with suppress(Fault, Interrupted):
             if began >= (earliest if exact else latest):
-                used = Meter(container, image).bytes_written(limit, exact)
+                used = DiskMeter(container, image).bytes_written(limit, exact)
                 if exact and used <= limit:
                     used += deleted_bytes(container, image)
                     room_left = limit - used
