@@ -19,17 +19,17 @@ def check_cost_limits(tasks: Sequence[Task], contenders: Sequence[Contender], se
     for contender in contenders:
         setup = Setup.model_validate(contender.setup)
         own = [task for task in tasks if contender.tasks is None or task.name in contender.tasks]
-        limited = [task for task in own if _has_limit(task, settings)]
+        limited = [task for task in own if _has_limit(task, setup, settings)]
         for task in limited:
             if cause := _bypass(contender.agent, setup, task):
-                raise _refusal(cause, task, settings)
+                raise _refusal(cause, task, setup, settings)
         # A cluster's workers have providers of their own, so each of them checks the price.
         is_here = not settings.cluster or settings.cluster == "local"
         providers = [name for name in setup.providers if setup.script or PROVIDERS[name].ready]
         if limited and is_here and providers and lacks_price(setup.model, providers, settings.prices):
             flag = shlex.quote(f"{setup.model}=INPUT,OUTPUT")
             cause = f"{setup.model} has no known price. Pass --price {flag}, in USD for a million tokens"
-            raise _refusal(cause, limited[0], settings)
+            raise _refusal(cause, limited[0], setup, settings)
 
 
 def unmetered_work(task: Task, setup: Setup, settings: Settings, result: Result) -> BadInput | None:
@@ -37,13 +37,13 @@ def unmetered_work(task: Task, setup: Setup, settings: Settings, result: Result)
     could_bypass = setup.providers and not setup.script and task.spec.network != "none"
     has_worked = result.grade and result.stop == "exited" and "no_changes" not in result.flags
     has_called = result.usage.calls or (result.traffic and result.traffic.last_status)
-    if not (_has_limit(task, settings) and could_bypass and has_worked) or has_called:
+    if not (_has_limit(task, setup, settings) and could_bypass and has_worked) or has_called:
         return None
     cause = (
         f"{result.agent} did its work with no model call through the gateway. "
         "Make it call the providers' base URLs that it finds in its environment"
     )
-    return _refusal(cause, task, settings)
+    return _refusal(cause, task, setup, settings)
 
 
 def login_notices(contenders: Sequence[Contender]) -> Iterator[str]:
@@ -58,8 +58,8 @@ def login_notices(contenders: Sequence[Contender]) -> Iterator[str]:
                 )
 
 
-def _has_limit(task: Task, settings: Settings) -> bool:
-    return settings.max_cost is not None or task.spec.limits.cost is not None
+def _has_limit(task: Task, setup: Setup, settings: Settings) -> bool:
+    return settings.max_cost is not None or setup.limits_on(task).cost is not None
 
 
 def _login(program: Program, setup: Setup) -> str | None:
@@ -88,7 +88,9 @@ def _bypass(agent: str, setup: Setup, task: Task) -> str | None:
     return None
 
 
-def _refusal(cause: str, task: Task, settings: Settings) -> BadInput:
+def _refusal(cause: str, task: Task, setup: Setup, settings: Settings) -> BadInput:
     flags = ["--max-cost none"] if settings.max_cost is not None else []
     flags += ["--cost none"] if task.spec.limits.cost is not None else []
-    return BadInput(f"The cost limit cannot be enforced: {cause}, or run with {' '.join(flags)}.")
+    ways = [" ".join(flags)] if flags else []
+    ways += ["a preset that has no max_cost_usd"] if setup.cost_limits else []
+    return BadInput(f"The cost limit cannot be enforced: {cause}, or run with {' and '.join(ways)}.")

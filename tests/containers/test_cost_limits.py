@@ -144,3 +144,10 @@ def test_a_run_reports_the_model_that_answered_and_not_only_the_named_one(airloc
         done = airlock("run", airlock.task(), *flags, env=provider.env)
     assert "cmd@named-4 (answered by own-7b)" in done.stdout and "model_changed" in done.stderr
     assert airlock.json("report")["agents"][0]["models"]["own-7b"]["cost_usd"] == 2
+
+
+def test_a_presets_limit_that_cannot_hold_is_refused_beforehand(airlock):
+    write_files(airlock.folder, {"cheap.yml": "event_loop: {max_cost_usd: 1}"})
+    flags = ("--agent=ralph", "--preset=cheap.yml", LOGIN)
+    told = airlock("run", airlock.task(), *flags, env=NO_ENGINE | LOGINS, code=2).stderr
+    assert "Use an API key" in told and "a preset that has no max_cost_usd" in told
