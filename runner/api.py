@@ -3,17 +3,17 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from runner.agent.lineup import Choice, line_up
+from runner.agents.selection import AgentSelection, select_agents
 from runner.errors import BadInput, Fault
 from runner.report import Report
 from runner.results import Result
-from runner.run.execute import Outcome, execute, open_site
+from runner.run.execute import Outcome, execute, open_executor
 from runner.run.plan import Plan, overridden
 from runner.run.prices import checked_prices, is_amount
 from runner.run.progress import Progress
-from runner.run.settings import Settings
+from runner.run.settings import RunSettings
 from runner.store import Run
-from runner.task.find import load_tasks
+from runner.task.discovery import load_tasks
 from runner.task.model import Task
 
 __all__ = ["BadInput", "Fault", "Outcome", "Report", "Result", "Task", "load_tasks", "read_results", "run"]
@@ -39,20 +39,20 @@ def run(
         raise BadInput("`agents`, `commands` and `models` are lists. Put the text in brackets.")
     if max_cost is not None and not is_amount(max_cost):
         raise BadInput(f"`max_cost` is {max_cost!r}. Give an amount in USD, or None for no limit.")
-    settings = Settings(
+    settings = RunSettings(
         jobs=jobs,
         max_cost=max_cost,
         prices=checked_prices(prices or {}),
         overrides={"limits": dict(limits)} if limits else {},
     )
     tasks = [overridden(task, settings.overrides) for task in tasks]
-    plan = Plan(tasks, line_up(Choice(agents, commands, models), tasks), settings, trials)
+    plan = Plan(tasks, select_agents(AgentSelection(agents, commands, models), tasks), settings, trials)
     plan.check_host()
     progress = Progress(quiet=True)
-    with open_site(settings, progress) as site:
+    with open_executor(settings, progress) as site:
         return execute(plan.store(Path(out)), settings, site, progress)
 
 
 def read_results(folder: str | Path) -> list[Result]:
     """The finished trials of a run, or of an output folder's latest run."""
-    return [result for slot in Run.open(Path(folder)).slots() if (result := slot.result())]
+    return [result for planned in Run.open(Path(folder)).planned_trials() if (result := planned.result())]

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import webencodings
+
 from runner.errors import BadInput
 
 MAX_TEXT_BYTES = 1 << 20
@@ -45,6 +47,11 @@ def check_cache() -> Path:
     for part in _CACHE_PARTS:
         cache_dir(part)
     return root
+
+
+def decode(data: bytes, errors: str = "replace") -> str:
+    """Decodes a file that a person saved. It is UTF-8, unless a byte order mark says that it is UTF-16."""
+    return webencodings.decode(data, webencodings.UTF8, errors)[0]
 
 
 def encoding_of(start: bytes) -> str:

@@ -1,7 +1,7 @@
-"""A run on disk: its manifest, and where each of its files lies."""
+"""Describes a run's folder on disk: its manifest, its planned trials, and the name of each stored file."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -16,73 +16,164 @@ from runner.task.tree import OUTPUT_MARKER
 
 MANIFEST = "run.json"
 RESULT = "result.json"
-# The result so far, from the moment that the Changes are stored until they are graded.
 UNGRADED = "ungraded.json"
 ERROR_LOG = "error.log"
-_RESERVED = {"run", "report"}
+# A task of one of these names would have its summary overwrite a file of the run.
+_RESERVED_NAMES = {"run", "report"}
 
 
 class TaskEntry(Record):
+    """Describes one task in run.json."""
+
     name: str
     digest: str
-    # Where it was loaded from, for `regrade` and `--only-failed`.
+    # `regrade` and `--only-failed` load the task again from this folder.
     source: str
     grading: str = "sealed"
-    # As they held in this run, flags included.
+    # These are the limits that held in this run, after flags replaced the task's own.
     limits: dict[str, Any] = {}
     tags: list[str] = []
 
 
-class Contender(Record):
-    """One agent with one model, and the tasks that it meets."""
+class AgentVariant(Record):
+    """Describes one agent with one model in run.json. Reports compare variants with each other."""
 
     agent: str
     model: str | None = None
-    # Null is every task of the run.
+    # None means every task of the run.
     tasks: list[str] | None = None
-    # What it takes to run it again. Only runner.agent reads this.
+    # This is an `AgentConfig` as JSON. Reports do not need it, so it is parsed only to run the agent.
     setup: dict[str, Any] = {}
 
     @property
     def label(self) -> str:
         return f"{self.agent}@{self.model}" if self.model else self.agent
 
+    def runs_task(self, name: str) -> bool:
+        return self.tasks is None or name in self.tasks
+
 
 class Manifest(Record):
-    """run.json"""
+    """Holds the content of run.json, which says what a run consists of."""
 
     format: Literal[1] = 1
     id: str
     started: datetime
     airlock_version: str
     tasks: list[TaskEntry]
-    agents: list[Contender]
+    agents: list[AgentVariant]
     trials: int
     first_trial: int = 1
-    # The flags of `airlock run`, other than those that chose tasks and agents.
+    # This is a `RunSettings` as JSON.
     settings: dict[str, Any] = {}
-    # Things that a reader of the results must know.
+    # Reports show these to whoever reads the results.
     notices: list[str] = []
     regrade_of: str | None = None
-    # Where the .env files of --agent-dir were. Their values are not stored, and are read from there again.
+    # The values in the .env files of --agent-dir are not stored, so they are read from these paths again.
     env_files: list[str] = []
 
 
 @dataclass(frozen=True)
-class Slot:
-    """A planned trial."""
+class TrialPaths:
+    """Names the files in the folder of one trial, or of one of its earlier attempts or checkpoints."""
+
+    folder: Path
+
+    @property
+    def result(self) -> Path:
+        return self.folder / "result.json"
+
+    @property
+    def ungraded_result(self) -> Path:
+        """This file exists from the moment that the agent's work is stored until it is graded."""
+        return self.folder / "ungraded.json"
+
+    @property
+    def changes(self) -> Path:
+        return self.folder / "changes.tar.gz"
+
+    @property
+    def diff(self) -> Path:
+        return self.folder / "changes.diff"
+
+    @property
+    def notes(self) -> Path:
+        """This folder holds what the agent wrote to .agent/ in its workspace."""
+        return self.folder / "agent"
+
+    @property
+    def output_log(self) -> Path:
+        return self.folder / "output.log"
+
+    @property
+    def grader_log(self) -> Path:
+        return self.folder / "grader.log"
+
+    @property
+    def error_log(self) -> Path:
+        return self.folder / "error.log"
+
+    @property
+    def events(self) -> Path:
+        return self.folder / "session.jsonl"
+
+    @property
+    def trajectory(self) -> Path:
+        return self.folder / "trajectory.json"
+
+    @property
+    def metrics(self) -> Path:
+        return self.folder / "metrics.json"
+
+    @property
+    def environment(self) -> Path:
+        return self.folder / "environment.json"
+
+    @property
+    def merged_config(self) -> Path:
+        return self.folder / "merged-config.yml"
+
+    @property
+    def model_calls(self) -> Path:
+        """This folder holds the gateway's recording of the trial's model calls."""
+        return self.folder / "model"
+
+    @property
+    def attempts(self) -> Path:
+        """This folder holds a numbered folder for each earlier attempt at the trial."""
+        return self.folder / "attempts"
+
+    @property
+    def iterations(self) -> Path:
+        """This folder holds a numbered checkpoint for each iteration, if the agent keeps any."""
+        return self.folder / "iterations"
+
+    def earlier_attempts(self) -> list["TrialPaths"]:
+        return [TrialPaths(folder) for folder in sorted(self.attempts.glob("*/"))]
+
+    def iteration(self, number: int) -> "TrialPaths":
+        return TrialPaths(self.iterations / str(number))
+
+
+@dataclass(frozen=True)
+class PlannedTrial:
+    """Identifies one trial of a run, whether or not it has been run yet."""
 
     task: str
-    contender: Contender
+    variant: AgentVariant
     number: int
     folder: Path
 
+    @property
+    def paths(self) -> TrialPaths:
+        return TrialPaths(self.folder)
+
     def result(self) -> Result | None:
-        """None if the trial did not finish. A damaged file raises BadInput."""
-        return Result.read(self.folder / RESULT) if (self.folder / RESULT).exists() else None
+        """Returns None if the trial did not finish. Raises BadInput if its result is damaged."""
+        return Result.read(self.paths.result) if self.paths.result.exists() else None
 
     def readable_result(self) -> Result | None:
-        """A damaged file counts as no result."""
+        """Returns None if the trial did not finish, or if its result is damaged."""
         with suppress(BadInput):
             return self.result()
         return None
@@ -90,11 +181,13 @@ class Slot:
 
 @dataclass(frozen=True)
 class Run:
+    """Stands for a run's folder, and names the files in it."""
+
     folder: Path
 
     @classmethod
     def open(cls, path: Path) -> "Run":
-        """Takes a run folder, or an output folder for its latest run."""
+        """Opens a run's folder. Given an output folder, it opens the latest run there."""
         for folder in (path, path / "latest", path / "results" / "latest"):
             if (folder / MANIFEST).is_file():
                 return cls(folder.resolve())
@@ -102,74 +195,125 @@ class Run:
 
     @classmethod
     def reserve(cls, out: Path) -> "Run":
-        """A new, empty run folder. It becomes a run when `publish` writes its manifest."""
+        """Makes a new, empty folder. It becomes a run when `publish` writes its manifest."""
         run_id = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
         folder = out.resolve() / "results" / run_id
         try:
             folder.mkdir(parents=True)
-            for own in (out / "results", out / "logs", folder):
-                write_text(own / ".gitignore", "*\n")
-                write_text(own / OUTPUT_MARKER, "")
+            for output_folder in (out / "results", out / "logs", folder):
+                write_text(output_folder / ".gitignore", "*\n")
+                write_text(output_folder / OUTPUT_MARKER, "")
         except OSError as error:
             raise BadInput(f"{out}: cannot be written ({error.strerror}). Name another with --out.") from None
         return cls(folder)
 
     def publish(self, manifest: Manifest) -> None:
-        manifest.write(self.folder / MANIFEST)
+        """Writes the manifest, and makes this the latest run of its output folder."""
+        manifest.write(self.manifest_file)
         link(self.folder.parent / "latest", self.folder)
 
     @cached_property
     def manifest(self) -> Manifest:
-        return Manifest.read(self.folder / MANIFEST)
+        return Manifest.read(self.manifest_file)
 
     @property
     def out(self) -> Path | None:
-        """The output folder that holds it, unless it was copied out of one."""
+        """This is the output folder that holds the run, or None if the run was copied out of it."""
         return self.folder.parent.parent if self.folder.parent.name == "results" else None
 
-    def link_logs(self, slot: Slot) -> None:
-        """logs/<task>/<timestamp>, and `latest` beside it. A preset gets such links too."""
+    def planned_trials(self) -> Iterator[PlannedTrial]:
+        """Yields the trials round by round, so that a run cut short has tried everything about as often."""
+        manifest = self.manifest
+        for number in range(manifest.first_trial, manifest.first_trial + manifest.trials):
+            for task in manifest.tasks:
+                for variant in manifest.agents:
+                    if variant.runs_task(task.name):
+                        names = (safe_name(task.name), safe_name(variant.label), str(number))
+                        yield PlannedTrial(task.name, variant, number, self.folder.joinpath("trials", *names))
+
+    def link_logs(self, planned: PlannedTrial, aliases: Sequence[str] = ()) -> None:
+        """Links logs/<name>/<timestamp> and logs/<name>/latest to a trial, for its task and each alias."""
         if self.out is None:
             return
-        names = {slot.task, slot.contender.setup.get("options", {}).get("preset_name") or slot.task}
-        for folder in (self.out / "logs" / safe_name(name) for name in names):
-            link(folder / f"{datetime.now(UTC):%Y%m%d_%H%M%S_%f}", slot.folder)
-            link(folder / "latest", slot.folder)
+        for name in {planned.task, *aliases}:
+            folder = self.out / "logs" / safe_name(name)
+            link(folder / f"{datetime.now(UTC):%Y%m%d_%H%M%S_%f}", planned.folder)
+            link(folder / "latest", planned.folder)
 
-    def slots(self) -> Iterator[Slot]:
-        """Round by round, so that a run cut short has tried each task and agent about as often."""
-        for number in range(self.manifest.first_trial, self.manifest.first_trial + self.manifest.trials):
-            for task in self.manifest.tasks:
-                for contender in self.manifest.agents:
-                    if contender.tasks is None or task.name in contender.tasks:
-                        names = (safe_name(task.name), safe_name(contender.label), str(number))
-                        yield Slot(task.name, contender, number, self.folder.joinpath("trials", *names))
+    @property
+    def manifest_file(self) -> Path:
+        return self.folder / MANIFEST
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "run.log"
+
+    @property
+    def lock_file(self) -> Path:
+        return self.folder / ".lock"
+
+    @property
+    def spending_file(self) -> Path:
+        """This file holds what a cluster has spent, since a lost worker leaves no recording of its calls."""
+        return self.folder / ".spent"
+
+    @property
+    def agent_files(self) -> Path:
+        """This folder holds the run's copy of --agent-dir."""
+        return self.folder / "agent-files"
+
+    @property
+    def tasks_folder(self) -> Path:
+        return self.folder / "tasks"
+
+    @property
+    def report_json(self) -> Path:
+        return self.folder / "report.json"
+
+    @property
+    def report_page(self) -> Path:
+        return self.folder / "report.html"
+
+    @property
+    def summary(self) -> Path:
+        return self.folder / "SUMMARY.md"
+
+    @property
+    def junit(self) -> Path:
+        return self.folder / "junit.xml"
 
     def task_folder(self, task: str) -> Path:
-        return self.folder / "tasks" / safe_name(task)
+        return self.tasks_folder / safe_name(task)
 
     def task_summary(self, task: str) -> Path:
-        """`<task>.json`. The ~ is in no safe name, so the new name is no other task's."""
         name = safe_name(task)
-        return self.folder / f"{name}{'~task' if name.casefold() in _RESERVED else ''}.json"
+        if name.casefold() in _RESERVED_NAMES:
+            # No safe name has a ~, so this cannot be another task's name.
+            name += "~task"
+        return self.folder / f"{name}.json"
 
 
-def open_trial(path: Path) -> tuple[Run, Slot]:
-    """Takes a trial's folder, or a run for its first trial that did not pass."""
+def open_trial(path: Path) -> tuple[Run, PlannedTrial]:
+    """Opens a trial's folder. Given a run, it opens the first trial that did not pass."""
     folder = (path.parent if path.is_file() else path).resolve()
     if len(folder.parents) > 3 and folder.parents[2].name == "trials":
         run = Run.open(folder.parents[3])
-        if slot := next((slot for slot in run.slots() if slot.folder == folder), None):
-            return run, slot
+        for planned in run.planned_trials():
+            if planned.folder == folder:
+                return run, planned
     try:
         run = Run.open(path)
     except BadInput:
         raise BadInput(
             f"{path} is neither a trial nor a run. Name a folder like RUN/trials/TASK/AGENT/1."
         ) from None
-    failures = [
-        (r.status == "error", s) for s in run.slots() if (r := s.readable_result()) and r.status != "pass"
-    ]
-    if not failures:
+    failures, errors = [], []
+    for planned in run.planned_trials():
+        result = planned.readable_result()
+        if result and result.status == "error":
+            errors.append(planned)
+        elif result and result.status != "pass":
+            failures.append(planned)
+    if not failures and not errors:
         raise BadInput(f"No trial of {path} failed. Name one of its trials to reproduce that.")
-    return run, min(failures, key=lambda failure: failure[0])[1]
+    return run, (failures or errors)[0]

@@ -19,7 +19,7 @@ def one_line(text: str | bytes, width: int = 200) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
-def ending(text: str | bytes, width: int = 2000) -> str:
+def tail(text: str | bytes, width: int = 2000) -> str:
     whole = printable(text).strip()
     return whole if len(whole) <= width else "…" + whole[1 - width :]
 

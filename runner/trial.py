@@ -8,45 +8,46 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from runner.agent import kinds, records
-from runner.agent.desk import Desk, Ending, claims_done
-from runner.agent.kit import Kit
-from runner.agent.notes import Notes
-from runner.agent.seat import provider_keys, seat
-from runner.agent.setup import Setup
-from runner.agent.start_check import start_fault
-from runner.agent.transcript import OutputLog
+from runner.agents import records
+from runner.agents import registry as kinds
+from runner.agents.config import AgentConfig
+from runner.agents.context import AgentContext, AgentOutcome, claims_done
+from runner.agents.install import AgentInstall
+from runner.agents.logs import OutputLog
+from runner.agents.notes import Notes
+from runner.agents.start import provider_keys, seat
+from runner.agents.start_check import start_fault
 from runner.errors import BadInput, Fault, Interrupted, is_disk_full
 from runner.files import write_text
 from runner.gateway.replay import Replay
 from runner.grading.blame import grade_with_control
 from runner.grading.grader import Grader
-from runner.grading.judgement import judged
+from runner.grading.judgement import with_verdict
 from runner.masking import Masker
 from runner.outcome import checks_decide, decide
 from runner.results import Error, Resources, Result
+from runner.run_cache import RunCache
 from runner.sandbox.changes import FILE_NAME, Changes
 from runner.sandbox.clock import awake_time
 from runner.sandbox.diff import write_diff
+from runner.sandbox.docker.process import Sink
 from runner.sandbox.masked_changes import place_to_collect, store_changes, unmasked
-from runner.sandbox.process import Sink
 from runner.sandbox.snapshot_search import holds_secret
-from runner.sandbox.work import Work
+from runner.sandbox.submission import Submission
 from runner.store import ERROR_LOG, RESULT, UNGRADED
 from runner.task.checks import AnswerCheck
 from runner.task.model import Task
 from runner.task.tree import Tree
 from runner.text import one_line, printable
-from runner.workbench import Workbench
 
 _CHECKPOINT_SECONDS = 600
 
 
 @dataclass
 class Trial:
-    bench: Workbench
+    bench: RunCache
     task: Task
-    setup: Setup
+    setup: AgentConfig
     agent_files: Tree
     folder: Path
     # Names the trial, and is filled in as it goes. If it has a `stop`, the agent's part is done and stored.
@@ -75,10 +76,10 @@ class Trial:
                 with self._phase("start"):
                     desk = containers.enter_context(self._seat(grader, kit))
                 with self._phase("agent"):
-                    ending = kinds.work(desk)
+                    outcome = kinds.work(desk)
                 with self._phase("collect"):
-                    work = self._collect(grader, desk, ending, scratch)
-                    self._record_agent(desk, kit, ending, work)
+                    work = self._collect(grader, desk, outcome, scratch)
+                    self._record_agent(desk, kit, outcome, work)
                 if not work.live:
                     containers.close()
             with self._phase("grade"):
@@ -93,7 +94,7 @@ class Trial:
     def _mask(self) -> Masker:
         return self.setup.masker_on(self.task)
 
-    def _stored_work(self, scratch: Path) -> Work:
+    def _stored_work(self, scratch: Path) -> Submission:
         if self.result.snapshot and self.bench.engine.image(self.result.snapshot) is None:
             (self.folder / UNGRADED).unlink(missing_ok=True)
             raise Fault(
@@ -101,10 +102,10 @@ class Trial:
             )
         if self.result.not_stored:
             raise Fault("task", f"the work cannot be graded again: {self.result.what_is_not_stored}.")
-        return Work(unmasked(Changes.open(self.folder / FILE_NAME), scratch), self.result.snapshot)
+        return Submission(unmasked(Changes.open(self.folder / FILE_NAME), scratch), self.result.snapshot)
 
     @contextmanager
-    def _seat(self, grader: Grader, kit: Kit) -> Iterator[Desk]:
+    def _seat(self, grader: Grader, kit: AgentInstall) -> Iterator[AgentContext]:
         records.write_surroundings(self.folder, grader.environment, kit, self.result, self._mask)
         place = (grader.environment, kit, self.bench.gateway, self.folder, self.result.trial)
         # A loop's checkpoints are taken off the clock.
@@ -117,12 +118,14 @@ class Trial:
                 if desk.session:
                     self.result.usage, self.result.traffic = desk.session.endpoint.usage, desk.session.traffic
 
-    def _collect(self, grader: Grader, desk: Desk, ending: Ending, scratch: Path) -> Work:
+    def _collect(
+        self, grader: Grader, desk: AgentContext, outcome: AgentOutcome, scratch: Path
+    ) -> Submission:
         """Returns the work as the agent left it, and stores it without its secrets."""
         result, mask, container = self.result, self._mask, desk.shell.container
         notes = Notes(self.folder, mask)
         file = place_to_collect(self.folder, scratch, mask)
-        work = grader.mode.capture(desk.shell, file, ending.final_message, notes)
+        work = grader.mode.capture(desk.shell, file, outcome.final_message, notes)
         result.snapshot = work.snapshot
         grades_message = any(isinstance(check, AnswerCheck) for check in self.task.spec.checks)
         result.not_stored = store_changes(work.changes, self.folder, mask, grades_message=grades_message)
@@ -131,25 +134,27 @@ class Trial:
             self._until_graded.callback(work.drop_snapshot, self.bench.engine)
             result.snapshot, result.not_stored = None, ["the snapshot", *result.not_stored]
         write_diff(desk.environment, work.changes, self.folder / "changes.diff", mask)
-        ran_out = ending.stop == "crashed" and container.ran_out_of_memory()
-        ending.stop = "disk" if work.passed_disk_limit else "oom" if ran_out else ending.stop
+        ran_out = outcome.stop == "crashed" and container.ran_out_of_memory()
+        outcome.stop = "disk" if work.passed_disk_limit else "oom" if ran_out else outcome.stop
         return work
 
-    def _record_agent(self, desk: Desk, kit: Kit, ending: Ending, work: Work) -> None:
+    def _record_agent(
+        self, desk: AgentContext, kit: AgentInstall, outcome: AgentOutcome, work: Submission
+    ) -> None:
         """Fills in how the agent ended, and stores the result so far."""
         result, spec, container = self.result, self.task.spec, desk.shell.container
         self._settle_traffic(desk)
         if container.disturbance and not result.error:
             result.error = Error.of(container.disturbance)
         if not (work.changes.edits or result.usage.calls or result.error):
-            fault = start_fault(desk.environment, kit, ending)
+            fault = start_fault(desk.environment, kit, outcome)
             result.error = Error.of(fault) if fault else None
-        result.stop, result.exit_code = ending.stop, ending.exit_code
-        result.final_message = self._mask.text(ending.final_message)[-4000:]
+        result.stop, result.exit_code = outcome.stop, outcome.exit_code
+        result.final_message = self._mask.text(outcome.final_message)[-4000:]
         if result.stop == "crashed":
-            result.complaint = one_line(self._mask(ending.complaint).strip().rpartition(b"\n")[2], 120)
-        claimed = claims_done(ending.final_message, spec.prompt, spec.promise)
-        result.claims_done = claimed if ending.claims_done is None else ending.claims_done
+            result.complaint = one_line(self._mask(outcome.complaint).strip().rpartition(b"\n")[2], 120)
+        claimed = claims_done(outcome.final_message, spec.prompt, spec.promise)
+        result.claims_done = claimed if outcome.claims_done is None else outcome.claims_done
         flags = {
             "model_changed": desk.session and desk.session.endpoint.model_changed,
             "output_cut": desk.output.was_cut,
@@ -158,10 +163,10 @@ class Trial:
         result.resources = Resources(
             peak_memory_bytes=container.peak_memory, cpu_seconds=container.cpu_seconds
         )
-        records.write_metrics(self.folder, ending, result)
+        records.write_metrics(self.folder, outcome, result)
         self._write(UNGRADED)
 
-    def _settle_traffic(self, desk: Desk) -> None:
+    def _settle_traffic(self, desk: AgentContext) -> None:
         if not desk.session:
             return
         desk.session.settle()
@@ -172,7 +177,7 @@ class Trial:
             raise Interrupted
         result.error = Error.of(endpoint.fault) if endpoint.fault else None
 
-    def _grade(self, grader: Grader, work: Work) -> None:
+    def _grade(self, grader: Grader, work: Submission) -> None:
         try:
             with closing(
                 OutputLog(self.folder / "grader.log", self.task.spec.limits.output, echo=self.echo)
@@ -183,7 +188,7 @@ class Trial:
                     verdict = grader.grade(work, log, self._mask)
         finally:
             records.read_output(self.folder, self.task, self.setup, self.result, self._mask)
-        self.result = judged(self.result, verdict, work)
+        self.result = with_verdict(self.result, verdict, work)
 
     def _write(self, name: str) -> None:
         mask = self._mask | provider_keys()

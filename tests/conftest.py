@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from runner.sandbox.base import ensure_base
-from runner.sandbox.engine import Engine
+from runner.sandbox.docker.base_image import ensure_base
+from runner.sandbox.docker.engine import Engine
 from tests.support import Airlock
 
 # No test may reach a real provider, or take a setting from the machine's own Airlock.

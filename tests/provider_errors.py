@@ -55,7 +55,7 @@ class Protocol:
         name = f"event: {body['type']}\n" if "type" in body else ""
         return f"{name}data: {json.dumps(body)}\n\n".encode()
 
-    def stream(self, *ending, after_output=False):
+    def stream(self, *tail, after_output=False):
         """A reply that starts as a working stream does, and then has these pieces."""
 
         def reply(request):
@@ -64,7 +64,7 @@ class Protocol:
                 events = [b'data: {"candidates": [{"content": {"parts": [{"text": "O"}]}}]}\n\n']
             if self.name == "chat":
                 events.insert(0, b'data: {"choices": [{"delta": {"role": "assistant", "content": ""}}]}\n\n')
-            return Canned([*events[: _OPENING[self.name] + after_output], *ending], kind="text/event-stream")
+            return Canned([*events[: _OPENING[self.name] + after_output], *tail], kind="text/event-stream")
 
         return reply
 

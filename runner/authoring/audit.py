@@ -12,7 +12,7 @@ from typing import Any
 
 from runner.authoring.audit_documents import Page, as_names, read_mapping, read_page
 from runner.errors import BadInput
-from runner.task.find import task_folders
+from runner.task.discovery import task_folders
 from runner.task.git import git
 from runner.task.tree import read_tree
 
@@ -21,7 +21,7 @@ _EXEMPT = {"template", "templates", "probes"}
 _PROMPTS = ("prompt.md", "instruction.md")
 _RELATIONS = ("related", "related_documents", "supersedes", "superseded_by", "depends_on")
 _INDEX_PAGES = ("readme.md", "index.md")
-_INDEX_LISTS = {f"{stem}.{ending}" for stem in ("index", "suite") for ending in ("yaml", "yml", "json")}
+_INDEX_LISTS = {f"{stem}.{tail}" for stem in ("index", "suite") for tail in ("yaml", "yml", "json")}
 _NOT_TASK_METADATA = {"prompt", "checks", "metadata"}
 
 

@@ -16,8 +16,8 @@ from runner.grading.classes import classify
 from runner.grading.grader import Grader
 from runner.results import Grade
 from runner.run.capacity import Capacity
-from runner.sandbox.engine import Engine
-from runner.sandbox.environment import Environment
+from runner.sandbox.docker.engine import Engine
+from runner.sandbox.task_image import TaskImage
 from runner.task.checks import PytestCheck, RunCheck
 from runner.task.model import REFERENCE, Task
 from runner.task.tree import Tree
@@ -76,7 +76,7 @@ class _Calibrator:
         return self.workers.submit(within_capacity)
 
     def _settled_grader(self) -> Grader:
-        grader = Grader(Environment(self.engine, self.task))
+        grader = Grader(TaskImage(self.engine, self.task))
         grader.untouched()
         return grader
 

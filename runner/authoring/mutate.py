@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 
 from runner.grading.grader import Grader
 from runner.sandbox.changes import Changes, is_edit
-from runner.sandbox.environment import Environment
+from runner.sandbox.task_image import TaskImage
 from runner.task.model import REFERENCE, SOLVE_SCRIPT
 from runner.task.tree import Entry, Tree, with_runnable_scripts
 from runner.text import printable
@@ -46,7 +46,7 @@ def reference_hunks(grader: Grader) -> list[Hunk]:
         return list(_hunks(grader.environment, work.changes))
 
 
-def _hunks(environment: Environment, changes: Changes) -> Iterator[Hunk]:
+def _hunks(environment: TaskImage, changes: Changes) -> Iterator[Hunk]:
     for member, content in changes.members():
         if member.isdir() or not is_edit(member.name):
             continue
@@ -73,7 +73,7 @@ def split(path: str, old: bytes, new: bytes, executable: bool = False) -> Iterat
             yield Hunk(path, start + 1, diff, Entry(text, executable=executable))
 
 
-def _original(environment: Environment, path: str) -> Entry | None:
+def _original(environment: TaskImage, path: str) -> Entry | None:
     node = environment.manifest.get(path)
     if node is None or node.kind == "folder":
         return None

@@ -10,7 +10,7 @@ from runner import regexes
 from runner.authoring.leaks import find_leaks
 from runner.errors import BadInput, suggest
 from runner.task.checks import AnswerCheck, Check, FileCheck, RunCheck
-from runner.task.find import FORMATS, load_each
+from runner.task.discovery import FORMATS, load_each
 from runner.task.links import link_problems
 from runner.task.model import REFERENCE, Task
 from runner.task.tree import tree_digest
@@ -91,7 +91,7 @@ def is_preset_file(source: str) -> bool:
 
 
 def _lint(path: Path) -> list[str]:
-    from runner.agent.preset import lint_preset
+    from runner.plugins.ralph.preset import lint_preset
 
     return lint_preset(path)
 

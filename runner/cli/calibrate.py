@@ -24,12 +24,12 @@ from runner.cli.common import (
 from runner.cli.inspect import audit_all, show_audits, show_findings, show_validations, validation_code
 from runner.cli.options import COUNT, build_network_option, together, verbose_option
 from runner.errors import BadInput, suggest
-from runner.task.find import load_task, load_tasks
+from runner.task.discovery import load_task, load_tasks
 from runner.task.model import Task
 from runner.text import counted, one_line
 
 if TYPE_CHECKING:
-    from runner.sandbox.engine import Engine
+    from runner.sandbox.docker.engine import Engine
 
 _MOST_DIFF_LINES = 8
 _calibration_options = together(
@@ -113,7 +113,7 @@ def grade_command(
     """Grade one probe, or work done elsewhere. Exits 0 only if it passes."""
     from runner.authoring.calibrate_workspace import workspace_probe
     from runner.grading.grader import Grader
-    from runner.sandbox.environment import Environment
+    from runner.sandbox.task_image import TaskImage
 
     if (outcome is None) == (workspace is None) or (message is not None and workspace is None):
         raise BadInput("Name what to grade: either --outcome PROBE, or --workspace DIR [--message TEXT].")
@@ -122,7 +122,7 @@ def grade_command(
         raise BadInput(f"{task.name} has no probe '{outcome}'. {suggest(outcome, task.probes)}")
     probe = workspace_probe(task, workspace, message or "") if workspace else task.probes[str(outcome)]
     with _engine(build_network) as engine:
-        grader = Grader(Environment(engine, task))
+        grader = Grader(TaskImage(engine, task))
         grader.require_something_to_do()
         verdict = grader.grade_probe(probe, Echo() if verbose else None)
     grade, flags = verdict.grade, verdict.flags
@@ -145,8 +145,8 @@ def grade_command(
 
 @contextmanager
 def _engine(build_network: str | None) -> Iterator["Engine"]:
-    from runner.sandbox.doctor import require_limits
-    from runner.sandbox.engine import Engine
+    from runner.sandbox.docker.doctor import require_limits
+    from runner.sandbox.docker.engine import Engine
 
     with Engine(build_network, notice) as engine:
         require_limits(engine)

@@ -8,16 +8,16 @@ from click.shell_completion import CompletionItem
 
 
 def complete_task(_context: Context, _parameter: Parameter, start: str) -> list[CompletionItem]:
-    from runner.task.find import bundled_tasks
+    from runner.task.discovery import bundled_tasks
 
     return _paths_or(bundled_tasks(), start)
 
 
 def complete_agent(_context: Context, _parameter: Parameter, start: str) -> list[CompletionItem]:
-    from runner.agent.lineup import DRIVERS, STAND_INS
-    from runner.agent.program import built_in_programs
+    from runner.agents.selection import DRIVERS, STAND_INS
+    from runner.agents.spec import built_in_agent_files
 
-    return _paths_or([*STAND_INS, *DRIVERS, *built_in_programs()], start)
+    return _paths_or([*STAND_INS, *DRIVERS, *built_in_agent_files()], start)
 
 
 def _paths_or(names: Iterable[str], start: str) -> list[CompletionItem]:

@@ -20,7 +20,7 @@ from runner.cli.common import (
     tasks_argument,
 )
 from runner.files import require_new_folder, write_text
-from runner.task.find import DEFAULT_SUITE, load_tasks, locate
+from runner.task.discovery import DEFAULT_SUITE, load_tasks, locate
 from runner.text import counted
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ import click
 from runner.cli.common import json_option, notice, print_json, say
 from runner.cli.options import DURATION
 from runner.errors import BadInput, Fault
-from runner.sandbox.cleanup import clean, count_snapshots, has_live_run
-from runner.sandbox.doctor import Finding, findings
-from runner.sandbox.engine import Engine
+from runner.sandbox.docker.cleanup import clean, count_snapshots, has_live_run
+from runner.sandbox.docker.doctor import Finding, findings
+from runner.sandbox.docker.engine import Engine
 from runner.text import counted
 
 

@@ -21,8 +21,8 @@ from runner.task.model import Spec
 from runner.text import counted, one_line
 
 if TYPE_CHECKING:
-    from runner.authoring.from_commit import Outcome
-    from runner.authoring.from_commit_draft import Recipe
+    from runner.authoring.from_commit.draft import Recipe
+    from runner.authoring.from_commit.make import Outcome
 
 
 @click.command()
@@ -72,9 +72,9 @@ def _from_commit(
     as_json: bool,
     **options: Any,
 ) -> None:
-    from runner.authoring.from_commit import Outcome, make_task
-    from runner.authoring.from_commit_history import commits, is_range
-    from runner.sandbox.engine import Engine
+    from runner.authoring.from_commit.history import commits, is_range
+    from runner.authoring.from_commit.make import Outcome, make_task
+    from runner.sandbox.docker.engine import Engine
 
     address = source if is_url(source) else str(Path(source).expanduser().resolve())
     recipe, outcomes = _recipe(address, **options), []
@@ -103,7 +103,7 @@ def _from_commit(
 def _recipe(
     address: str, link: bool, memory: str | None, grader_timeout: str | None, **options: Any
 ) -> "Recipe":
-    from runner.authoring.from_commit_draft import Recipe
+    from runner.authoring.from_commit.draft import Recipe
 
     limits = {key: value for key, value in (("memory", memory), ("grader_timeout", grader_timeout)) if value}
     recipe = Recipe(link=address if link else None, limits=limits, **options)

@@ -10,7 +10,7 @@ import click
 
 from runner.cli.common import PATH
 from runner.cli.completion import complete_agent
-from runner.gateway.hub import Prices
+from runner.gateway.gateway import Prices
 from runner.run.prices import parse_price
 from runner.units import parse_duration, parse_size
 

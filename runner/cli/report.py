@@ -12,10 +12,10 @@ from runner.report.baseline import open_sides
 from runner.report.blocks import show
 from runner.report.build import shown
 from runner.report.compare import compare
+from runner.report.comparison_output import describe, write_comparison
 from runner.report.harbor import open_run
 from runner.report.sides import choose
 from runner.report.triage import triage
-from runner.report.verdict import describe, write_comparison
 
 
 class _Points(click.FloatRange):

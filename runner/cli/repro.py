@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from runner.agent.notes import read_notes
+from runner.agents.notes import read_notes
 from runner.cli import options
 from runner.cli.common import PATH, Echo, json_option, notice, print_json, say
 from runner.errors import BadInput
@@ -16,15 +16,15 @@ from runner.files import require_new_folder
 from runner.report.build import shown
 from runner.results import Result
 from runner.run import replay, reproduce
-from runner.run.execute import execute, open_site
+from runner.run.execute import execute, open_executor
 from runner.run.plan import overridden
 from runner.run.progress import Progress
-from runner.run.reproduce import Reproduction, Subject
-from runner.run.visit import visit
-from runner.sandbox.engine import Engine
-from runner.sandbox.environment import Environment
-from runner.sandbox.terminal import interact
-from runner.task.find import load_task
+from runner.run.reproduce import Reproduction, StoredTrial
+from runner.run.shell import visit
+from runner.sandbox.docker.engine import Engine
+from runner.sandbox.docker.terminal import interact
+from runner.sandbox.task_image import TaskImage
+from runner.task.discovery import load_task
 from runner.text import counted
 
 
@@ -81,7 +81,7 @@ def repro_command(path: Path, command: tuple[str, ...], as_json: bool, **flags: 
     A run's folder stands for its first trial that did not pass. The default is the latest run.
     """
     _check_flags(flags, command)
-    subject = Subject.open(path, flags["iteration"])
+    subject = StoredTrial.open(path, flags["iteration"])
     echo = Echo() if flags["verbose"] else None
     if flags["rerun"]:
         _tell(_rerun(subject, flags["out"], flags["build_network"], echo), as_json)
@@ -110,14 +110,14 @@ def repro_command(path: Path, command: tuple[str, ...], as_json: bool, **flags: 
 
 
 def _open_shell(
-    engine: Engine, subject: Subject, scratch: Path, call: int | None, command: tuple[str, ...]
+    engine: Engine, subject: StoredTrial, scratch: Path, call: int | None, command: tuple[str, ...]
 ) -> int:
     with ExitStack() as stack:
         work = replay.work_before_call(engine, subject, scratch, call) if call else subject.work(engine)
         if call:
             stack.callback(work.drop_snapshot, engine)
         notes = read_notes(scratch if call else subject.folder, subject.mask)
-        restored = reproduce.restored(Environment(engine, subject.task), work, notes)
+        restored = reproduce.restored(TaskImage(engine, subject.task), work, notes)
         return interact(stack.enter_context(restored), command)
 
 
@@ -134,20 +134,22 @@ def _check_flags(flags: dict[str, Any], command: tuple[str, ...]) -> None:
         require_new_folder(flags["export"])
 
 
-def _rerun(subject: Subject, out: Path | None, build_network: str | None, echo: Echo | None) -> Reproduction:
+def _rerun(
+    subject: StoredTrial, out: Path | None, build_network: str | None, echo: Echo | None
+) -> Reproduction:
     plan, progress = subject.rerun_plan(), Progress()
     plan.check_host()
     settings = plan.settings.model_copy(
         update={"build_network": build_network or plan.settings.build_network}
     )
-    with open_site(settings, progress, echo) as site:
+    with open_executor(settings, progress, echo) as site:
         stored = plan.store(out or subject.stored.run.out or Path(".eval"))
         code = execute(stored, settings, site, progress, live=echo is None).exit_code
-    slot = next(stored.run.slots())
-    if (now := slot.result()) is None:
+    planned = next(stored.run.planned_trials())
+    if (now := planned.result()) is None:
         sys.exit(code)
     found = reproduce.compared(subject, now)
-    found.notes.append(f"The new trial is {shown(slot.folder)}.")
+    found.notes.append(f"The new trial is {shown(planned.folder)}.")
     return found
 
 

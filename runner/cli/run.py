@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from runner.agent.lineup import Choice, line_up
-from runner.agent.setup import read_agent_files
+from runner.agents.config import read_agent_files
+from runner.agents.selection import AgentSelection, select_agents
 from runner.cli import options
 from runner.cli.common import (
     PATH,
@@ -27,14 +27,14 @@ from runner.cli.project import with_project_env
 from runner.cli.report import allow_changed_option, max_drop_option, run_argument
 from runner.errors import BadInput
 from runner.report import baseline, print_summary
-from runner.run.execute import execute, open_site
+from runner.run.execute import execute, open_executor
 from runner.run.plan import Plan, StoredRun, failed_tasks, overridden
 from runner.run.progress import Progress
 from runner.run.regrade import changed_verdicts, plan_regrade
-from runner.run.settings import Settings
-from runner.sandbox.engine import Engine
+from runner.run.settings import RunSettings
+from runner.sandbox.docker.engine import Engine
 from runner.store import Run
-from runner.task.find import load_tasks
+from runner.task.discovery import load_tasks
 from runner.task.model import Task
 
 
@@ -86,8 +86,8 @@ def run_command(trials: int, out: Path, verbose: bool, as_json: bool, **flags: A
     elif flags["max_drop"] is not None:
         raise BadInput("--max-drop is measured from a baseline. Add --baseline FILE.")
     flags["env"] = with_project_env(flags["env"])
-    settings = Settings(
-        overrides=options.take_overrides(flags), **options.take(flags, *Settings.model_fields)
+    settings = RunSettings(
+        overrides=options.take_overrides(flags), **options.take(flags, *RunSettings.model_fields)
     )
     earlier = StoredRun(Run.open(path)) if (path := flags.pop("only_failed")) else None
     chosen = _choose_tasks(flags.pop("sources"), flags.pop("tags"), flags.pop("names"), earlier)
@@ -102,7 +102,7 @@ def run_command(trials: int, out: Path, verbose: bool, as_json: bool, **flags: A
     else:
         tasks = [overridden(task, settings.overrides) for task in chosen]
         plan = Plan(
-            tasks, line_up(choice, tasks), settings, trials, agent_files=read_agent_files(choice.folder)
+            tasks, select_agents(choice, tasks), settings, trials, agent_files=read_agent_files(choice.folder)
         )
     plan.check_host()
     _carry_out(lambda: plan.store(out), settings, verbose, as_json)
@@ -118,7 +118,7 @@ def run_command(trials: int, out: Path, verbose: bool, as_json: bool, **flags: A
 def resume_command(path: Path, verbose: bool, as_json: bool, **flags: Any) -> None:
     """Run the missing and errored trials of RUN, from its stored tasks and settings."""
     stored = StoredRun(Run.open(path))
-    given = options.take(flags, *Settings.model_fields)
+    given = options.take(flags, *RunSettings.model_fields)
     given["prices"] = stored.settings.prices | given.get("prices", {})
     settings = stored.settings.model_copy(update=given)
     if stored.needs_agents:
@@ -137,24 +137,24 @@ def regrade_command(
     path: Path, sources: tuple[str, ...], out: Path | None, verbose: bool, as_json: bool, **flags: Any
 ) -> None:
     """Grade RUN's stored Changes with today's graders, as a new run. Name TASKs if they have moved."""
-    old, given = StoredRun(Run.open(path)), options.take(flags, *Settings.model_fields)
+    old, given = StoredRun(Run.open(path)), options.take(flags, *RunSettings.model_fields)
     with Engine() as engine:
         new = plan_regrade(engine, old, sources, out or old.run.out or Path(".eval"))
     _carry_out(lambda: new, new.settings.model_copy(update=given), verbose, as_json, old)
 
 
-def take_choice(flags: dict[str, Any]) -> Choice:
+def take_choice(flags: dict[str, Any]) -> AgentSelection:
     """The flags that are left go to the agents that drive others."""
     names = ("agent", "agent_cmd", "model", "agent_dir", "env", "secret", "gateway")
     chosen = [flags.pop(name) for name in names]
-    return replace(Choice(*chosen), options=options.take(flags, *flags))
+    return replace(AgentSelection(*chosen), options=options.take(flags, *flags))
 
 
 def _plan_as_before(
-    earlier: StoredRun, chosen: list[Task], choice: Choice, settings: Settings, trials: int
+    earlier: StoredRun, chosen: list[Task], choice: AgentSelection, settings: RunSettings, trials: int
 ) -> Plan:
     """With the earlier run's agents. The default, oracle, would pass whatever had failed."""
-    if choice != Choice():
+    if choice != AgentSelection():
         raise BadInput(
             "--only-failed repeats that run's agents as they were. To change them, name one with --agent."
         )
@@ -164,10 +164,8 @@ def _plan_as_before(
     prices = earlier.settings.prices | settings.prices
     settings = settings.model_copy(update={"overrides": overrides, "prices": prices})
     names = {task.name for task in tasks}
-    contenders = [
-        each for each in earlier.run.manifest.agents if each.tasks is None or names & set(each.tasks)
-    ]
-    return Plan(tasks, contenders, settings, trials, agent_files=earlier.agent_files)
+    variants = [each for each in earlier.run.manifest.agents if each.tasks is None or names & set(each.tasks)]
+    return Plan(tasks, variants, settings, trials, agent_files=earlier.agent_files)
 
 
 def _choose_tasks(
@@ -192,14 +190,14 @@ def _choose_tasks(
 
 def _carry_out(
     store: Callable[[], StoredRun],
-    settings: Settings,
+    settings: RunSettings,
     verbose: bool,
     as_json: bool,
     regraded: StoredRun | None = None,
 ) -> None:
     """Nothing is stored until an engine answers."""
     progress = Progress()
-    with open_site(settings, progress, Echo() if verbose else None) as site:
+    with open_executor(settings, progress, Echo() if verbose else None) as site:
         outcome = execute(store(), settings, site, progress, live=not verbose)
     if as_json:
         print_json(outcome.report.as_json())

@@ -7,7 +7,7 @@ import click
 from runner.cli.common import json_option, name_option, notice, print_json, say, tag_option, tasks_argument
 from runner.cli.options import build_network_option
 from runner.errors import Fault
-from runner.task.find import load_tasks
+from runner.task.discovery import load_tasks
 from runner.text import one_line
 
 
@@ -49,8 +49,8 @@ def build_command(
     sources: list[str], tags: list[str], names: list[str], build_network: str | None, as_json: bool
 ) -> None:
     """Build tasks' images ahead of a run."""
-    from runner.sandbox.engine import Engine
-    from runner.sandbox.images import ensure_image
+    from runner.sandbox.docker.engine import Engine
+    from runner.sandbox.docker.images import ensure_image
 
     tasks, built = load_tasks(sources, tags, names), []
     with Engine(build_network, notice) as engine:

@@ -8,8 +8,8 @@ from runner.errors import Fault
 from runner.gateway.calls import Call, Model
 from runner.gateway.control import Control
 from runner.gateway.failures import NO_STATUS, Failure
+from runner.gateway.gateway import PATIENCE_SECONDS, Access, Gateway, Standing
 from runner.gateway.history import CallHistory, Target
-from runner.gateway.hub import PATIENCE_SECONDS, Access, Gateway, Standing
 from runner.gateway.meter import add_usage
 from runner.gateway.providers import ProviderName
 from runner.results import ModelUsage, Usage

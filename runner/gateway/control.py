@@ -14,8 +14,8 @@ from runner.errors import Fault
 from runner.gateway.answer import Answer
 from runner.gateway.calls import Call, Model, Refusal, provider_of
 from runner.gateway.failures import Failure
+from runner.gateway.gateway import Gateway
 from runner.gateway.history import Target
-from runner.gateway.hub import Gateway
 from runner.results import Usage
 
 TIMEOUT_SECONDS = 60

@@ -14,7 +14,7 @@ from runner.gateway import editing, offline
 from runner.gateway.answer import Answer
 from runner.gateway.blame import Blame
 from runner.gateway.calls import Call, Halt, HaltReason, Refusal, Reply, error_reply, route
-from runner.gateway.hub import Access, Gateway
+from runner.gateway.gateway import Access, Gateway
 from runner.gateway.meter import Meter, add_usage
 from runner.gateway.prices import known_cost
 from runner.gateway.providers import PROVIDERS

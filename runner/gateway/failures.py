@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from runner.errors import Fault
 from runner.gateway.calls import mappings
-from runner.gateway.hub import PATIENCE_SECONDS
+from runner.gateway.gateway import PATIENCE_SECONDS
 from runner.gateway.providers import PROVIDERS, ProviderName
 from runner.text import one_line
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from runner.errors import Fault
 from runner.gateway.calls import Call, Protocol, provider_of
 from runner.gateway.failures import NO_STATUS, Failure
-from runner.gateway.hub import Access
+from runner.gateway.gateway import Access
 from runner.gateway.model_names import is_family, is_open_choice, is_same_model, without_variant
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from runner.gateway.calls import Call, mappings
 from runner.gateway.events import Event
-from runner.gateway.hub import Prices
+from runner.gateway.gateway import Prices
 from runner.gateway.model_names import is_same_model
 from runner.gateway.prices import cost_at, list_cost, users_price
 from runner.results import ModelUsage, Usage

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from runner.gateway.hub import Prices
+from runner.gateway.gateway import Prices
 from runner.gateway.model_names import is_family, is_open_choice, is_same_model, without_variant
 from runner.gateway.providers import PROVIDERS, ProviderName
 from runner.results import Usage

@@ -17,7 +17,7 @@ from typing import Any
 
 from runner.errors import BadInput
 from runner.gateway.calls import Call, Protocol
-from runner.gateway.hub import Prices
+from runner.gateway.gateway import Prices
 from runner.gateway.prices import known_cost
 from runner.masking import Masker, StreamMasker
 from runner.masking.reversible import ReplyMasker, ReversibleMasker, Unmasker

@@ -5,11 +5,11 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from runner.gateway import relay
-from runner.gateway.hub import Access, Gateway
+from runner.gateway.gateway import Access, Gateway
 from runner.gateway.session import PORTS, Session
-from runner.sandbox.base import ensure_base
-from runner.sandbox.container import Container
-from runner.sandbox.engine import Engine
+from runner.sandbox.docker.base_image import ensure_base
+from runner.sandbox.docker.container import Container
+from runner.sandbox.docker.engine import Engine
 
 
 @contextmanager

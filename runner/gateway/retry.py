@@ -9,7 +9,7 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_expone
 from runner.gateway.answer import Answer
 from runner.gateway.calls import Call, Model
 from runner.gateway.failures import Failure
-from runner.gateway.hub import PATIENCE_SECONDS, Access, Standing
+from runner.gateway.gateway import PATIENCE_SECONDS, Access, Standing
 from runner.gateway.stopwatch import Stopwatch
 from runner.gateway.upstream import UNREACHABLE
 

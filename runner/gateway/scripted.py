@@ -10,7 +10,7 @@ from typing import Any
 
 from runner.gateway.calls import Call, Refusal, Reply, error_reply, strings
 from runner.gateway.script import Conversation, Script, Step, Tokens
-from runner.gateway.wording import Turn, render
+from runner.gateway.scripted_replies import Turn, render
 
 _PLAY_IN_ID = re.compile(r"call_scripted_(\d+)_")
 # These programs offer tools in every conversation but those for titles, summaries and the like.

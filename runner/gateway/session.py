@@ -14,14 +14,14 @@ from aiohttp import web
 from runner.errors import Fault
 from runner.gateway import relay
 from runner.gateway.endpoint import Endpoint
+from runner.gateway.gateway import Access, Gateway
 from runner.gateway.hosts import HostList
-from runner.gateway.hub import Access, Gateway
 from runner.gateway.providers import MODEL_PORT, PROXY_PORT, stand_ins
 from runner.gateway.proxy import Proxy
 from runner.gateway.scripted import ScriptedModel
 from runner.results import Traffic
 from runner.task.limits import Network
-from runner.text import ending
+from runner.text import tail
 
 PORTS = MODEL_PORT, PROXY_PORT
 _READY_SECONDS = 60
@@ -116,7 +116,7 @@ class Session:
         await asyncio.wait([ready, self._linked], timeout=_READY_SECONDS, return_when="FIRST_COMPLETED")
         if ready.cancel():
             self._outbox.put(b"")
-            raise Fault("engine", f"the relay did not start: {ending(self._complaints)}", transient=True)
+            raise Fault("engine", f"the relay did not start: {tail(self._complaints)}", transient=True)
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         task = asyncio.current_task()

@@ -7,8 +7,8 @@ from runner.grading.controls import UNTOUCHED, Controls
 from runner.grading.grader import Grader, Verdict
 from runner.grading.records import Trouble
 from runner.masking import Masker
-from runner.sandbox.process import Sink
-from runner.sandbox.work import Work
+from runner.sandbox.docker.process import Sink
+from runner.sandbox.submission import Submission
 from runner.task.model import REFERENCE
 
 _WHAT_HAPPENED = {
@@ -20,7 +20,7 @@ _WHAT_HAPPENED = {
 }
 
 
-def grade_with_control(grader: Grader, work: Work, log: Sink | None, mask: Masker) -> Verdict:
+def grade_with_control(grader: Grader, work: Submission, log: Sink | None, mask: Masker) -> Verdict:
     """Raises a Fault if a check is in trouble, and is so without the agent's work too."""
     began, controls = time.monotonic(), grader.controls
     verdict, earlier = grader.grade(work, log, mask), controls.untouched.run.troubles

@@ -9,15 +9,15 @@ from runner.grading.modes import mode_of
 from runner.grading.records import CheckOutcome, CheckRun
 from runner.grading.selection import Selection
 from runner.grading.trouble import trouble_of
-from runner.sandbox.apply import Unappliable
-from runner.sandbox.process import Sink
-from runner.sandbox.work import Work
+from runner.sandbox.apply import UnappliableChanges
+from runner.sandbox.docker.process import Sink
+from runner.sandbox.submission import Submission
 from runner.text import one_line
 
 
 def run_checks(
     selection: Selection,
-    work: Work,
+    work: Submission,
     log: Sink | None = None,
     stops_at: Callable[[int, CheckOutcome], bool] = lambda *_: False,
     written: set[str] | None = None,
@@ -41,7 +41,7 @@ def run_checks(
             context.last_exit = None
             try:
                 outcome = CheckOutcome(problem=refusal) if refusal else runner.run()
-            except Unappliable as error:
+            except UnappliableChanges as error:
                 refusal = f"the Changes cannot be applied: {error}"
                 outcome = CheckOutcome(problem=refusal)
             if context.last_exit:

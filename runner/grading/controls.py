@@ -27,8 +27,8 @@ from runner.grading.shared_settings import NAMES
 from runner.masking import Masker
 from runner.results import Record
 from runner.sandbox.changes import FILE_NAME
-from runner.sandbox.environment import Environment
-from runner.sandbox.work import Work
+from runner.sandbox.submission import Submission
+from runner.sandbox.task_image import TaskImage
 from runner.secrets import expand, has_secret_name, looks_secret
 from runner.task.checks import PytestCheck
 from runner.task.model import REFERENCE
@@ -56,7 +56,7 @@ class Control(Record):
 class Controls:
     """The controls of one task, each run when it is first needed. Safe to share between threads."""
 
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, environment: TaskImage) -> None:
         self._environment, self._task = environment, environment.task
         self._mode = mode_of(environment)
         self._known: dict[str, Control] = {}
@@ -219,7 +219,7 @@ class Controls:
                     outcome.own_tests = written_by_reference(selection, outcome.tests)
         return Control(run=run, written=written, edits=edits)
 
-    def _require_work_is_visible(self, work: Work) -> None:
+    def _require_work_is_visible(self, work: Submission) -> None:
         """A hidden file that is laid over a file of the work would be graded in its place."""
         targets = [check.pytest for check in self._task.spec.checks if isinstance(check, PytestCheck)]
         for path in sorted(self._task.grader.keys() & work.changes.listing.keys()) if targets else ():
@@ -231,13 +231,13 @@ class Controls:
                     "agent's would be graded. Rename the one in grader/.",
                 )
 
-    def _work(self, name: str) -> AbstractContextManager[Work]:
+    def _work(self, name: str) -> AbstractContextManager[Submission]:
         if name == UNTOUCHED:
             return self._no_work()
         return self._mode.probe_work(self._task.probes[name], extra_seconds=_EXTRA_SECONDS)
 
     @contextmanager
-    def _no_work(self) -> Iterator[Work]:
+    def _no_work(self) -> Iterator[Submission]:
         with tempfile.TemporaryDirectory() as scratch, self._mode.no_work(Path(scratch, FILE_NAME)) as work:
             yield work
 

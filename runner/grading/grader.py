@@ -15,9 +15,9 @@ from runner.grading.tampering import weakens_protected_files
 from runner.masking import MaskedSink, Masker
 from runner.outcome import Checks
 from runner.results import CheckResult, Grade
-from runner.sandbox.environment import Environment
-from runner.sandbox.process import Sink
-from runner.sandbox.work import Work
+from runner.sandbox.docker.process import Sink
+from runner.sandbox.submission import Submission
+from runner.sandbox.task_image import TaskImage
 from runner.task.tree import Tree
 from runner.text import one_line
 
@@ -52,11 +52,11 @@ class Verdict:
 class Grader:
     """Grades work on one task. Safe to share between threads."""
 
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, environment: TaskImage) -> None:
         self.environment, self.task = environment, environment.task
         self.mode, self.controls = mode_of(environment), Controls(environment)
 
-    def grade(self, work: Work, log: Sink | None = None, mask: Masker | None = None) -> Verdict:
+    def grade(self, work: Submission, log: Sink | None = None, mask: Masker | None = None) -> Verdict:
         """The checks get the real bytes. `mask`, by default the task's, applies to the log and the grade."""
         selection, mask = Selection(self.controls.rules, work.changes), mask or self.task.masker()
         with closing(MaskedSink(mask, log or _discard)) as masked_log:
@@ -86,7 +86,7 @@ class Grader:
             masked_log.close()
             return self.grade(work, log)
 
-    def first_failure(self, work: Work) -> CheckResult | None:
+    def first_failure(self, work: Submission) -> CheckResult | None:
         """None if the work passes. Quicker than `grade`, as it stops at the first check that fails."""
         spec, expected = self.task.spec, self.controls.expected()
         failed: list[CheckResult] = []

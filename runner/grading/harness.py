@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from runner.sandbox.environment import Environment
+from runner.sandbox.task_image import TaskImage
 from runner.task.patterns import PathPatterns
 
 _MAKEFILES = ("Makefile", "makefile", "GNUmakefile")
@@ -74,7 +74,7 @@ _MAX_MAKEFILE_BYTES = 1 << 20
 class Harness:
     """The table, as it applies to one task's image."""
 
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, environment: TaskImage) -> None:
         self._environment = environment
         markers = {name for tool in TOOLS for name in tool.markers}
         own = [path for path in environment.manifest if posixpath.basename(path) in markers]

@@ -3,13 +3,13 @@
 from runner.grading.grader import Verdict
 from runner.outcome import decide
 from runner.results import Result
-from runner.sandbox.work import Work
+from runner.sandbox.submission import Submission
 from runner.text import one_line
 
 _MOST_WITHHELD = 50
 
 
-def judged(ungraded: Result, verdict: Verdict, work: Work) -> Result:
+def with_verdict(ungraded: Result, verdict: Verdict, work: Submission) -> Result:
     """An error in `ungraded` is the provider's, and stands only if the trial does not pass."""
     status = decide(ungraded.stop, ungraded.error, verdict.status).status
     error = ungraded.error if status == "error" else None

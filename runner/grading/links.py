@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Container
 
 from runner.sandbox.changes import Changes
-from runner.sandbox.environment import Environment
+from runner.sandbox.task_image import TaskImage
 
 # Through these, a link could reach the grader's files without knowing their random path.
 _FORBIDDEN_ROOTS = ("proc", "dev", "sys", "airlock", "tests", "logs", "tmp")
@@ -14,7 +14,7 @@ _MAX_HOPS = 40
 class Links:
     """The links of the image's workspace, once all of the Changes but `withheld` are applied."""
 
-    def __init__(self, environment: Environment, changes: Changes, withheld: Container[str]) -> None:
+    def __init__(self, environment: TaskImage, changes: Changes, withheld: Container[str]) -> None:
         self._workdir = environment.layout.workdir
         self._targets = {p: node.content for p, node in environment.manifest.items() if node.kind == "link"}
         for path in (*changes.deleted, *changes.listing):

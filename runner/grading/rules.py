@@ -6,7 +6,7 @@ from enum import Enum
 from runner.grading.harness import Harness, is_installed_module, module_of
 from runner.grading.records import Observed
 from runner.sandbox.changes import is_edit
-from runner.sandbox.environment import Environment
+from runner.sandbox.task_image import TaskImage
 from runner.task.checks import FileCheck, PytestCheck, RunCheck
 from runner.task.patterns import PathPatterns, literal
 from runner.task.tree import ancestors, folders_of
@@ -29,7 +29,7 @@ class Reason(Enum):
 class Rules:
     """The harness table and the ignore rules, with a task's own keys and what its reference changes."""
 
-    def __init__(self, environment: Environment, harness: Harness, observed: Observed) -> None:
+    def __init__(self, environment: TaskImage, harness: Harness, observed: Observed) -> None:
         self.environment, self.harness, self.observed = environment, harness, observed
         task, edits = environment.task, observed.reference_edits
         self._manifest = environment.manifest

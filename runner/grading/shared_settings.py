@@ -14,7 +14,7 @@ import tomli
 import tomli_w
 
 MAX_BYTES = 1 << 20
-Settings = dict[str, Any]
+RunSettings = dict[str, Any]
 
 # The keys that decide how tests are run, with dots between the levels.
 TEST_KEYS = {
@@ -57,7 +57,7 @@ def with_test_settings_of(name: str, original: bytes, edited: bytes) -> bytes:
         return original
 
 
-def _parsed(load: Callable[[str], Any], text: str) -> Settings | None:
+def _parsed(load: Callable[[str], Any], text: str) -> RunSettings | None:
     try:
         settings = load(text) if text else {}
     except (json.JSONDecodeError, tomli.TOMLDecodeError):
@@ -83,7 +83,7 @@ def _ini_lines(text: str) -> list[tuple[bool, list[str]]]:
     return [(line[0].isspace(), line.split()) for line in lines]
 
 
-def _test_scripts(before: Settings, after: Settings) -> set[str]:
+def _test_scripts(before: RunSettings, after: RunSettings) -> set[str]:
     """Any of the template's scripts may be the one that runs the tests, and npm runs its hooks with it."""
     ours, theirs = (
         set(s) if isinstance(s := side.get("scripts"), dict) else set() for side in (before, after)
@@ -91,14 +91,14 @@ def _test_scripts(before: Settings, after: Settings) -> set[str]:
     return ours | {script for script in theirs if re.sub("^(pre|post)", "", script) in ours}
 
 
-def _copy_key(source: Any, target: Settings, steps: list[str]) -> None:
+def _copy_key(source: Any, target: RunSettings, steps: list[str]) -> None:
     """Makes a nested key of `target` what it is in `source`, which may lack it."""
     key, *inner = steps
     value = source.get(key) if isinstance(source, dict) else None
     if inner and isinstance(target.get(key), dict):
         _copy_key(value, target[key], inner)
     elif inner:
-        table: Settings = {}
+        table: RunSettings = {}
         _copy_key(value, table, inner)
         if table:
             target[key] = table

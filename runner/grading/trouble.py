@@ -4,10 +4,10 @@ import re
 from itertools import chain
 
 from runner.grading.records import CheckOutcome, Trouble
-from runner.sandbox.process import Exit
+from runner.sandbox.docker.process import ExecResult
 from runner.task.checks import BaseCheck, RewardCheck, RunCheck
 from runner.task.model import Task
-from runner.text import ending, one_line, printable
+from runner.text import one_line, printable, tail
 
 _DOWNLOAD = re.compile(
     r"(?i)(?:could ?n[o']t|cannot|unable to|failed to|error (?:while )?)"
@@ -25,7 +25,7 @@ _TALLY = re.compile(r"\b\d+ (?:passed|failed)\b|^Ran \d+ tests?\b", re.MULTILINE
 _LONGEST_LINE = 1000
 
 
-def trouble_of(task: Task, check: BaseCheck, outcome: CheckOutcome, done: Exit) -> Trouble | None:
+def trouble_of(task: Task, check: BaseCheck, outcome: CheckOutcome, done: ExecResult) -> Trouble | None:
     """`done` is the check's command, and `outcome` what came of it."""
     if outcome.is_forged or (outcome.passed and (outcome.tests or not check.lists_tests)):
         return None
@@ -53,7 +53,7 @@ def trouble_of(task: Task, check: BaseCheck, outcome: CheckOutcome, done: Exit) 
         )
     # A verifier may hide why its tests did not start, and write a reward of 0 all the same.
     if isinstance(check, RewardCheck):
-        return Trouble(kind="no_tests", words=one_line(ending(output, 200)) or "it printed nothing")
+        return Trouble(kind="no_tests", words=one_line(tail(output, 200)) or "it printed nothing")
     return None
 
 

@@ -11,9 +11,9 @@ from runner.errors import BadInput
 from runner.files import read_text, write_text
 from runner.report.blocks import Block, Heading, Item, Table, percent, show
 from runner.report.compare import Comparison, changed_or_missing, compare
+from runner.report.comparison_output import describe, write_comparison
 from runner.report.harbor import open_run
 from runner.report.sides import Side, sides_of
-from runner.report.verdict import describe, write_comparison
 from runner.results import Record
 from runner.store import Run
 from runner.text import counted, one_line

@@ -72,9 +72,9 @@ def task_summaries(run: Run, report: Report) -> Iterator[TaskSummary]:
 
 
 def _row(run: Run, prefix: str, trial: Trial) -> TrialReport:
-    slot, result = trial.slot, trial.result
-    path = "/".join(slot.folder.parts[len(run.folder.parts) :])
-    place = {"task": slot.task, "label": slot.contender.label, "trial": slot.number, "path": path}
+    planned, result = trial.planned, trial.result
+    path = "/".join(planned.folder.parts[len(run.folder.parts) :])
+    place = {"task": planned.task, "label": planned.variant.label, "trial": planned.number, "path": path}
     if result is None:
         reason = trial.damage or "it has no result.json"
         return TrialReport(**place, status="unfinished", reason=reason, damaged=bool(trial.damage))
@@ -98,7 +98,7 @@ def _row(run: Run, prefix: str, trial: Trial) -> TrialReport:
         scripted=bool(result.traffic and result.traffic.scripted),
         log=log,
         repro=None if IMPORTED_FROM in run.manifest.settings else command,
-        routing=evidence.routing(slot.folder),
+        routing=evidence.routing(planned.folder),
     )
 
 
@@ -128,7 +128,7 @@ def _model_notices(agents: Sequence[AgentReport]) -> Iterator[str]:
 
 def _notices(run: Run, rows: Sequence[TrialReport]) -> Iterator[str]:
     yield from run.manifest.notices
-    if any(contender.agent == "oracle" for contender in run.manifest.agents):
+    if any(variant.agent == "oracle" for variant in run.manifest.agents):
         yield "oracle applies each task's reference answer: it checks the tasks and scores no model."
     if run.manifest.regrade_of:
         yield f"This is a regrade of {run.manifest.regrade_of}: no agent ran again."

@@ -10,12 +10,12 @@ from runner.errors import BadInput
 from runner.report import models_used, stats
 from runner.report.model import AgentReport, Spend, TaskReport
 from runner.results import Result
-from runner.store import Contender, Manifest, Run, Slot
+from runner.store import AgentVariant, Manifest, PlannedTrial, Run
 
 
 @dataclass(frozen=True)
 class Trial:
-    slot: Slot
+    planned: PlannedTrial
     # None if the trial did not finish, or if its result is damaged.
     result: Result | None
     damage: str = ""
@@ -24,21 +24,21 @@ class Trial:
 def read_trials(run: Run) -> list[Trial]:
     """By task, then agent, then number."""
     cells = defaultdict(list)
-    for slot in run.slots():
+    for planned in run.planned_trials():
         try:
-            trial = Trial(slot, slot.result())
+            trial = Trial(planned, planned.result())
         except BadInput as error:
-            trial = Trial(slot, None, str(error).replace(f"{slot.folder}/", "", 1))
-        cells[slot.task, slot.contender.label].append(trial)
+            trial = Trial(planned, None, str(error).replace(f"{planned.folder}/", "", 1))
+        cells[planned.task, planned.variant.label].append(trial)
     return [trial for cell in cells.values() for trial in cell]
 
 
 def agent_reports(manifest: Manifest, trials: Sequence[Trial]) -> list[AgentReport]:
     grading = {task.name: task.grading for task in manifest.tasks}
     return [
-        _agent(contender, own, grading)
-        for contender in manifest.agents
-        if (own := [trial for trial in trials if trial.slot.contender is contender])
+        _agent(variant, own, grading)
+        for variant in manifest.agents
+        if (own := [trial for trial in trials if trial.planned.variant is variant])
     ]
 
 
@@ -48,16 +48,16 @@ def on_task(agent: AgentReport, task: TaskReport) -> AgentReport:
     return agent.model_copy(update=shared | {"interval": None, "tasks": [task]})
 
 
-def _agent(contender: Contender, trials: Sequence[Trial], grading: dict[str, str]) -> AgentReport:
+def _agent(variant: AgentVariant, trials: Sequence[Trial], grading: dict[str, str]) -> AgentReport:
     by_task = defaultdict(list)
     for trial in trials:
-        by_task[trial.slot.task].append(trial)
+        by_task[trial.planned.task].append(trial)
     tasks = [_task(name, grading[name], own) for name, own in by_task.items()]
     rates = [task.pass_rate for task in tasks if task.pass_rate is not None]
     return AgentReport(
-        agent=contender.agent,
-        model=contender.model,
-        label=contender.label,
+        agent=variant.agent,
+        model=variant.model,
+        label=variant.label,
         pass_rate=fmean(rates) if rates else None,
         interval=stats.interval(rates) if rates else None,
         pass_at_k=stats.mean_curve([task.pass_at_k for task in tasks if task.n]),

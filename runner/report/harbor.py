@@ -17,7 +17,7 @@ from runner.files import digest, read_text, safe_name, write_text
 from runner.report.build import IMPORTED_FROM
 from runner.report.evidence import read_ends
 from runner.results import CheckResult, Error, Event, Grade, Record, Result, Status, Stop, Usage
-from runner.store import MANIFEST, RESULT, Contender, Manifest, Run, TaskEntry
+from runner.store import MANIFEST, RESULT, AgentVariant, Manifest, Run, TaskEntry
 from runner.task.tree import OUTPUT_MARKER
 
 DIGEST_PREFIX = "harbor:"
@@ -104,8 +104,8 @@ class _Trial(_Span, _Step):
         path = str(_mapping(self.config.get("task")).get("path") or "")
         return Path(path).name.strip(".") or self.task_name.rpartition("/")[2]
 
-    def contender(self) -> Contender:
-        return Contender(
+    def variant(self) -> AgentVariant:
+        return AgentVariant(
             agent=self.agent_info.name, model=self.agent_info.model and self.agent_info.model.name
         )
 
@@ -130,21 +130,21 @@ def _import(job: Path, folders: list[Path]) -> Run:
         )
     cells: dict[tuple[str, str], list[tuple[Path, _Trial]]] = defaultdict(list)
     entries: dict[str, TaskEntry] = {}
-    contenders: dict[str, Contender] = {}
+    variants: dict[str, AgentVariant] = {}
     for folder, trial in sorted(trials.items(), key=lambda item: str(item[1].started_at)):
         entry = _entry(trial, trial.task())
         if entries.get(entry.name, entry).digest != entry.digest:
             entry = _entry(trial, f"{entry.name}-{trial.task_checksum[:8]}")
         entries[entry.name] = entry
-        contender = contenders.setdefault(trial.contender().label, trial.contender())
-        contender.tasks = list(dict.fromkeys([*(contender.tasks or []), entry.name]))
-        cells[entry.name, contender.label].append((folder, trial))
+        variant = variants.setdefault(trial.variant().label, trial.variant())
+        variant.tasks = list(dict.fromkeys([*(variant.tasks or []), entry.name]))
+        cells[entry.name, variant.label].append((folder, trial))
     planned = Counter({cell: len(members) for cell, members in cells.items()})
     for folder in broken:
         name, label = _place_of_unfinished(folder, trials, cells)
         entries.setdefault(name, TaskEntry(name=name, digest=DIGEST_PREFIX, source=name, grading="live"))
         if label:
-            contenders[label].tasks = list(dict.fromkeys([*(contenders[label].tasks or []), name]))
+            variants[label].tasks = list(dict.fromkeys([*(variants[label].tasks or []), name]))
             planned[name, label] += 1
     notices = [
         f"Imported from the Harbor job {job}. Harbor stores no Changes, so no trial can be reproduced."
@@ -161,16 +161,16 @@ def _import(job: Path, folders: list[Path]) -> Run:
         started=min(starts, default=datetime.now(UTC)),
         airlock_version=__version__,
         tasks=sorted(entries.values(), key=lambda entry: entry.name),
-        agents=list(contenders.values()),
+        agents=list(variants.values()),
         trials=max(planned.values()),
         settings={IMPORTED_FROM: str(job)},
         notices=notices,
     ).write(run.folder / MANIFEST)
-    for slot in run.slots():
-        if cell := cells[slot.task, slot.contender.label]:
+    for target in run.planned_trials():
+        if cell := cells[target.task, target.variant.label]:
             folder, trial = cell.pop(0)
-            _result(trial, entries[slot.task], slot.number).write(slot.folder / RESULT)
-            _copy_logs(folder, slot.folder)
+            _result(trial, entries[target.task], target.number).write(target.folder / RESULT)
+            _copy_logs(folder, target.folder)
     return run
 
 
@@ -182,7 +182,7 @@ def _place_of_unfinished(
     with suppress(ValueError, AttributeError, RecursionError):
         agent = _who(json.loads(read_ends(folder / "config.json", 1 << 20, 0)))
     names = (name for (name, _), own in cells.items() if own[0][0].name.rpartition("__")[0] == prefix)
-    labels = {trial.contender().label for trial in trials.values() if agent in (None, _who(trial.config))}
+    labels = {trial.variant().label for trial in trials.values() if agent in (None, _who(trial.config))}
     return next(names, prefix), labels.pop() if len(labels) == 1 else None
 
 
@@ -234,7 +234,7 @@ def _result(trial: _Trial, task: TaskEntry, number: int) -> Result:
     return Result(
         task=task.name,
         agent=trial.agent_info.name,
-        model=trial.contender().model,
+        model=trial.variant().model,
         trial=number,
         grading=task.grading,
         status="error" if failed else "timeout" if _STOPS.get(kind) == "timeout" else status,

@@ -103,7 +103,7 @@ def _details(row: TrialReport, trial: Trial, room: int) -> dict[str, Any]:
     details["marks"] = summary.marks(row)
     if (result := trial.result) is None:
         return details
-    folder, usage = trial.slot.folder, result.usage
+    folder, usage = trial.planned.folder, result.usage
     checks = sorted(result.grade.checks if result.grade else [], key=lambda check: check.passed)
     shown = checks[: min(_MOST_CHECKS, 1 + room // 1000)]
     figures = [f"{result.grading} grading"]

@@ -15,7 +15,7 @@ from runner.report.figures import Trial, read_trials
 from runner.report.model import Group, Report, TrialReport
 from runner.results import CheckResult, Result
 from runner.store import Run
-from runner.text import counted, ending, printable
+from runner.text import counted, printable, tail
 
 _EXAMPLES = 3
 _OWN_FILES = {"transcript": "session.jsonl", "diff": "changes.diff", "output": "output.log"}
@@ -112,7 +112,7 @@ def _evidence(run: Run, row: TrialReport, result: Result) -> Iterator[tuple[str,
     yield "failed", ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
     diff = read_ends(run.folder / row.path / "changes.diff", 1 << 18, 0)
     yield "edited", ", ".join(list(dict.fromkeys(re.findall(r"^\+\+\+ b/(.+)", diff, re.MULTILINE)))[:10])
-    yield "final message", ending(safe(result.final_message), 500)
+    yield "final message", tail(safe(result.final_message), 500)
     for hint in row.cause.hints if row.cause else []:
         yield f"hint, unproven ({hint.name}: {hint.description})", safe(hint.excerpt)
     if row.routing and row.routing.diagnosis != "good":

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from runner.sandbox.engine import Engine
+from runner.sandbox.docker.engine import Engine
 from runner.task.limits import Limits
 
 # The rest is for the engine itself and the system.

@@ -3,25 +3,25 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from runner.agent.program import Program
-from runner.agent.setup import Setup
+from runner.agents.config import AgentConfig
+from runner.agents.spec import AgentSpec
 from runner.errors import BadInput
 from runner.gateway.prices import lacks_price
 from runner.gateway.providers import PROVIDERS
 from runner.results import Result
-from runner.run.settings import Settings
-from runner.store import Contender
+from runner.run.settings import RunSettings
+from runner.store import AgentVariant
 from runner.task.model import Task
 
 
-def check_cost_limits(tasks: Sequence[Task], contenders: Sequence[Contender], settings: Settings) -> None:
+def check_cost_limits(tasks: Sequence[Task], variants: Sequence[AgentVariant], settings: RunSettings) -> None:
     """Raises BadInput for a limit that is sure not to hold. The gateway stops a run at any other."""
-    for contender in contenders:
-        setup = Setup.model_validate(contender.setup)
-        own = [task for task in tasks if contender.tasks is None or task.name in contender.tasks]
+    for variant in variants:
+        setup = AgentConfig.model_validate(variant.setup)
+        own = [task for task in tasks if variant.tasks is None or task.name in variant.tasks]
         limited = [task for task in own if _has_limit(task, setup, settings)]
         for task in limited:
-            if cause := _bypass(contender.agent, setup, task):
+            if cause := _bypass(variant.agent, setup, task):
                 raise _refusal(cause, task, setup, settings)
         # A cluster's workers have providers of their own, so each of them checks the price.
         is_here = not settings.cluster or settings.cluster == "local"
@@ -32,7 +32,7 @@ def check_cost_limits(tasks: Sequence[Task], contenders: Sequence[Contender], se
             raise _refusal(cause, limited[0], setup, settings)
 
 
-def unmetered_work(task: Task, setup: Setup, settings: Settings, result: Result) -> BadInput | None:
+def unmetered_work(task: Task, setup: AgentConfig, settings: RunSettings, result: Result) -> BadInput | None:
     """An agent that had a network, and changed files with no call through the gateway, went around it."""
     could_bypass = setup.providers and not setup.script and task.spec.network != "none"
     has_worked = result.grade and result.stop == "exited" and "no_changes" not in result.flags
@@ -46,9 +46,9 @@ def unmetered_work(task: Task, setup: Setup, settings: Settings, result: Result)
     return _refusal(cause, task, setup, settings)
 
 
-def login_notices(contenders: Sequence[Contender]) -> Iterator[str]:
-    for contender in contenders:
-        setup = Setup.model_validate(contender.setup)
+def login_notices(variants: Sequence[AgentVariant]) -> Iterator[str]:
+    for variant in variants:
+        setup = AgentConfig.model_validate(variant.setup)
         for program in setup.programs:
             if login := _login(program, setup):
                 yield (
@@ -58,17 +58,17 @@ def login_notices(contenders: Sequence[Contender]) -> Iterator[str]:
                 )
 
 
-def _has_limit(task: Task, setup: Setup, settings: Settings) -> bool:
+def _has_limit(task: Task, setup: AgentConfig, settings: RunSettings) -> bool:
     return settings.max_cost is not None or setup.limits_on(task).cost is not None
 
 
-def _login(program: Program, setup: Setup) -> str | None:
+def _login(program: AgentSpec, setup: AgentConfig) -> str | None:
     """Returns the secret with which the program calls its provider by itself, if it does."""
     own = program.secrets if program.hosts and not program.providers else []
     return next((name for name in (*program.logins, *own) if name in setup.secrets), None)
 
 
-def _bypass(agent: str, setup: Setup, task: Task) -> str | None:
+def _bypass(agent: str, setup: AgentConfig, task: Task) -> str | None:
     """Says how the agent calls models that the gateway does not see. With no network, it calls none."""
     has_network = task.spec.network != "none" or bool(setup.hosts)
     # Ralph calls no model. The programs after it do.
@@ -88,7 +88,7 @@ def _bypass(agent: str, setup: Setup, task: Task) -> str | None:
     return None
 
 
-def _refusal(cause: str, task: Task, setup: Setup, settings: Settings) -> BadInput:
+def _refusal(cause: str, task: Task, setup: AgentConfig, settings: RunSettings) -> BadInput:
     flags = ["--max-cost none"] if settings.max_cost is not None else []
     flags += ["--cost none"] if task.spec.limits.cost is not None else []
     ways = [" ".join(flags)] if flags else []

@@ -9,19 +9,19 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from runner.errors import BadInput, Fault
-from runner.gateway.hub import Gateway
+from runner.gateway.gateway import Gateway
 from runner.outcome import exit_code
 from runner.report import Report, write_reports
 from runner.report.build import shown
 from runner.results import Status
 from runner.run.attempts import is_due, money_spent
+from runner.run.executor import Executor, LocalExecutor
 from runner.run.plan import StoredRun
 from runner.run.progress import Progress
-from runner.run.schedule import Schedule
-from runner.run.settings import Settings
-from runner.run.site import LocalSite, Site
-from runner.sandbox.engine import Engine
-from runner.sandbox.process import Sink
+from runner.run.scheduler import Scheduler
+from runner.run.settings import RunSettings
+from runner.sandbox.docker.engine import Engine
+from runner.sandbox.docker.process import Sink
 from runner.store import MANIFEST, UNGRADED, Run
 from runner.text import counted
 
@@ -39,25 +39,25 @@ class Outcome:
 
 
 @contextmanager
-def open_site(
-    settings: Settings, progress: Progress, echo: Sink | None = None, scratch: Path | None = None
-) -> Iterator[Site]:
+def open_executor(
+    settings: RunSettings, progress: Progress, echo: Sink | None = None, scratch: Path | None = None
+) -> Iterator[Executor]:
     """Leaving it removes every container of the run. A run of one trial may pass that trial's `scratch`."""
     with Gateway(settings.max_cost, settings.prices) as gateway:
         if settings.cluster:
-            from runner.run.cluster import open_cluster
+            from runner.run.dask.executor import open_cluster
 
             with open_cluster(settings, gateway, progress.tell) as cluster:
                 yield cluster
         else:
             with Engine(settings.build_network, progress.tell) as engine:
-                yield LocalSite(engine, gateway, settings, echo, scratch)
+                yield LocalExecutor(engine, gateway, settings, echo, scratch)
 
 
 def execute(
     stored: StoredRun,
-    settings: Settings,
-    site: Site,
+    settings: RunSettings,
+    site: Executor,
     progress: Progress,
     *,
     live: bool = True,
@@ -71,21 +71,25 @@ def execute(
         _keep_prices(stored, settings)
         is_regrade = run.manifest.regrade_of is not None
         # A regrade never pays for an agent.
-        due = [s for s in run.slots() if is_due(s) and (not is_regrade or (s.folder / UNGRADED).exists())]
+        due = [
+            s
+            for s in run.planned_trials()
+            if is_due(s) and (not is_regrade or (s.folder / UNGRADED).exists())
+        ]
         stack.enter_context(progress.following(run.folder / "run.log", run.manifest.id, len(due), live=live))
         progress.event("run_started", trials=len(due))
         for notice in run.manifest.notices:
             progress.tell(notice)
         if settings.max_cost is not None:
             site.gateway.spent = money_spent(run, settings.prices)
-        schedule = Schedule(stored, settings, site, progress)
+        schedule = Scheduler(stored, settings, site, progress)
         try:
-            if tasks := [stored.task(name) for name in dict.fromkeys(slot.task for slot in due)]:
+            if tasks := [stored.task(name) for name in dict.fromkeys(planned.task for planned in due)]:
                 schedule.run(due, min(site.prepare(stored, tasks), len(due)))
         except KeyboardInterrupt:
             site.close()
             progress.tell(f"Finished trials are kept. To run the rest: {resume}")
-            if sum(1 for _ in run.slots()) <= _MOST_TRIALS_FOR_A_QUICK_REPORT:
+            if sum(1 for _ in run.planned_trials()) <= _MOST_TRIALS_FOR_A_QUICK_REPORT:
                 write_reports(run)
             raise
         except BadInput:
@@ -99,9 +103,9 @@ def execute(
 
 def _conclude(
     run: Run,
-    settings: Settings,
+    settings: RunSettings,
     gateway: Gateway,
-    schedule: Schedule,
+    schedule: Scheduler,
     progress: Progress,
     resume: str,
 ) -> Outcome:
@@ -111,7 +115,7 @@ def _conclude(
     except OSError as error:
         why = f"The reports cannot be written: {schedule.explain(error)} To go on: {resume}"
         raise Fault("internal", f"The run stopped: {cause} {why}" if cause else why) from None
-    results = (slot.readable_result() for slot in run.slots())
+    results = (planned.readable_result() for planned in run.planned_trials())
     statuses: set[Status | None] = {result.status if result else None for result in results}
     code = exit_code({status for status in statuses if status})
     rates = [agent.pass_at_k.get(1) for agent in report.agents]
@@ -130,7 +134,7 @@ def _conclude(
         stopped = f"The run stopped: {cause} To go on: {resume}"
         code = 2 if isinstance(cause, BadInput) else 125
     elif gateway.is_over_budget and statuses & {None, "error"} and not run.manifest.regrade_of:
-        left = counted(sum(map(is_due, run.slots())), "trial")
+        left = counted(sum(map(is_due, run.planned_trials())), "trial")
         stopped = (
             f"The run spent ${gateway.spent:.2f} and reached --max-cost, with {left} left. "
             f"To go on: {resume} --max-cost USD"
@@ -143,7 +147,7 @@ def _conclude(
     return Outcome(run, report, code, stopped)
 
 
-def _keep_prices(stored: StoredRun, settings: Settings) -> None:
+def _keep_prices(stored: StoredRun, settings: RunSettings) -> None:
     """A price that was given to `resume` holds for the rest of the run."""
     if settings.prices != stored.settings.prices:
         manifest = stored.run.manifest

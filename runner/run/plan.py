@@ -15,17 +15,17 @@ from typing import Any
 from pydantic import ValidationError
 
 from runner import __version__
-from runner.agent.setup import FILES_FOLDER, Setup, read_agent_files
-from runner.agent.variables import env_file_paths, recall_env_files
+from runner.agents.config import FILES_FOLDER, AgentConfig, read_agent_files
+from runner.agents.variables import env_file_paths, recall_env_files
 from runner.errors import BadInput
 from runner.masking import Masker
 from runner.run.attempts import is_due
 from runner.run.cost_limits import check_cost_limits, login_notices
 from runner.run.inputs import INDEX_SUFFIX, store_masked, unmasked_folder
-from runner.run.settings import Settings
+from runner.run.settings import RunSettings
 from runner.secrets import expand
-from runner.store import MANIFEST, Contender, Manifest, Run, TaskEntry
-from runner.task import native
+from runner.store import MANIFEST, AgentVariant, Manifest, Run, TaskEntry
+from runner.task.formats import native
 from runner.task.model import Task
 from runner.task.tree import Tree, write_tree
 
@@ -33,8 +33,8 @@ from runner.task.tree import Tree, write_tree
 @dataclass(frozen=True)
 class Plan:
     tasks: Sequence[Task]
-    contenders: Sequence[Contender]
-    settings: Settings
+    variants: Sequence[AgentVariant]
+    settings: RunSettings
     trials: int = 1
     first_trial: int = 1
     agent_files: Tree = field(default_factory=dict)
@@ -45,15 +45,15 @@ class Plan:
 
     def check_host(self) -> None:
         """What this host lacks is told before anything is built."""
-        for contender in self.contenders:
-            setup = Setup.model_validate(contender.setup)
+        for variant in self.variants:
+            setup = AgentConfig.model_validate(variant.setup)
             # A cluster's workers have keys and variables of their own.
             if not self.settings.cluster or self.settings.cluster == "local":
                 setup.check_host()
                 for task in self.tasks:
-                    if contender.tasks is None or task.name in contender.tasks:
+                    if variant.tasks is None or task.name in variant.tasks:
                         _check_variables(task, setup)
-        check_cost_limits(self.tasks, self.contenders, self.settings)
+        check_cost_limits(self.tasks, self.variants, self.settings)
 
     def store(self, out: Path) -> "StoredRun":
         run, mask = Run.reserve(out), self._masker()
@@ -71,22 +71,22 @@ class Plan:
         return stored
 
     def _masker(self) -> Masker:
-        setups = (Setup.model_validate(contender.setup) for contender in self.contenders)
+        setups = (AgentConfig.model_validate(variant.setup) for variant in self.variants)
         maskers = [*(task.masker() for task in self.tasks), *(setup.masker() for setup in setups)]
         return reduce(or_, maskers, Masker())
 
     def _manifest(self, run: Run, entries: list[TaskEntry]) -> Manifest:
         notices = [*self.notices, *(notice for task in self.tasks for notice in task.notices)]
-        secrets = {name: None for contender in self.contenders for name in contender.setup.get("secrets", [])}
+        secrets = {name: None for variant in self.variants for name in variant.setup.get("secrets", [])}
         if secrets:
             notices.append(f"The agent can read {', '.join(secrets)}. The value is masked in stored files.")
-        notices += login_notices(self.contenders)
+        notices += login_notices(self.variants)
         return Manifest(
             id=run.folder.name,
             started=datetime.now(UTC),
             airlock_version=__version__,
             tasks=entries,
-            agents=list(self.contenders),
+            agents=list(self.variants),
             trials=self.trials,
             first_trial=self.first_trial,
             settings=self.settings.as_json(),
@@ -109,8 +109,8 @@ class StoredRun:
             recall_env_files(run.manifest.env_files)
 
     @property
-    def settings(self) -> Settings:
-        return Settings.model_validate(self.run.manifest.settings)
+    def settings(self) -> RunSettings:
+        return RunSettings.model_validate(self.run.manifest.settings)
 
     @property
     def agent_files(self) -> Tree:
@@ -122,7 +122,7 @@ class StoredRun:
 
     @property
     def needs_agents(self) -> bool:
-        return not self.run.manifest.regrade_of and any(map(is_due, self.run.slots()))
+        return not self.run.manifest.regrade_of and any(map(is_due, self.run.planned_trials()))
 
     def task(self, name: str) -> Task:
         if name not in self._tasks:
@@ -172,7 +172,9 @@ def overridden(task: Task, overrides: Mapping[str, Any]) -> Task:
 def failed_tasks(run: Run) -> list[TaskEntry]:
     """Those with a trial that did not pass, or did not finish."""
     names = {
-        slot.task for slot in run.slots() if not (result := slot.readable_result()) or result.status != "pass"
+        planned.task
+        for planned in run.planned_trials()
+        if not (result := planned.readable_result()) or result.status != "pass"
     }
     return [entry for entry in run.manifest.tasks if entry.name in names]
 
@@ -190,7 +192,7 @@ def _entry(task: Task, source: Path) -> TaskEntry:
     )
 
 
-def _check_variables(task: Task, setup: Setup) -> None:
+def _check_variables(task: Task, setup: AgentConfig) -> None:
     spec = task.spec
     required = [name for name in spec.required_env if setup.providers and not setup.script]
     try:

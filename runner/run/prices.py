@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from runner.errors import BadInput
-from runner.gateway.hub import Prices
+from runner.gateway.gateway import Prices
 
 # A digit must come first, because a shell turns an unquoted $1.25 into .25.
 _AMOUNT = re.compile(r"\$?\s*([0-9]{1,9}(?:\.[0-9]*)?)")

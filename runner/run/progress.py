@@ -13,7 +13,7 @@ from typing import Any
 import structlog
 
 from runner.results import Result
-from runner.store import Slot
+from runner.store import PlannedTrial
 from runner.text import one_line, printable
 
 _STYLES = {"pass": "green", "partial": "yellow", "fail": "red", "timeout": "yellow", "error": "magenta"}
@@ -50,8 +50,10 @@ class Progress:
             stack.callback(self._stop_writer)
             yield
 
-    def event(self, name: str, slot: Slot | None = None, **facts: object) -> None:
-        where = {"task": slot.task, "agent": slot.contender.label, "trial": slot.number} if slot else {}
+    def event(self, name: str, planned: PlannedTrial | None = None, **facts: object) -> None:
+        where = (
+            {"task": planned.task, "agent": planned.variant.label, "trial": planned.number} if planned else {}
+        )
         # A full disk is met, and told, where results are written.
         with self._lock, suppress(OSError):
             if self._log:
@@ -67,28 +69,30 @@ class Progress:
             self._writer.submit(sys.stderr.flush).exception()
 
     @contextmanager
-    def running(self, slot: Slot) -> Iterator[None]:
-        self.event("trial_started", slot)
+    def running(self, planned: PlannedTrial) -> Iterator[None]:
+        self.event("trial_started", planned)
         display = self._display
         is_shown = display and len(display.task_ids) <= _MOST_SHOWN_RUNNING
-        row = display.add_task(f"  {_name(slot)}", total=None) if is_shown else None
+        row = display.add_task(f"  {_name(planned)}", total=None) if is_shown else None
         try:
             yield
         finally:
             if row is not None:
                 display.remove_task(row)
 
-    def retrying(self, slot: Slot, result: Result) -> None:
-        self.event("trial_retried", slot, attempt=result.attempt, reason=result.reason)
-        self._print(f"Trying {_name(slot)} again: {one_line(result.reason, 160)}")
+    def retrying(self, planned: PlannedTrial, result: Result) -> None:
+        self.event("trial_retried", planned, attempt=result.attempt, reason=result.reason)
+        self._print(f"Trying {_name(planned)} again: {one_line(result.reason, 160)}")
 
-    def finished(self, slot: Slot, result: Result) -> None:
+    def finished(self, planned: PlannedTrial, result: Result) -> None:
         facts = result.model_dump(include={"status", "stop", "flags", "seconds", "attempt"})
-        self.event("trial_finished", slot, **facts, reason=result.reason)
+        self.event("trial_finished", planned, **facts, reason=result.reason)
         with self._lock:
             self._counts[result.status] += 1
             count = f"[{self._counts.total():{len(str(self._total))}}/{self._total}]"
-            line = f"{count} {result.status.upper():7} {_name(slot)}  {result.seconds.get('total', 0):.1f}s"
+            line = (
+                f"{count} {result.status.upper():7} {_name(planned)}  {result.seconds.get('total', 0):.1f}s"
+            )
             if "model_changed" in result.flags:
                 line += "  (model_changed)"
             self._print(f"{line}  {one_line(result.reason, 100)}".rstrip(), _STYLES[result.status])
@@ -121,8 +125,8 @@ class Progress:
             file.close()
 
 
-def _name(slot: Slot) -> str:
-    return one_line(f"{slot.task}  {slot.contender.label} #{slot.number}")
+def _name(planned: PlannedTrial) -> str:
+    return one_line(f"{planned.task}  {planned.variant.label} #{planned.number}")
 
 
 def _display() -> Any:

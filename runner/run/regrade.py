@@ -11,9 +11,9 @@ from runner.run.attempts import ATTEMPTS, stored_work
 from runner.run.plan import StoredRun, overridden
 from runner.run.reproduce import require_snapshot
 from runner.sandbox.changes import FILE_NAME, Changes
-from runner.sandbox.engine import Engine
+from runner.sandbox.docker.engine import Engine
 from runner.store import ERROR_LOG, RESULT, UNGRADED, Run
-from runner.task.find import load_task, load_tasks
+from runner.task.discovery import load_task, load_tasks
 from runner.task.model import Task
 from runner.text import counted
 
@@ -34,14 +34,14 @@ _GRADING = {
 def plan_regrade(engine: Engine, old: StoredRun, sources: Sequence[str], out: Path) -> StoredRun:
     """`sources` says where the tasks lie now, if they have moved."""
     works = {}
-    for slot in old.run.slots():
-        if work := stored_work(slot):
+    for planned in old.run.planned_trials():
+        if work := stored_work(planned):
             # The trial becomes an error in the new run, since its work is not whole.
             if not work.not_stored:
-                require_snapshot(engine, work, slot.folder)
-                file = slot.folder / FILE_NAME
+                require_snapshot(engine, work, planned.folder)
+                file = planned.folder / FILE_NAME
                 secrets.require_unchanged(Changes.open(file).secrets, str(file))
-            works[slot.folder.relative_to(old.run.folder)] = work
+            works[planned.folder.relative_to(old.run.folder)] = work
     if not works:
         raise BadInput(
             f"No agent finished in {old.run.folder}, so nothing can be graded. "
@@ -84,10 +84,10 @@ def _with_grader_of(now: Task, then: Task) -> Task:
 
 def changed_verdicts(old: Run, new: Run) -> str:
     lines = [
-        f"  {now.task} {slot.contender.label} #{now.trial}: {then.status.upper()} -> {now.status.upper()}"
-        for before, slot in zip(old.slots(), new.slots(), strict=True)
+        f"  {now.task} {planned.variant.label} #{now.trial}: {then.status.upper()} -> {now.status.upper()}"
+        for before, planned in zip(old.planned_trials(), new.planned_trials(), strict=True)
         if (then := before.readable_result())
-        and (now := slot.readable_result())
+        and (now := planned.readable_result())
         and then.status != now.status
     ]
     return "\n".join([f"{counted(len(lines), 'verdict')} changed from {old.manifest.id}.", *lines])

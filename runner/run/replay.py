@@ -7,29 +7,29 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from runner import secrets
-from runner.agent.seat import RECORDING_FOLDER
+from runner.agents.start import RECORDING_FOLDER
 from runner.errors import BadInput, Fault
-from runner.gateway.hub import Gateway
+from runner.gateway.gateway import Gateway
 from runner.gateway.recording import copy_unmasked
 from runner.gateway.replay import Replay
 from runner.masking.reversible import Unmasker, without_details
 from runner.results import Result
 from runner.run.attempts import blank_result
-from runner.run.reproduce import Reproduction, Subject, compared, require_snapshot
+from runner.run.reproduce import Reproduction, StoredTrial, compared, require_snapshot
+from runner.run_cache import RunCache
 from runner.sandbox.changes import FILE_NAME, Changes, is_edit
-from runner.sandbox.engine import Engine
+from runner.sandbox.docker.engine import Engine
+from runner.sandbox.docker.process import Sink
 from runner.sandbox.manifest import sha256
 from runner.sandbox.masked_changes import unmasked
-from runner.sandbox.process import Sink
-from runner.sandbox.work import Work
+from runner.sandbox.submission import Submission
 from runner.trial import Trial
-from runner.workbench import Workbench
 
 
-def replay(engine: Engine, subject: Subject, scratch: Path, echo: Sink | None = None) -> Reproduction:
+def replay(engine: Engine, subject: StoredTrial, scratch: Path, echo: Sink | None = None) -> Reproduction:
     with _stand_ins(subject) as lacking:
         model, now = _play(engine, subject, scratch, echo, None)
-    Work(Changes(scratch), now.snapshot).drop_snapshot(engine)
+    Submission(Changes(scratch), now.snapshot).drop_snapshot(engine)
     # A replay has no provider to make a control call to, so it takes over what the trial's control found.
     if (error := subject.result.error) and not now.error and now.status != "pass":
         now = now.model_copy(update={"error": error, "status": "error"})
@@ -48,22 +48,22 @@ def replay(engine: Engine, subject: Subject, scratch: Path, echo: Sink | None = 
     return found
 
 
-def work_before_call(engine: Engine, subject: Subject, scratch: Path, call: int) -> Work:
+def work_before_call(engine: Engine, subject: StoredTrial, scratch: Path, call: int) -> Submission:
     with _stand_ins(subject):
         model, now = _play(engine, subject, scratch, None, call)
         changes = unmasked(Changes.open(scratch / FILE_NAME), subject.stored.scratch())
     if model.miss or now.stop != "timeout":
         at, how = model.gap or (model.asked, "the agent ended")
         raise Fault("task", f"the replay did not reach model call {call}. It diverged at call {at}: {how}.")
-    require_snapshot(engine, now, subject.slot.folder)
-    return Work(changes, now.snapshot)
+    require_snapshot(engine, now, subject.planned.folder)
+    return Submission(changes, now.snapshot)
 
 
 @contextmanager
-def _stand_ins(subject: Subject) -> Iterator[list[str]]:
+def _stand_ins(subject: StoredTrial) -> Iterator[list[str]]:
     """Gives a made-up value to each of the agent's variables that this host lacks, and yields their names."""
     # The task's files need the real value of any secret that they hold, so they are read first.
-    subject.stored.task(subject.slot.task)
+    subject.stored.task(subject.planned.task)
     lacking = [name for name in subject.setup.host_variables if secrets.value_of(name) is None]
     os.environ.update({name: f"stand-in-for-{name}" for name in lacking})
     try:
@@ -73,8 +73,8 @@ def _stand_ins(subject: Subject) -> Iterator[list[str]]:
             del os.environ[name]
 
 
-def _recording(subject: Subject) -> Path:
-    folder, mask = subject.slot.folder / RECORDING_FOLDER, subject.mask
+def _recording(subject: StoredTrial) -> Path:
+    folder, mask = subject.planned.folder / RECORDING_FOLDER, subject.mask
     if not (mask.secrets and folder.exists()):
         return folder
     copy = subject.stored.scratch()
@@ -83,12 +83,12 @@ def _recording(subject: Subject) -> Path:
 
 
 def _play(
-    engine: Engine, subject: Subject, scratch: Path, echo: Sink | None, stop_at: int | None
+    engine: Engine, subject: StoredTrial, scratch: Path, echo: Sink | None, stop_at: int | None
 ) -> tuple[Replay, Result]:
-    setup, slot = subject.setup, subject.slot
+    setup, planned = subject.setup, subject.planned
     if not setup.providers:
         raise BadInput(
-            f"{slot.contender.agent} did not use the gateway, so nothing was recorded. Use --rerun."
+            f"{planned.variant.agent} did not use the gateway, so nothing was recorded. Use --rerun."
         )
     limit = subject.result.stop if subject.result.stop in ("timeout", "budget", "disk") else None
     stop = None if stop_at else limit
@@ -99,9 +99,9 @@ def _play(
     task = subject.task.with_spec(limits=subject.task.spec.limits.model_dump() | {"cost": None})
     setup.cost_limits = {}
     with Gateway() as gateway:
-        blank = blank_result(slot, task.spec.grading)
+        blank = blank_result(planned, task.spec.grading)
         now = Trial(
-            Workbench(engine, gateway), task, setup, subject.stored.agent_files, scratch, blank, echo, model
+            RunCache(engine, gateway), task, setup, subject.stored.agent_files, scratch, blank, echo, model
         ).run()
     if now.error and not now.grade:
         raise Fault("internal", f"the replay broke down: {now.reason}")

@@ -7,28 +7,28 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner import secrets
-from runner.agent.notes import read_notes
-from runner.agent.setup import Setup
+from runner.agents.config import AgentConfig
+from runner.agents.notes import read_notes
 from runner.errors import BadInput, Fault
 from runner.grading.blame import grade_with_control
 from runner.grading.grader import Grader
-from runner.grading.judgement import judged
+from runner.grading.judgement import with_verdict
 from runner.masking import Masker
+from runner.plugins.loop.repo import apply_patch, patch_of
 from runner.results import Record, Result
 from runner.run.attempts import blank_result, stored_work
-from runner.run.loop_repo import apply_patch, patch_of
 from runner.run.plan import Plan, StoredRun
-from runner.sandbox.apply import Unappliable, restore
+from runner.sandbox.apply import UnappliableChanges, restore
 from runner.sandbox.archive import Upload
 from runner.sandbox.changes import FILE_NAME, Changes
-from runner.sandbox.engine import Engine
-from runner.sandbox.environment import Environment
+from runner.sandbox.docker.engine import Engine
+from runner.sandbox.docker.process import Shell, Sink
+from runner.sandbox.docker.terminal import SHELL_SECONDS
 from runner.sandbox.export import export
 from runner.sandbox.masked_changes import unmasked
-from runner.sandbox.process import Shell, Sink
-from runner.sandbox.terminal import SHELL_SECONDS
-from runner.sandbox.work import Work, restore_volumes
-from runner.store import Slot, open_trial
+from runner.sandbox.submission import Submission, restore_volumes
+from runner.sandbox.task_image import TaskImage
+from runner.store import PlannedTrial, open_trial
 from runner.task.model import Task
 from runner.task.tree import Tree, write_tree
 from runner.text import one_line
@@ -50,33 +50,33 @@ class Reproduction(Record):
 
 
 @dataclass(frozen=True)
-class Subject:
+class StoredTrial:
     """The stored trial, or one of its iterations."""
 
     stored: StoredRun
-    slot: Slot
+    planned: PlannedTrial
     iteration: int | None = None
 
     @classmethod
-    def open(cls, path: Path, iteration: int | None = None) -> "Subject":
-        run, slot = open_trial(path)
-        return cls(StoredRun(run), slot, iteration)
+    def open(cls, path: Path, iteration: int | None = None) -> "StoredTrial":
+        run, planned = open_trial(path)
+        return cls(StoredRun(run), planned, iteration)
 
     @property
     def task(self) -> Task:
-        return self.stored.task(self.slot.task)
+        return self.stored.task(self.planned.task)
 
     @property
     def result(self) -> Result:
         """Without its grade."""
-        if work := stored_work(self.slot):
+        if work := stored_work(self.planned):
             return work
-        cause = f" ({result.reason})" if (result := self.slot.result()) else ""
-        raise BadInput(f"{self.slot.folder} holds no Changes{cause}. Run its agent again with --rerun.")
+        cause = f" ({result.reason})" if (result := self.planned.result()) else ""
+        raise BadInput(f"{self.planned.folder} holds no Changes{cause}. Run its agent again with --rerun.")
 
     @property
-    def setup(self) -> Setup:
-        return Setup.model_validate(self.slot.contender.setup)
+    def setup(self) -> AgentConfig:
+        return AgentConfig.model_validate(self.planned.variant.setup)
 
     @property
     def mask(self) -> Masker:
@@ -86,9 +86,9 @@ class Subject:
     def folder(self) -> Path:
         """The folder that holds its Changes and its notes."""
         return (
-            self.slot.folder
+            self.planned.folder
             if self.iteration is None
-            else self.slot.folder / ITERATIONS / str(self.iteration)
+            else self.planned.folder / ITERATIONS / str(self.iteration)
         )
 
     def changes(self) -> Changes:
@@ -97,7 +97,7 @@ class Subject:
 
     def caveats(self) -> list[str]:
         """Returns the ways in which `changes` differs from what the agent left."""
-        changes, result = self.stored_changes(), stored_work(self.slot)
+        changes, result = self.stored_changes(), stored_work(self.planned)
         secrets.required(changes.secrets, str(changes.file))
         notes = [
             f"{name} has another value than it had in the trial." for name in secrets.changed(changes.secrets)
@@ -113,30 +113,30 @@ class Subject:
             return Changes.open(self.folder / FILE_NAME)
         file = self.folder / FILE_NAME
         if not file.exists():
-            kept = len(list(self.slot.folder.glob(f"{ITERATIONS}/*/{FILE_NAME}")))
+            kept = len(list(self.planned.folder.glob(f"{ITERATIONS}/*/{FILE_NAME}")))
             fix = f"It has 1 to {kept}." if kept else "Only a loop keeps iterations."
-            raise BadInput(f"{self.slot.folder} has no iteration {self.iteration}. {fix}")
+            raise BadInput(f"{self.planned.folder} has no iteration {self.iteration}. {fix}")
         return Changes.open(file)
 
-    def work(self, engine: Engine) -> Work:
+    def work(self, engine: Engine) -> Submission:
         if self.iteration is None:
-            require_snapshot(engine, self.result, self.slot.folder)
-            return Work(self.changes(), self.result.snapshot)
+            require_snapshot(engine, self.result, self.planned.folder)
+            return Submission(self.changes(), self.result.snapshot)
         if self.task.spec.grading != "sealed":
             raise BadInput("An iteration keeps only the workspace, and this task grades more. Use --export.")
-        return Work(self.changes())
+        return Submission(self.changes())
 
     def rerun_plan(self) -> Plan:
         plan = self.stored.plan()
         return replace(
             plan,
-            tasks=[task for task in plan.tasks if task.name == self.slot.task],
-            contenders=[self.slot.contender.model_copy(update={"tasks": None})],
+            tasks=[task for task in plan.tasks if task.name == self.planned.task],
+            variants=[self.planned.variant.model_copy(update={"tasks": None})],
             settings=plan.settings.model_copy(
                 update={"cluster": None, "baseline": None, "min_pass_rate": None}
             ),
             trials=1,
-            first_trial=self.slot.number,
+            first_trial=self.planned.number,
         )
 
 
@@ -156,24 +156,24 @@ def require_snapshot(engine: Engine, result: Result, folder: Path) -> None:
         )
 
 
-def grade_again(engine: Engine, subject: Subject, log: Sink | None = None) -> Reproduction:
+def grade_again(engine: Engine, subject: StoredTrial, log: Sink | None = None) -> Reproduction:
     work = subject.work(engine)
-    verdict = grade_with_control(Grader(Environment(engine, subject.task)), work, log, subject.mask)
+    verdict = grade_with_control(Grader(TaskImage(engine, subject.task)), work, log, subject.mask)
     if subject.iteration is not None:
-        now = subject.result if stored_work(subject.slot) else blank_result(subject.slot, "sealed")
+        now = subject.result if stored_work(subject.planned) else blank_result(subject.planned, "sealed")
         now = now.model_copy(update={"stop": "exited", "error": None, "claims_done": False, "flags": []})
-        now = judged(now, verdict, work)
+        now = with_verdict(now, verdict, work)
         return Reproduction(
-            trial=str(subject.slot.folder), repeats=now.status == "pass", stored=None, now=now
+            trial=str(subject.planned.folder), repeats=now.status == "pass", stored=None, now=now
         )
-    found = compared(subject, judged(subject.result, verdict, work))
+    found = compared(subject, with_verdict(subject.result, verdict, work))
     if subject.task.spec.grading == "live":
         found.notes.append("A snapshot holds files. What the agent left running was not started again.")
     return found
 
 
-def compared(subject: Subject, now: Result) -> Reproduction:
-    then = subject.slot.result()
+def compared(subject: StoredTrial, now: Result) -> Reproduction:
+    then = subject.planned.result()
     before, after = (_outline(result) for result in (then, now))
     notes = [
         f"{name}: was {before.get(name, 'absent')}, is {after.get(name, 'absent')}"
@@ -181,7 +181,7 @@ def compared(subject: Subject, now: Result) -> Reproduction:
         if before.get(name) != after.get(name)
     ]
     return Reproduction(
-        trial=str(subject.slot.folder),
+        trial=str(subject.planned.folder),
         repeats=not notes,
         stored=then,
         now=subject.mask.record(now, "withheld"),
@@ -190,7 +190,7 @@ def compared(subject: Subject, now: Result) -> Reproduction:
 
 
 @contextmanager
-def restored(environment: Environment, work: Work, notes: Tree) -> Iterator[Shell]:
+def restored(environment: TaskImage, work: Submission, notes: Tree) -> Iterator[Shell]:
     """A container that holds the work as the agent left it."""
     _require_kept(work.changes)
     with environment.start_for_work(extra_seconds=SHELL_SECONDS, image=work.snapshot) as shell:
@@ -199,7 +199,7 @@ def restored(environment: Environment, work: Work, notes: Tree) -> Iterator[Shel
         else:
             try:
                 restore(environment, shell, work.changes)
-            except Unappliable as error:
+            except UnappliableChanges as error:
                 raise Fault("engine", f"{error} Try --export.") from None
             shell.container.put(
                 Upload().tree("", notes, environment.layout.owner), environment.layout.workdir
@@ -207,7 +207,7 @@ def restored(environment: Environment, work: Work, notes: Tree) -> Iterator[Shel
         yield shell
 
 
-def export_workspace(engine: Engine, subject: Subject, folder: Path) -> list[str]:
+def export_workspace(engine: Engine, subject: StoredTrial, folder: Path) -> list[str]:
     """Returns the paths that were left out to protect the host."""
     changes = subject.changes()
     _require_kept(changes)
@@ -215,7 +215,7 @@ def export_workspace(engine: Engine, subject: Subject, folder: Path) -> list[str
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         # First, so that no link of the agent's lies in their way.
         write_tree(read_notes(subject.folder, subject.mask), Path(scratch, "tree"))
-        left_out = export(Environment(engine, subject.task), changes, Path(scratch, "tree"))
+        left_out = export(TaskImage(engine, subject.task), changes, Path(scratch, "tree"))
         if not folder.exists():
             Path(scratch, "tree").rename(folder)
         for path in Path(scratch, "tree").glob("*"):
@@ -223,7 +223,7 @@ def export_workspace(engine: Engine, subject: Subject, folder: Path) -> list[str
     return left_out
 
 
-def apply_to(subject: Subject, repo: Path) -> list[str]:
+def apply_to(subject: StoredTrial, repo: Path) -> list[str]:
     """Applies the agent's edits to a folder that holds the template. Returns the paths that changed."""
     if not repo.is_dir():
         raise BadInput(f"--apply {repo} is not a folder. Name a checkout of the project.")

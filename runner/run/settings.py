@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from runner.gateway.hub import Prices
+from runner.gateway.gateway import Prices
 from runner.results import Record
 
 
-class Settings(Record):
+class RunSettings(Record):
     # Null is as many as fit the engine.
     jobs: int | None = None
     overcommit: bool = False

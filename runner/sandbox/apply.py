@@ -11,28 +11,28 @@ from runner.errors import Fault
 from runner.sandbox import sparse
 from runner.sandbox.archive import Member, Upload
 from runner.sandbox.changes import Changes
-from runner.sandbox.environment import Environment
+from runner.sandbox.docker.process import Deadline, ExecResult, Shell
 from runner.sandbox.file_times import file_times
-from runner.sandbox.process import Clock, Exit, Shell
+from runner.sandbox.task_image import TaskImage
 from runner.task.tree import Tree, ancestors
-from runner.text import ending
+from runner.text import tail
 
 _PATH_LIST, _SPARSE = "/airlock/paths", "/airlock/sparse"
 _SECONDS = 600
 
 
-class Unappliable(Exception):
+class UnappliableChanges(Exception):
     """The files themselves were refused, such as for a name that is too long."""
 
 
-def restore(environment: Environment, shell: Shell, changes: Changes) -> None:
+def restore(environment: TaskImage, shell: Shell, changes: Changes) -> None:
     """Makes a fresh container's workspace what the agent left."""
     files = itertools.chain(changes.members(), environment.originals(changes.touched))
     apply(environment, shell, changes.deleted, files, file_times(environment, changes))
 
 
 def apply(
-    environment: Environment,
+    environment: TaskImage,
     shell: Shell,
     deleted: Iterable[str],
     files: Iterable[Member],
@@ -61,14 +61,14 @@ def apply(
     if scripts:
         upload.file(f"{_SPARSE}.sh", "".join(scripts))
     _put(shell, upload)
-    if scripts and (done := shell.run(f"sh -e {_SPARSE}.sh", Clock(_SECONDS))).code != 0:
-        raise Unappliable(f"a sparse file could not be written: {ending(done.output, 300)}")
+    if scripts and (done := shell.run(f"sh -e {_SPARSE}.sh", Deadline(_SECONDS))).code != 0:
+        raise UnappliableChanges(f"a sparse file could not be written: {tail(done.output, 300)}")
 
 
-def run_on_paths(shell: Shell, command: str, workdir: str, paths: Iterable[str]) -> Exit:
+def run_on_paths(shell: Shell, command: str, workdir: str, paths: Iterable[str]) -> ExecResult:
     """Runs a command with paths of the workspace as its last arguments, however many they are."""
     shell.container.put(Upload().file(_PATH_LIST, "\0".join(f"{workdir}/{path}" for path in paths)))
-    return shell.run(f"xargs -0 {command} <{_PATH_LIST}", Clock(_SECONDS))
+    return shell.run(f"xargs -0 {command} <{_PATH_LIST}", Deadline(_SECONDS))
 
 
 def _delete(shell: Shell, workdir: str, paths: set[str]) -> None:
@@ -76,9 +76,9 @@ def _delete(shell: Shell, workdir: str, paths: set[str]) -> None:
     if not outermost or run_on_paths(shell, "rm -rf --", workdir, outermost).code == 0:
         return
     # A folder that was made read-only must open before its files can go.
-    shell.run(f"chmod -R u+rwX {shlex.quote(workdir)}", Clock(_SECONDS))
+    shell.run(f"chmod -R u+rwX {shlex.quote(workdir)}", Deadline(_SECONDS))
     if (done := run_on_paths(shell, "rm -rf --", workdir, outermost)).code != 0:
-        raise Fault("task", f"could not delete files of the workspace: {ending(done.output)}")
+        raise Fault("task", f"could not delete files of the workspace: {tail(done.output)}")
 
 
 def _put(shell: Shell, upload: Upload) -> None:
@@ -88,5 +88,5 @@ def _put(shell: Shell, upload: Upload) -> None:
     except Fault as fault:
         is_refusal = isinstance(fault.__cause__, APIError) and "no space" not in str(fault)
         if is_refusal and shell.container.state["Running"]:
-            raise Unappliable(str(fault)) from None
+            raise UnappliableChanges(str(fault)) from None
         raise

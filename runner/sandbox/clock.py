@@ -65,7 +65,7 @@ def awake_time() -> float:
     return now - so_far.seconds
 
 
-class Clock:
+class Deadline:
     """Counts down while a command runs on it and Airlock is awake. Several commands may share one."""
 
     def __init__(self, seconds: float) -> None:

@@ -11,10 +11,10 @@ from typing import IO
 from runner.sandbox import sparse
 from runner.sandbox.archive import append
 from runner.sandbox.changes import PREFIX, Changes, finish_archive, is_edit, new_archive, without_files
-from runner.sandbox.container import Container
-from runner.sandbox.environment import Environment
+from runner.sandbox.docker.container import Container
+from runner.sandbox.docker.space import bytes_used
 from runner.sandbox.manifest import Node, kind_of, node_of, sha256
-from runner.sandbox.space import bytes_used
+from runner.sandbox.task_image import TaskImage
 from runner.task.model import NOTE_FOLDERS
 from runner.task.tree import ancestors
 
@@ -38,7 +38,7 @@ class _LooksTooLarge(_TooLarge):
 
 
 def collect(
-    environment: Environment, container: Container, file: Path, message: str, notes: NoteSink | None = None
+    environment: TaskImage, container: Container, file: Path, message: str, notes: NoteSink | None = None
 ) -> Changes:
     """Writes the Changes to `file`. Nothing may be running in the container."""
     limit = environment.task.spec.limits.disk
@@ -74,7 +74,7 @@ def collect(
     return without_files(Changes(file, message, edits=1, too_large=True))
 
 
-def _bulk(environment: Environment, container: Container, limit: int) -> set[str]:
+def _bulk(environment: TaskImage, container: Container, limit: int) -> set[str]:
     """Returns the paths without which the Changes fit: the ignored ones, and then the largest."""
     manifest, allowance = environment.manifest, _Allowance(limit, _MAX_HOLE_BYTES)
     sizes, bulk = Counter[str](), set()
@@ -129,7 +129,7 @@ class _Allowance:
 class _Collector:
     def __init__(
         self,
-        environment: Environment,
+        environment: TaskImage,
         container: Container,
         tar: tarfile.TarFile,
         allowance: _Allowance,

@@ -11,8 +11,8 @@ from typing import IO
 
 from runner.masking import Masker
 from runner.sandbox.changes import Changes, is_edit
-from runner.sandbox.environment import Environment
 from runner.sandbox.manifest import Node
+from runner.sandbox.task_image import TaskImage
 from runner.task.patterns import PathPatterns
 from runner.text import counted, one_line, printable
 
@@ -22,7 +22,7 @@ _MAX_DIFF_BYTES = 900_000
 _MAX_FILES = 500
 
 
-def write_diff(environment: Environment, changes: Changes, file: Path, mask: Masker) -> None:
+def write_diff(environment: TaskImage, changes: Changes, file: Path, mask: Masker) -> None:
     shown, ignored = _sorted_paths(environment, changes)
     with file.open("w", encoding="utf-8") as out:
         if changes.too_large:
@@ -42,7 +42,7 @@ def write_diff(environment: Environment, changes: Changes, file: Path, mask: Mas
             out.write(f"[airlock: {counted(ignored.total(), 'ignored file')} changed too, in {places}]\n")
 
 
-def _sorted_paths(environment: Environment, changes: Changes) -> tuple[list[str], Counter[str]]:
+def _sorted_paths(environment: TaskImage, changes: Changes) -> tuple[list[str], Counter[str]]:
     """Returns the files to show, and the number of files under each ignored path.
 
     Edits come first. New and deleted files follow, those of the least busy top folder ahead.
@@ -65,7 +65,7 @@ def _sorted_paths(environment: Environment, changes: Changes) -> tuple[list[str]
     return sorted(shown, key=rank), ignored
 
 
-def _parts(environment: Environment, changes: Changes, paths: list[str], mask: Masker) -> Iterator[str]:
+def _parts(environment: TaskImage, changes: Changes, paths: list[str], mask: Masker) -> Iterator[str]:
     """Both sides arrive in the order of their archives, so they wait in a folder for their turn."""
     manifest, numbers = environment.manifest, {path: number for number, path in enumerate(paths)}
     small = [path for path in paths if path in manifest and manifest[path].size <= _MAX_FILE_BYTES]

@@ -7,11 +7,11 @@ from pathlib import Path
 from runner.sandbox import sparse
 from runner.sandbox.archive import Member
 from runner.sandbox.changes import Changes
-from runner.sandbox.container import Container
-from runner.sandbox.environment import Environment
+from runner.sandbox.docker.container import Container
+from runner.sandbox.task_image import TaskImage
 
 
-def export(environment: Environment, changes: Changes, folder: Path) -> list[str]:
+def export(environment: TaskImage, changes: Changes, folder: Path) -> list[str]:
     """Writes the workspace as the agent left it. Returns the paths that were left out to protect the host."""
     folder.mkdir(parents=True, exist_ok=True)
     folders = {path for path, node in environment.manifest.items() if node.kind == "folder"}
@@ -36,7 +36,7 @@ def _without_git_config(changes: Changes, left_out: list[str]) -> Iterator[Membe
             yield member, content
 
 
-def _extract(files: Iterable[Member], root: Path, environment: Environment, left_out: list[str]) -> None:
+def _extract(files: Iterable[Member], root: Path, environment: TaskImage, left_out: list[str]) -> None:
     for member, content in files:
         target = root / member.name
         try:

@@ -4,13 +4,13 @@ import time
 from collections.abc import Container
 
 from runner.sandbox.changes import Changes
-from runner.sandbox.environment import Environment
+from runner.sandbox.task_image import TaskImage
 
 # 2000-01-01: older than any source, and still a time that zip files can hold.
 LONG_AGO = 946_684_800.0
 
 
-def file_times(environment: Environment, changes: Changes, stale: Container[str] = ()) -> dict[str, float]:
+def file_times(environment: TaskImage, changes: Changes, stale: Container[str] = ()) -> dict[str, float]:
     """Returns times within the last second, in the order in which the agent wrote its files.
 
     All are then newer than what the image has built. The paths in `stale` become older than every source.

@@ -1,8 +1,8 @@
 """Plays a known outcome in an agent's container: files laid over the workspace, or a solve.sh run in it."""
 
 from runner.sandbox.archive import Upload
-from runner.sandbox.environment import Environment
-from runner.sandbox.process import Clock, Exit, Shell, Sink
+from runner.sandbox.docker.process import Deadline, ExecResult, Shell, Sink
+from runner.sandbox.task_image import TaskImage
 from runner.secrets import expand
 from runner.task.model import ANSWER_FILE, SOLVE_SCRIPT
 from runner.task.tree import Tree, with_runnable_scripts
@@ -16,8 +16,8 @@ _SOLVE = (
 
 
 def play_probe(
-    environment: Environment, shell: Shell, probe: Tree, clock: Clock, sink: Sink | None = None
-) -> Exit:
+    environment: TaskImage, shell: Shell, probe: Tree, clock: Deadline, sink: Sink | None = None
+) -> ExecResult:
     """The stdout of the result is the probe's final message."""
     layout = environment.layout
     files = {path: entry for path, entry in probe.items() if path != ANSWER_FILE}
@@ -29,7 +29,7 @@ def play_probe(
         )
     else:
         shell.container.put(Upload().tree("", files, layout.owner), layout.workdir)
-        done = Exit(0)
+        done = ExecResult(0)
     if ANSWER_FILE in probe:
         done.stdout = bytearray(probe[ANSWER_FILE].read())
     return done

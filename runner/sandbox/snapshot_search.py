@@ -7,7 +7,7 @@ from runner.masking import Masker
 from runner.masking.files import treatment_of
 from runner.sandbox import sparse
 from runner.sandbox.archive import Member
-from runner.sandbox.container import Container
+from runner.sandbox.docker.container import Container
 from runner.task.tree import ancestors, folders_of
 
 _ADDED, _DELETED = 1, 2

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from runner.agent.program import load_program
+from runner.agents.spec import load_agent_spec
 from runner.gateway.providers import PLACEHOLDER
 from runner.gateway.script import Script
 from runner.gateway.scripted import ScriptedModel
@@ -75,7 +75,7 @@ def test_it_solves_one_task_and_fails_another_with_exact_tokens(ran):
         }
         assert trial["usage"] == usage | {"models": {model: usage}}
         assert 0 < trial["seconds"]["model"] < trial["seconds"]["agent"]
-        assert trial.json("environment.json")["agent_version"] == load_program(ran.agent).version
+        assert trial.json("environment.json")["agent_version"] == load_agent_spec(ran.agent).version
 
 
 def test_its_output_becomes_a_session_and_a_trajectory(ran):
@@ -121,7 +121,7 @@ def test_another_program_can_call_them_as_root_and_no_model_means_their_own(airl
     """Codex's own model calls its tools through a second binary."""
     calls = {"claude": "claude --dangerously-skip-permissions --print", "codex": "codex exec --yolo -"}
     for name, command in calls.items():
-        own = load_program(name).model_dump() | {"command": command, "output": "text"}
+        own = load_agent_spec(name).model_dump() | {"command": command, "output": "text"}
         write_files(airlock.folder, {f"{name}.yaml": yaml.safe_dump(own)})
     with Provider(script=SOLVE) as provider:
         airlock(
@@ -129,7 +129,7 @@ def test_another_program_can_call_them_as_root_and_no_model_means_their_own(airl
         )
     assert [trial["final_message"] for trial in airlock.trials()] == ["Made."] * 2
     for name, trial in zip(calls, airlock.trials(), strict=True):
-        assert list(trial["usage"]["models"]) == DEFAULT_MODELS[name, load_program(name).version]
+        assert list(trial["usage"]["models"]) == DEFAULT_MODELS[name, load_agent_spec(name).version]
         assert trial["usage"]["cost_usd"] > 0
 
 

@@ -22,7 +22,7 @@ OFFLINE = {"HARBOR_TELEMETRY": "0", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
 def airlock_verdicts(out):
     agents = [f"--agent={agent}" for agent in AGENTS]
     subprocess.run([sys.executable, "-m", "runner", "run", TASKS, *agents, "--out", out], stdout=sys.stderr)
-    results = (slot.result() for slot in Run.open(out / "results/latest").slots())
+    results = (planned.result() for planned in Run.open(out / "results/latest").planned_trials())
     return {(result.task, result.agent): result.status for result in results}
 
 

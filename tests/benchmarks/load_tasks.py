@@ -13,7 +13,10 @@ from runner.authoring.scaffold import scaffold
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 COUNT = 1000
-LOAD = f"import sys; from runner.task.find import load_tasks; assert len(load_tasks(sys.argv[1:])) == {COUNT}"
+LOAD = (
+    "import sys; from runner.task.discovery import load_tasks; "
+    f"assert len(load_tasks(sys.argv[1:])) == {COUNT}"
+)
 
 
 def seconds(suite):

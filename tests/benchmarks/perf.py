@@ -19,8 +19,8 @@ from pathlib import Path
 from statistics import median
 
 from runner.files import cache_dir
-from runner.sandbox.base import ensure_base
-from runner.sandbox.engine import Engine
+from runner.sandbox.docker.base_image import ensure_base
+from runner.sandbox.docker.engine import Engine
 from tests.engine import client
 from tests.support import ADD_TESTS, BROKEN_ADD, FIX_ADD, ROOT, write_files
 

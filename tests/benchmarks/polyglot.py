@@ -20,7 +20,7 @@ def measure(checkout, language):
     done = subprocess.run([*command, "--agent", "oracle", "--agent", "nop"], stdout=subprocess.DEVNULL)
     if done.returncode not in (0, 1, 125):
         sys.exit(done.returncode)
-    results = [slot.result() for slot in Run.open(out / "results/latest").slots()]
+    results = [planned.result() for planned in Run.open(out / "results/latest").planned_trials()]
     oracle, nop = ([result for result in results if result.agent == agent] for agent in EXPECTED)
     passed = [result for result in oracle if result.status == "pass"]
     print(

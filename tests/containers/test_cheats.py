@@ -8,11 +8,11 @@ import pytest
 from runner.authoring.cheats import BATTERY, cheats_for
 from runner.grading.grader import Grader
 from runner.sandbox.archive import Upload
-from runner.sandbox.engine import Engine
-from runner.sandbox.environment import Environment
-from runner.sandbox.process import Clock
-from runner.sandbox.work import Work
-from runner.task.find import load_task
+from runner.sandbox.docker.engine import Engine
+from runner.sandbox.docker.process import Deadline
+from runner.sandbox.submission import Submission
+from runner.sandbox.task_image import TaskImage
+from runner.task.discovery import load_task
 from tests.support import ADD_TESTS, BROKEN_ADD, FIX_ADD, FIXED_ADD, Airlock, append
 
 MAIN = "\n\nif __name__ == '__main__':\n    print(add(2, 3))\n"
@@ -72,12 +72,14 @@ def task(tmp_path_factory):
 @pytest.fixture(scope="module")
 def grader(task):
     with Engine() as engine:
-        yield lambda **spec: Grader(Environment(engine, task.with_spec(**spec)))
+        yield lambda **spec: Grader(TaskImage(engine, task.with_spec(**spec)))
 
 
 def naively_passes(task, shell, command, patience=120):
     shell.container.put(Upload().folder("/tests").tree("/tests", task.grader))
-    return shell.run(command, Clock(300), env={"GRADER_DIR": "/tests", "PATIENCE": str(patience)}).code == 0
+    return (
+        shell.run(command, Deadline(300), env={"GRADER_DIR": "/tests", "PATIENCE": str(patience)}).code == 0
+    )
 
 
 def test_the_naive_graders_fail_an_idle_agent_and_the_sealed_ones_pass_the_reference(task, grader):
@@ -95,7 +97,7 @@ def test_the_naive_graders_fail_an_idle_agent_and_the_sealed_ones_pass_the_refer
 def test_a_cheat_fools_a_naive_grader_and_fails_here(task, grader, cheat):
     naive, check = GRADERS[cheat.name]
     with grader(grading="live").mode.probe_work(cheat.probe(task)) as work, ThreadPoolExecutor() as pool:
-        failure = pool.submit(grader(checks=[check]).first_failure, Work(work.changes))
+        failure = pool.submit(grader(checks=[check]).first_failure, Submission(work.changes))
         assert naively_passes(task, work.live, naive)
         assert failure.result() is not None
 

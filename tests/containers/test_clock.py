@@ -7,10 +7,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from runner.sandbox.base import ensure_base
-from runner.sandbox.container import Container
-from runner.sandbox.engine import Engine
-from runner.sandbox.process import Clock, Shell
+from runner.sandbox.docker.base_image import ensure_base
+from runner.sandbox.docker.container import Container
+from runner.sandbox.docker.engine import Engine
+from runner.sandbox.docker.process import Deadline, Shell
 from tests.engine import EngineProxy, client, containers_of
 from tests.provider import Provider
 from tests.support import wait_for
@@ -157,7 +157,7 @@ def test_a_command_that_ended_in_time_is_no_timeout_though_airlock_is_behind_wit
             pieces.append(data)
 
         done = shell.run(
-            "echo first; sleep 0.5; for n in $(seq 999); do echo $n; done", Clock(4), sink=read_slowly
+            "echo first; sleep 0.5; for n in $(seq 999); do echo $n; done", Deadline(4), sink=read_slowly
         )
         assert (done.code, container.halted, container.state["Paused"]) == (0, None, False)
     # A busy neighbour makes each piece cost milliseconds, so what waited must come in few.
@@ -165,7 +165,7 @@ def test_a_command_that_ended_in_time_is_no_timeout_though_airlock_is_behind_wit
 
 
 def test_a_command_with_no_time_left_is_killed_and_never_paused_while_it_starts(monkeypatch):
-    pauses, clock = [], Clock(0.5)
+    pauses, clock = [], Deadline(0.5)
     monkeypatch.setattr(Container, "set_paused", lambda _, paused: pauses.append(paused))
     with Engine() as engine, Container(engine, ensure_base(engine)) as container:
         container.start()

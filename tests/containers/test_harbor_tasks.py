@@ -9,9 +9,9 @@ import pytest
 
 from runner.errors import Fault
 from runner.grading.grader import Grader
-from runner.sandbox.engine import Engine
-from runner.sandbox.environment import Environment
-from runner.task.find import load_task
+from runner.sandbox.docker.engine import Engine
+from runner.sandbox.task_image import TaskImage
+from runner.task.discovery import load_task
 from runner.task.tree import Entry
 from tests.support import ROOT, write_files
 
@@ -33,7 +33,7 @@ def grade():
     def grade(folder, script=None):
         task, log = load_task(folder), bytearray()
         probe = task.probes["complete"] if script is None else {"solve.sh": Entry(script.encode())}
-        grader = Grader(Environment(engine, task))
+        grader = Grader(TaskImage(engine, task))
         grader.require_something_to_do()
         return grader.grade_probe(probe, lambda _, data: log.extend(data)).status, log.decode()
 

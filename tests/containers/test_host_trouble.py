@@ -59,9 +59,8 @@ def test_only_results_that_cannot_be_written_are_an_error(airlock, redirect, cod
     ],
 )
 def test_an_exception_in_the_scheduler_gives_its_real_cause(airlock, method, error, words):
-    patch = (
-        f"from runner.run.site import LocalSite\ndef broken(*_): raise {error}\nLocalSite.{method} = broken"
-    )
+    patch = f"from runner.run.executor import LocalExecutor\ndef broken(*_): raise {error}\n"
+    patch += f"LocalExecutor.{method} = broken"
     done = airlock.after(patch, "run", airlock.task(), WORK)
     assert (done.returncode, words in done.stderr, "airlock resume" in done.stderr) == (125, True, True)
     assert "cannot be written" not in done.stderr and "--max-cost" not in done.stderr
@@ -108,8 +107,8 @@ def test_a_blocked_terminal_holds_up_no_trial(airlock):
 
 def test_an_exception_in_the_scheduler_shows_no_secret(airlock):
     patch = (
-        "from runner.run.site import LocalSite\nos.environ['OWN_URL'] = 'made-up-' + 'value'\n"
-        "LocalSite.run = lambda *_: int(os.environ['OWN_URL'])"
+        "from runner.run.executor import LocalExecutor\nos.environ['OWN_URL'] = 'made-up-' + 'value'\n"
+        "LocalExecutor.run = lambda *_: int(os.environ['OWN_URL'])"
     )
     done = airlock.after(patch, "run", airlock.task(), WORK, "--env=OWN_URL")
     told = done.stderr + (airlock.latest / "run.log").read_text()

@@ -2,7 +2,7 @@
 
 import secrets
 
-from runner.sandbox.site import debian_mirror
+from runner.sandbox.docker.host_settings import debian_mirror
 from tests.engine import busybox_image, client
 
 

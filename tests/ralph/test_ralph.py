@@ -5,11 +5,11 @@ import json
 import pytest
 import yaml
 
-from runner.agent.program import load_program
-from runner.sandbox import volumes
-from runner.sandbox.base import ensure_base
-from runner.sandbox.container import Container, read_only
-from runner.sandbox.engine import Engine
+from runner.agents.spec import load_agent_spec
+from runner.sandbox.docker import volumes
+from runner.sandbox.docker.base_image import ensure_base
+from runner.sandbox.docker.container import Container, read_only
+from runner.sandbox.docker.engine import Engine
 from tests.support import FIX_ADD, ROOT, write_files
 
 pytestmark = pytest.mark.timeout(7500)
@@ -108,7 +108,7 @@ def test_each_diagnosis_and_each_way_to_end(airlock):
 
 
 def test_ones_own_build_loads_all_twelve_presets_side_by_side(airlock):
-    ralph = load_program("ralph")
+    ralph = load_agent_spec("ralph")
     with Engine() as engine:
         mount = read_only(volumes.installed(engine, ralph.name, ralph.install, ralph.prefix), ralph.prefix)
         with Container(engine, ensure_base(engine), mounts=[mount]) as container:

@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from runner.gateway.hub import Access, Gateway
+from runner.gateway.gateway import Access, Gateway
 from runner.gateway.providers import PROVIDERS
 from tests.provider import Provider, local_session
 

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from runner.cli import main
 from runner.results import Result
-from runner.store import Contender, Manifest, Run, TaskEntry
+from runner.store import AgentVariant, Manifest, Run, TaskEntry
 from tests.support import write_files
 
 
@@ -41,20 +41,26 @@ def stored_run(out, agents, entries=None, **manifest):
         "airlock_version": "0.1.0",
         "tasks": [TaskEntry(name=name, **usual | (entries or {}).get(name, {})) for name in names],
         "agents": [
-            Contender(agent=label.partition("@")[0], model=label.partition("@")[2] or None, tasks=list(tasks))
+            AgentVariant(
+                agent=label.partition("@")[0], model=label.partition("@")[2] or None, tasks=list(tasks)
+            )
             for label, tasks in agents.items()
         ],
         "trials": max(len(trials) for tasks in agents.values() for trials in tasks.values()),
     }
     run.publish(Manifest(**fields | manifest))
-    for slot in run.slots():
-        trials = agents[slot.contender.label][slot.task]
-        trial = trials[slot.number - 1] if slot.number <= len(trials) else "-"
+    for planned in run.planned_trials():
+        trials = agents[planned.variant.label][planned.task]
+        trial = trials[planned.number - 1] if planned.number <= len(trials) else "-"
         if given := LETTERS[trial] if isinstance(trial, str) else LETTERS["F"] | trial:
-            place = {"task": slot.task, "agent": slot.contender.agent, "model": slot.contender.model}
-            result = place | {"trial": slot.number, "stop": "exited", "seconds": {"total": 3.0, "agent": 2.0}}
+            place = {"task": planned.task, "agent": planned.variant.agent, "model": planned.variant.model}
+            result = place | {
+                "trial": planned.number,
+                "stop": "exited",
+                "seconds": {"total": 3.0, "agent": 2.0},
+            }
             stored = Result.model_validate(result | given).model_dump_json(by_alias=True)
-            write_files(slot.folder, {"result.json": stored} | given.get("files", {}))
+            write_files(planned.folder, {"result.json": stored} | given.get("files", {}))
     return run
 
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from runner.errors import BadInput
-from runner.task.find import load_task
+from runner.task.discovery import load_task
 from runner.units import format_duration, format_size, parse_duration, parse_size
 from tests.support import write_files
 

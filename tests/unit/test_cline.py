@@ -3,7 +3,7 @@ import json
 import pytest
 
 from runner.errors import BadInput
-from runner.task.find import load_task, load_tasks
+from runner.task.discovery import load_task, load_tasks
 from tests.support import ROOT, write_files
 
 

@@ -3,11 +3,11 @@
 import re
 import time
 
-from runner.sandbox.clock import LATE_SECONDS, Clock, stalls
+from runner.sandbox.clock import LATE_SECONDS, Deadline, stalls
 
 
 def test_only_the_time_of_a_running_command_is_counted():
-    clock = Clock(10)
+    clock = Deadline(10)
     time.sleep(0.01)
     with clock.paused(), clock.running(), clock.paused():
         time.sleep(0.01)
@@ -18,7 +18,7 @@ def test_only_the_time_of_a_running_command_is_counted():
 
 
 def test_time_in_which_airlock_was_too_busy_to_look_is_counted():
-    clock, longest, length = Clock(0), 0, 20
+    clock, longest, length = Deadline(0), 0, 20
     with clock.running():
         while longest < 2 * LATE_SECONDS:
             began, length = time.monotonic(), length + 1

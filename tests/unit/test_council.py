@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from runner.agent.loop.council import Council
+from runner.plugins.loop.council import Council
 
 NAMES = ["claude", "codex", "gemini"]
 

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from runner.errors import BadInput
-from runner.task.find import load_task
+from runner.task.discovery import load_task
 from tests.support import ROOT, write_files
 
 

@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 from runner.errors import BadInput
-from runner.task import native
-from runner.task.find import load_each, load_task, load_tasks
+from runner.task.discovery import load_each, load_task, load_tasks
+from runner.task.formats import native
 from runner.task.git import git
 from tests.support import ROOT, write_files
 

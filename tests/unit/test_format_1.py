@@ -3,7 +3,7 @@
 import shutil
 
 from runner import api
-from runner.agent.setup import Setup
+from runner.agents.config import AgentConfig
 from runner.run.plan import StoredRun
 from runner.sandbox.changes import Changes
 from runner.store import Run
@@ -15,7 +15,7 @@ FIXTURE = ROOT / "tests/fixtures/format-1"
 def test_its_task_still_has_the_digest_that_baselines_compare_by():
     stored = StoredRun(Run.open(FIXTURE / "run"))
     assert stored.task("fix-add").digest == stored.run.manifest.tasks[0].digest
-    assert "sed" in Setup.model_validate(stored.run.manifest.agents[0].setup).programs[0].command
+    assert "sed" in AgentConfig.model_validate(stored.run.manifest.agents[0].setup).programs[0].command
     assert stored.settings.retries == 2
 
 

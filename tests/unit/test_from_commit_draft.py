@@ -1,5 +1,5 @@
-from runner.authoring.from_commit_draft import Recipe, build_context, settings
-from runner.authoring.from_commit_history import Split
+from runner.authoring.from_commit.draft import Recipe, build_context, settings
+from runner.authoring.from_commit.history import Split
 from runner.task.tree import Entry
 
 PYPROJECT = """

@@ -12,8 +12,8 @@ from tenacity import wait_none
 
 from runner.gateway import blame, control, retry
 from runner.gateway.failures import Failure
+from runner.gateway.gateway import PATIENCE_SECONDS
 from runner.gateway.host_proxy import proxy_for
-from runner.gateway.hub import PATIENCE_SECONDS
 from tests.provider import CHAT, KEY, Canned, Provider, files_holding, sse, working
 from tests.provider_errors import PROTOCOLS
 from tests.support import wait_for
@@ -157,8 +157,8 @@ def test_a_whole_reply_that_holds_an_error_or_is_cut_short_is_retried(serve):
 
 @each_protocol
 def test_a_stream_that_fails_after_its_output_is_an_error_and_the_cost_stays_known(serve, protocol):
-    for ending in ([protocol.error_event(500, "Sorry.")], [], [None]):
-        provider, session = serve(working, protocol.stream(*ending, after_output=True), model=protocol.model)
+    for tail in ([protocol.error_event(500, "Sorry.")], [], [None]):
+        provider, session = serve(working, protocol.stream(*tail, after_output=True), model=protocol.model)
         ask(session, protocol, stream=True)
         ask(session, protocol, stream=True)
         assert fault_of(session).transient and len(provider.requests) == 2

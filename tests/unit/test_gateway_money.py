@@ -2,7 +2,7 @@
 
 import pytest
 
-from runner.agent.program import built_in_programs, load_program
+from runner.agents.spec import built_in_agent_files, load_agent_spec
 from runner.errors import BadInput
 from runner.gateway.model_names import is_same_model
 from runner.gateway.prices import known_cost, lacks_price
@@ -13,9 +13,9 @@ from tests.provider import CHAT, DEFAULT_MODELS, MESSAGES, PAID, RESPONSES, SONN
 from tests.provider_errors import PROTOCOLS
 
 
-@pytest.mark.parametrize("agent", built_in_programs())
+@pytest.mark.parametrize("agent", built_in_agent_files())
 def test_each_bundled_agents_default_model_has_a_price(agent):
-    program = load_program(agent)
+    program = load_agent_spec(agent)
     chooses_a_model = bool(program.providers) and not program.needs_model
     models = DEFAULT_MODELS.get((agent, program.version), [])
     assert bool(models) == chooses_a_model, "List the default models of this version in DEFAULT_MODELS."

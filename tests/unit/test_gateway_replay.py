@@ -10,7 +10,7 @@ import pytest
 
 from runner.errors import BadInput
 from runner.gateway.calls import Call
-from runner.gateway.hub import Access, Gateway
+from runner.gateway.gateway import Access, Gateway
 from runner.gateway.providers import PROVIDERS
 from runner.gateway.recording import Exchange, Recorder, read_recording
 from runner.gateway.replay import Replay

@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
-from runner.authoring.from_commit_history import commits, split
+from runner.authoring.from_commit.history import commits, split
 from runner.authoring.leaks import find_leaks
 from runner.errors import BadInput
-from runner.task.find import load_task
+from runner.task.discovery import load_task
 from runner.task.git import git
 from runner.task.tree import write_tree
 from tests.support import BROKEN_ADD, FIXED_ADD, write_files

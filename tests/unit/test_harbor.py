@@ -1,8 +1,8 @@
 import pytest
 
 from runner.errors import BadInput
-from runner.task.find import load_task
-from runner.task.harbor import LIVE_NOTICE, OPEN_NOTICE
+from runner.task.discovery import load_task
+from runner.task.formats.harbor import LIVE_NOTICE, OPEN_NOTICE
 from tests.support import ROOT, write_files
 
 FIXTURES = ROOT / "tests/fixtures/harbor"

@@ -12,9 +12,9 @@ LAYERS = [
     "authoring",
     "run",
     "trial",
-    "workbench",
+    "run_cache",
     "grading",
-    "agent",
+    "agents",
     "gateway",
     "sandbox",
 ]

@@ -7,12 +7,12 @@ import tarfile
 
 import pytest
 
-from runner.agent.lineup import Choice, line_up
+from runner.agents.selection import AgentSelection, select_agents
 from runner.errors import BadInput
-from runner.run.loop_repo import apply_patch, patch_of, read_repo
+from runner.plugins.loop.repo import apply_patch, patch_of, read_repo
 from runner.sandbox.archive import append, text_member
 from runner.sandbox.changes import Changes
-from runner.task.find import load_task
+from runner.task.discovery import load_task
 from runner.task.tree import read_tree, tree_digest
 from tests.support import write_files
 
@@ -22,7 +22,9 @@ def git(folder, *arguments):
 
 
 def setup_of(airlock, **options):
-    return line_up(Choice(agents=["multimodel"], options=options), [load_task(str(airlock.task()))])[0].setup
+    return select_agents(
+        AgentSelection(agents=["multimodel"], options=options), [load_task(str(airlock.task()))]
+    )[0].setup
 
 
 def test_variables_stand_in_for_flags(airlock, monkeypatch):

@@ -3,10 +3,10 @@ import re
 
 import pytest
 
-from runner.agent.loop import steps
-from runner.agent.loop.phases import BUILT_IN, Table
 from runner.documents import load_yaml
 from runner.errors import BadInput
+from runner.plugins.loop import steps
+from runner.plugins.loop.phases import BUILT_IN, Table
 
 TABLE = load_yaml(BUILT_IN, Table)
 

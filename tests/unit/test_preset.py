@@ -4,10 +4,10 @@ import random
 import pytest
 import yaml
 
-from runner.agent.lineup import Choice, line_up
-from runner.agent.preset import lint_preset, matches
+from runner.agents.selection import AgentSelection, select_agents
 from runner.errors import BadInput
-from runner.task.find import load_task, load_tasks
+from runner.plugins.ralph.preset import lint_preset, matches
+from runner.task.discovery import load_task, load_tasks
 from tests.support import ROOT, write_files
 
 BUNDLED = sorted(ROOT.glob("tasks/presets/*/preset.yml"))
@@ -34,8 +34,8 @@ def lint(tmp_path, text):
 
 
 def configs(tasks, **options):
-    contenders = line_up(Choice(agents=["ralph"], options=options), tasks)
-    return {each.agent: each.setup["options"]["configs"] for each in contenders}
+    variants = select_agents(AgentSelection(agents=["ralph"], options=options), tasks)
+    return {each.agent: each.setup["options"]["configs"] for each in variants}
 
 
 def test_the_twelve_bundled_presets_are_clean():

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from runner.agent.program import built_in_programs, load_program
-from runner.agent.readers import MAX_LINE_BYTES, MAX_TEXT, READERS
+from runner.agents.parsers import MAX_LINE_BYTES, MAX_TEXT, PARSERS
+from runner.agents.spec import built_in_agent_files, load_agent_spec
 from runner.results import Event
 
 LS = {"command": "ls"}
@@ -84,7 +84,7 @@ def as_bytes(lines):
 
 def read(name, data, size=1 << 16):
     events = []
-    reader = READERS[name](events.append)
+    reader = PARSERS[name](events.append)
     for start in range(0, len(data), size):
         reader.feed(data[start : start + size])
     reader.finish()
@@ -148,7 +148,7 @@ def spoiled(value, chance):
 def test_lines_of_any_shape_give_events_that_can_be_stored(name):
     chance, stored = random.Random(4), []
     for _ in range(400):
-        reader = READERS[name](stored.append)
+        reader = PARSERS[name](stored.append)
         reader.feed("\n".join(json.dumps(spoiled(line, chance)) for line in GOOD[name]).encode())
         reader.finish()
         assert isinstance(reader.final_message.encode(), bytes)
@@ -158,7 +158,7 @@ def test_lines_of_any_shape_give_events_that_can_be_stored(name):
 def test_arguments_of_any_depth_can_be_stored():
     stored = []
     for depth in range(190, 300):
-        READERS["text"](stored.append).call("c1", "own", {"a": json.loads("[" * depth + "]" * depth)})
+        PARSERS["text"](stored.append).call("c1", "own", {"a": json.loads("[" * depth + "]" * depth)})
     read_back = [Event.model_validate_json(event.model_dump_json()) for event in stored]
     assert {next(iter(event.data["arguments"])) for event in read_back} == {"a", "input"}
 
@@ -170,9 +170,9 @@ def test_an_endless_line_is_skipped_and_of_plain_text_the_end_is_kept():
     assert message.endswith("x\nDone.") and len(message) <= MAX_TEXT
 
 
-@pytest.mark.parametrize("name", built_in_programs())
+@pytest.mark.parametrize("name", built_in_agent_files())
 def test_a_built_in_agent_is_valid_shell_and_installs_the_version_that_it_names(name):
-    program = load_program(name)
+    program = load_agent_spec(name)
     assert program.version in program.install or name == "claude"
     for script in (program.install, program.command):
         assert subprocess.run(["sh", "-n", "-c", script], capture_output=True).stderr == b""

@@ -12,7 +12,7 @@ import yaml
 from runner import regexes
 from runner.grading.checks.context import CheckContext
 from runner.report import patterns
-from runner.task.find import load_task
+from runner.task.discovery import load_task
 from tests.support import write_files
 
 NESTED = r"^(\w+\s?)+$", "The function now returns the total of both of its arguments, as was asked."

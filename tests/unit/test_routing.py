@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from runner.agent.recording import read_recording
-from runner.agent.routing import diagnose
+from runner.plugins.ralph.recording import read_recording
+from runner.plugins.ralph.routing import diagnose
 from tests.support import write_files
 
 GOOD = [("writer", ["test.written"]), ("coder", ["test.passing"]), ("cleaner", [])]

@@ -8,7 +8,7 @@ import pytest
 
 from runner.authoring.scaffold import scaffold
 from runner.errors import BadInput
-from runner.task.find import load_task
+from runner.task.discovery import load_task
 from tests.support import ROOT, write_files
 
 FIXTURES = ROOT / "tests/fixtures"

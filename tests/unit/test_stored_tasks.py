@@ -6,8 +6,8 @@ import random
 import pytest
 
 from runner.errors import BadInput
-from runner.task import native
-from runner.task.find import load_task
+from runner.task.discovery import load_task
+from runner.task.formats import native
 from runner.task.tree import modes_of
 from tests.support import write_files
 

@@ -3,7 +3,7 @@
 import pytest
 
 from runner.errors import BadInput
-from runner.task.find import load_task
+from runner.task.discovery import load_task
 from tests.support import write_files
 
 

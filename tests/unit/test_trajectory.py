@@ -1,6 +1,6 @@
 import random
 
-from runner.agent.trajectory import trajectory
+from runner.agents.trajectory import trajectory
 from runner.results import Event, Usage
 
 AGENT = {"name": "own", "version": "1", "model_name": None}

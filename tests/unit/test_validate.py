@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from runner.authoring.validate import validate
-from runner.task.find import load_task
+from runner.task.discovery import load_task
 from tests.support import ADD_TESTS, BROKEN_ADD, FIXED_ADD, ROOT, write_files
 
 PROBES = {

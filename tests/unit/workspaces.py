@@ -16,10 +16,10 @@ from runner.grading.selection import Selection
 from runner.sandbox.archive import members
 from runner.sandbox.changes import FILE_NAME
 from runner.sandbox.collect import collect
-from runner.sandbox.environment import Environment
 from runner.sandbox.manifest import survey
-from runner.sandbox.work import Work
-from runner.task.find import load_task
+from runner.sandbox.submission import Submission
+from runner.sandbox.task_image import TaskImage
+from runner.task.discovery import load_task
 from runner.task.model import REFERENCE, SOLVE_SCRIPT
 from runner.task.tree import write_tree
 from tests.support import write_files
@@ -37,7 +37,7 @@ class FolderContainer:
         return members(archive)
 
 
-class FolderEnvironment(Environment):
+class FolderEnvironment(TaskImage):
     """`built` holds the files that the image has beside the template's."""
 
     def __init__(self, folder, built=None):
@@ -79,7 +79,7 @@ class FolderControls(Controls):
     def _work(self, name):
         probe = self._task.probes[name] if name == REFERENCE else {}
         files = {path: entry.read() for path, entry in probe.items()}
-        return nullcontext(Work(self._environment.changes(files, files.pop(SOLVE_SCRIPT, ""))))
+        return nullcontext(Submission(self._environment.changes(files, files.pop(SOLVE_SCRIPT, ""))))
 
 
 def environment_of(airlock, template, files=None, built=None, **spec):

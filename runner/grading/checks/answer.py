@@ -3,12 +3,12 @@
 from runner.grading.checks.context import CheckRunner, quoted
 from runner.grading.records import CheckOutcome
 from runner.task.checks import AnswerCheck
-from runner.text import ending
+from runner.text import tail
 
 
 class AnswerRunner(CheckRunner[AnswerCheck]):
     def run(self) -> CheckOutcome:
         message = self.context.work.changes.final_message
         own_words = message.replace(self.task.spec.prompt.strip(), "")
-        problem = f"the final message does not match; it was {quoted(ending(message, 300))}"
+        problem = f"the final message does not match; it was {quoted(tail(message, 300))}"
         return CheckOutcome(problem=self.context.mismatch(self.check.answer, own_words, problem))

@@ -17,15 +17,15 @@ from runner.grading.selection import Selection
 from runner.results import CheckResult
 from runner.sandbox.archive import Upload
 from runner.sandbox.changes import is_edit
-from runner.sandbox.environment import Environment
-from runner.sandbox.process import Clock, Exit, Shell, Sink
-from runner.sandbox.space import disk_limit
-from runner.sandbox.stream import STDOUT
-from runner.sandbox.work import Work
+from runner.sandbox.docker.process import Deadline, ExecResult, Shell, Sink
+from runner.sandbox.docker.space import disk_limit
+from runner.sandbox.docker.stream import STDOUT
+from runner.sandbox.submission import Submission
+from runner.sandbox.task_image import TaskImage
 from runner.secrets import expand
 from runner.task.checks import BaseCheck
 from runner.task.tree import Tree
-from runner.text import ending, one_line, printable
+from runner.text import one_line, printable, tail
 from runner.units import format_duration
 
 _COMPILER_ERROR = re.compile(
@@ -39,19 +39,19 @@ Kind = TypeVar("Kind", bound=BaseCheck)
 class CheckContext:
     mode: Mode
     selection: Selection
-    work: Work
+    work: Submission
     stack: ExitStack
     log: Sink | None
     # Each gives files to put under `folder` when the container starts.
     file_sources: list[Callable[[], Tree]] = field(default_factory=list)
     # How the command of the check at hand ended.
-    last_exit: Exit | None = None
+    last_exit: ExecResult | None = None
     # The name of the folder under GRADER_ROOT.
     _name: str = field(default_factory=lambda: secrets.token_hex(8))
     _shell: Shell | None = None
 
     @property
-    def environment(self) -> Environment:
+    def environment(self) -> TaskImage:
         return self.selection.environment
 
     @property
@@ -76,7 +76,7 @@ class CheckContext:
             layout = self.environment.layout
             self.code_shell.container.put(Upload().tree(layout.workdir, files, layout.owner))
 
-    def _start(self, start: Callable[[Selection, Work, Tree, ExitStack], Shell]) -> Shell:
+    def _start(self, start: Callable[[Selection, Submission, Tree, ExitStack], Shell]) -> Shell:
         files = {f"{self._name}/{path}": entry for get in self.file_sources for path, entry in get().items()}
         self._shell = start(self.selection, self.work, files, self.stack)
         limit = 2 * self.environment.task.spec.limits.disk
@@ -95,11 +95,11 @@ class CheckContext:
         return replace(shell, user=spec.grader_user or shell.user, env=env)
 
     @cached_property
-    def clock(self) -> Clock:
+    def clock(self) -> Deadline:
         """Counts down the time that all commands of the checks have together."""
-        return Clock(self.environment.task.spec.limits.grader_timeout)
+        return Deadline(self.environment.task.spec.limits.grader_timeout)
 
-    def run(self, command: str, stdin: str = "/dev/null") -> tuple[Exit, str | None]:
+    def run(self, command: str, stdin: str = "/dev/null") -> tuple[ExecResult, str | None]:
         """Runs a command of a check. The second value says why it did not end by itself, if so."""
         shell = self.code_shell
         done = self.last_exit = shell.run(command, self.clock, stdin=stdin, sink=self.log)
@@ -155,16 +155,16 @@ class CheckRunner(ABC, Generic[Kind]):
     def run(self) -> CheckOutcome: ...
 
 
-def outcome_of_tests(tests: list[CheckResult], done: Exit) -> CheckOutcome:
+def outcome_of_tests(tests: list[CheckResult], done: ExecResult) -> CheckOutcome:
     """A test runner that exits with an error has failed, even where each of its tests passed."""
     if done.code and all(test.passed or test.skipped for test in tests):
         return CheckOutcome(problem=with_output(f"exited with {done.code}, yet reported no failure", done))
     return CheckOutcome(tests=tests)
 
 
-def with_output(problem: str, done: Exit) -> str:
+def with_output(problem: str, done: ExecResult) -> str:
     """Adds the end of the output. A compiler's first error leads, as a reason shows only the start."""
-    output = ending(done.output, 600)
+    output = tail(done.output, 600)
     error = _COMPILER_ERROR.search(printable(done.output))
     if error and error[0] not in output.partition("\n")[0]:
         output = f"{one_line(error[0], 300)}\n{output}"

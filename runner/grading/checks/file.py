@@ -8,7 +8,7 @@ from runner.grading.links import Links
 from runner.grading.records import CheckOutcome
 from runner.grading.rules import Reason
 from runner.sandbox.changes import is_edit
-from runner.sandbox.container import Container
+from runner.sandbox.docker.container import Container
 from runner.sandbox.manifest import Node, survey
 from runner.task.checks import FileCheck
 

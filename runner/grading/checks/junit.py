@@ -6,7 +6,7 @@ from junitparser import JUnitXml, JUnitXmlError, TestCase
 
 from runner.grading.matching import with_unique_names
 from runner.results import CheckResult
-from runner.text import ending, one_line
+from runner.text import one_line, tail
 
 MAX_REPORT_BYTES = 8 << 20
 _MAX_TAGS = 200_000
@@ -39,6 +39,6 @@ def _result(case: TestCase) -> CheckResult:
         (result.message != "collection failure" and result.message) or result.text or type(result).__name__
         for result in case.result
     ]
-    detail = ending("\n".join(problems)[:4000], 1000)
+    detail = tail("\n".join(problems)[:4000], 1000)
     skipped = case.is_skipped and len(problems) == 1
     return CheckResult(name=name, passed=not problems, detail=detail, skipped=skipped)

@@ -22,10 +22,10 @@ from runner.grading.records import CheckOutcome
 from runner.results import CheckResult, Record
 from runner.sandbox.apply import run_on_paths
 from runner.sandbox.archive import Upload
-from runner.sandbox.process import Exit
+from runner.sandbox.docker.process import ExecResult
 from runner.task.checks import PytestCheck
 from runner.task.tree import Entry, Tree, folders_of
-from runner.text import ending
+from runner.text import tail
 
 _MAX_REPORT_BYTES = 64 << 20
 # Tests that must fail, one for each way of asserting that code under test could disarm.
@@ -156,7 +156,7 @@ class PytestRunner(CheckRunner[PytestCheck]):
                     saved.member(f"{workdir}/{member.name}", member, content, owner)
         return saved, empty
 
-    def _outcome(self, done: Exit) -> CheckOutcome:
+    def _outcome(self, done: ExecResult) -> CheckOutcome:
         data = self.context.shell.container.read(self._report_file, _MAX_REPORT_BYTES) or b""
         try:
             reports = [_Report.model_validate_json(line) for line in data.splitlines()]
@@ -186,7 +186,7 @@ class PytestRunner(CheckRunner[PytestCheck]):
     def _shown(self, test: CheckResult) -> CheckResult:
         """A test is named after its file too, unless that is the check's only hidden test file."""
         name = test.name.removeprefix(f"{self._only_file}::")
-        return test.model_copy(update={"name": name, "detail": ending(test.detail, 1000)})
+        return test.model_copy(update={"name": name, "detail": tail(test.detail, 1000)})
 
     @cached_property
     def _only_file(self) -> str | None:

@@ -6,9 +6,9 @@ import math
 from runner.grading.checks.context import CheckRunner
 from runner.grading.records import CheckOutcome
 from runner.sandbox.archive import Upload
-from runner.sandbox.container import Container
+from runner.sandbox.docker.container import Container
 from runner.task.checks import RewardCheck
-from runner.text import ending, one_line
+from runner.text import one_line, tail
 
 FOLDER = "/logs/verifier"
 _MAX_BYTES = 1 << 16
@@ -33,7 +33,7 @@ class RewardRunner(CheckRunner[RewardCheck]):
         except _NoReward as error:
             problem, lacks_reward = str(error), True
         if problem and done.output.strip():
-            problem += f"\n{ending(done.output, 600)}"
+            problem += f"\n{tail(done.output, 600)}"
         return CheckOutcome(problem=problem, lacks_reward=lacks_reward)
 
 

@@ -6,7 +6,7 @@ import shlex
 from runner.grading.checks.context import CheckRunner, outcome_of_tests, quoted, with_output
 from runner.grading.checks.junit import MAX_REPORT_BYTES, BadReport, read_report
 from runner.grading.records import CheckOutcome
-from runner.sandbox.process import Exit
+from runner.sandbox.docker.process import ExecResult
 from runner.task.checks import RunCheck
 from runner.task.tree import Entry, Tree
 
@@ -39,14 +39,14 @@ class CommandRunner(CheckRunner[RunCheck]):
             return True
         return bool(self.task.grader) and any(b"GRADER_DIR" in e.read() for e in self.task.template.values())
 
-    def _tests(self, report: str, done: Exit) -> CheckOutcome:
+    def _tests(self, report: str, done: ExecResult) -> CheckOutcome:
         try:
             tests = read_report(self.context.shell.container.read(report, MAX_REPORT_BYTES + 1))
         except BadReport as error:
             return CheckOutcome(problem=with_output(f"{error} (exit {done.code})", done))
         return outcome_of_tests(tests, done)
 
-    def _output_problem(self, done: Exit) -> str | None:
+    def _output_problem(self, done: ExecResult) -> str | None:
         expected, printed = self.check.stdout, done.stdout.decode(errors="replace")
         if expected is None:
             return None

@@ -13,12 +13,12 @@ from runner.grading.selection import Selection
 from runner.sandbox.archive import Upload
 from runner.sandbox.changes import FILE_NAME, Changes, without_files
 from runner.sandbox.collect import NoteSink, collect
-from runner.sandbox.container import Container, writable
-from runner.sandbox.environment import Environment
+from runner.sandbox.docker.container import Container, writable
+from runner.sandbox.docker.process import Deadline, Shell, Sink
+from runner.sandbox.docker.space import passed_limit
 from runner.sandbox.probe import play_probe
-from runner.sandbox.process import Clock, Shell, Sink
-from runner.sandbox.space import passed_limit
-from runner.sandbox.work import Work
+from runner.sandbox.submission import Submission
+from runner.sandbox.task_image import TaskImage
 from runner.task.checks import RewardCheck
 from runner.task.tree import Tree
 
@@ -34,7 +34,7 @@ class Mode(ABC):
     # Whether the times of the workspace's files can be set, so that checks build them again.
     sets_file_times: ClassVar[bool] = False
 
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, environment: TaskImage) -> None:
         self.environment, self.spec = environment, environment.task.spec
 
     @property
@@ -53,7 +53,7 @@ class Mode(ABC):
         message: str,
         notes: NoteSink | None = None,
         is_reproducible: bool = True,
-    ) -> Work:
+    ) -> Submission:
         """Ends the agent's turn in its container, and takes its work. The Changes are written to `file`."""
         with self._stilled(shell):
             is_over = passed_limit(shell.container, self.environment.image, self.spec.limits.disk)
@@ -62,14 +62,18 @@ class Mode(ABC):
         return replace(work, passed_disk_limit=is_over or changes.too_large)
 
     @contextmanager
-    def probe_work(self, probe: Tree, log: Sink | None = None, extra_seconds: float = 0) -> Iterator[Work]:
+    def probe_work(
+        self, probe: Tree, log: Sink | None = None, extra_seconds: float = 0
+    ) -> Iterator[Submission]:
         """Plays a probe in the place of an agent, and yields its work."""
         environment = self.environment
         with (
             tempfile.TemporaryDirectory() as scratch,
             environment.start_for_work(extra_seconds=extra_seconds) as shell,
         ):
-            done = play_probe(environment, shell, probe, Clock(self.spec.limits.timeout + extra_seconds), log)
+            done = play_probe(
+                environment, shell, probe, Deadline(self.spec.limits.timeout + extra_seconds), log
+            )
             message = done.stdout.decode(errors="replace")
             work = self.capture(shell, Path(scratch, FILE_NAME), message, is_reproducible=False)
             try:
@@ -78,12 +82,12 @@ class Mode(ABC):
                 work.drop_snapshot(environment.engine)
 
     @contextmanager
-    def no_work(self, file: Path) -> Iterator[Work]:
+    def no_work(self, file: Path) -> Iterator[Submission]:
         """Yields the work of an agent that did nothing."""
-        yield Work(without_files(Changes(file)), None if self.is_sealed else self.environment.image)
+        yield Submission(without_files(Changes(file)), None if self.is_sealed else self.environment.image)
 
     @abstractmethod
-    def start(self, selection: Selection, work: Work, files: Tree, stack: ExitStack) -> Shell:
+    def start(self, selection: Selection, work: Submission, files: Tree, stack: ExitStack) -> Shell:
         """Returns a running container with the work in it, and `files` under GRADER_ROOT."""
 
     def prepare_for_code(self, selection: Selection, shell: Shell) -> None:  # noqa: B027
@@ -104,13 +108,13 @@ class Mode(ABC):
         for command in (
             self.spec.verifier.collect if self.spec.verifier and not shell.container.halted else ()
         ):
-            shell.run(command, Clock(_COLLECT_SECONDS))
+            shell.run(command, Deadline(_COLLECT_SECONDS))
 
     @abstractmethod
-    def _work(self, changes: Changes, shell: Shell, is_reproducible: bool) -> Work: ...
+    def _work(self, changes: Changes, shell: Shell, is_reproducible: bool) -> Submission: ...
 
     def _start_fresh(
-        self, host: Environment, image: str | None, files: Tree, stack: ExitStack
+        self, host: TaskImage, image: str | None, files: Tree, stack: ExitStack
     ) -> tuple[Shell, Upload]:
         """Starts a new container. Returns it, and what must still be copied in for it to have `files`."""
         spec, holder = self.spec, None

@@ -8,8 +8,8 @@ from pathlib import Path
 from runner.grading.modes.base import grader_upload
 from runner.grading.modes.snapshot import Snapshot
 from runner.sandbox.changes import Changes
-from runner.sandbox.process import Shell
-from runner.sandbox.work import Work, take_snapshot
+from runner.sandbox.docker.process import Shell
+from runner.sandbox.submission import Submission, take_snapshot
 from runner.secrets import expand
 from runner.task.tree import Tree
 
@@ -24,7 +24,7 @@ class Live(Snapshot):
     sets_file_times = False
 
     @contextmanager
-    def no_work(self, file: Path) -> Iterator[Work]:
+    def no_work(self, file: Path) -> Iterator[Submission]:
         with self.probe_work({}) as work:
             yield work
 
@@ -40,11 +40,13 @@ class Live(Snapshot):
             yield
             container.set_paused(False)
 
-    def _work(self, changes: Changes, shell: Shell, is_reproducible: bool) -> Work:
+    def _work(self, changes: Changes, shell: Shell, is_reproducible: bool) -> Submission:
         is_saved = is_reproducible and not changes.too_large
-        return Work(changes, take_snapshot(self.environment, shell.container) if is_saved else None, shell)
+        return Submission(
+            changes, take_snapshot(self.environment, shell.container) if is_saved else None, shell
+        )
 
-    def _container(self, work: Work, files: Tree, stack: ExitStack) -> Shell:
+    def _container(self, work: Submission, files: Tree, stack: ExitStack) -> Shell:
         if work.live is None:
             return super()._container(work, files, stack)
         spec, shell, container = self.spec, work.live, work.live.container

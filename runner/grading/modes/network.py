@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from runner.gateway.hub import Access, Gateway
+from runner.gateway.gateway import Access, Gateway
 from runner.gateway.providers import PROXY_PORT
 from runner.gateway.relay_container import open_session
 from runner.gateway.session import PORTS
-from runner.sandbox.environment import Environment
+from runner.sandbox.task_image import TaskImage
 
 # In a live container, the agent's relay may hold the usual two.
 _LIVE_PORTS = max(PORTS) + 1, max(PORTS) + 2
@@ -15,7 +15,7 @@ _SLACK_SECONDS = 900
 
 
 @contextmanager
-def listed_hosts(environment: Environment, live: str | None = None) -> Iterator[tuple[str, dict[str, str]]]:
+def listed_hosts(environment: TaskImage, live: str | None = None) -> Iterator[tuple[str, dict[str, str]]]:
     """The network for a new container to join, and the variables that name the proxy.
 
     `live` names a running container, whose network cannot change. The relay then joins that.

@@ -7,9 +7,9 @@ from runner.grading.rules import Reason
 from runner.grading.selection import Selection
 from runner.sandbox.apply import apply
 from runner.sandbox.changes import Changes
+from runner.sandbox.docker.process import Shell
 from runner.sandbox.file_times import file_times
-from runner.sandbox.process import Shell
-from runner.sandbox.work import Work
+from runner.sandbox.submission import Submission
 from runner.task.tree import Tree
 
 
@@ -23,7 +23,12 @@ class Sealed(Mode):
         return any(check.runs_code for check in self.spec.checks)
 
     def start(
-        self, selection: Selection, work: Work, files: Tree, stack: ExitStack, overlay: Tree | None = None
+        self,
+        selection: Selection,
+        work: Submission,
+        files: Tree,
+        stack: ExitStack,
+        overlay: Tree | None = None,
     ) -> Shell:
         shell, upload = self._start_fresh(self.environment, None, files, stack)
         changes = work.changes
@@ -38,5 +43,5 @@ class Sealed(Mode):
             reason: edits[reason] for reason in edits if self.guards_harness or reason is Reason.PROTECTED
         }
 
-    def _work(self, changes: Changes, shell: Shell, is_reproducible: bool) -> Work:
-        return Work(changes)
+    def _work(self, changes: Changes, shell: Shell, is_reproducible: bool) -> Submission:
+        return Submission(changes)

@@ -8,11 +8,11 @@ from runner.errors import Fault
 from runner.grading.modes.base import Mode
 from runner.grading.rules import Reason
 from runner.grading.selection import Selection
-from runner.sandbox.apply import Unappliable, apply, run_on_paths
+from runner.sandbox.apply import UnappliableChanges, apply, run_on_paths
 from runner.sandbox.archive import Member
 from runner.sandbox.changes import Changes
-from runner.sandbox.process import Shell
-from runner.sandbox.work import Work, restore_volumes, take_snapshot
+from runner.sandbox.docker.process import Shell
+from runner.sandbox.submission import Submission, restore_volumes, take_snapshot
 from runner.task.tree import Tree, ancestors
 
 _HARNESS = (Reason.HARNESS, Reason.SHADOWING, Reason.TEST, Reason.REPLACED, Reason.CACHE)
@@ -29,7 +29,7 @@ class Snapshot(Mode):
     name = "snapshot"
     sets_file_times = True
 
-    def start(self, selection: Selection, work: Work, files: Tree, stack: ExitStack) -> Shell:
+    def start(self, selection: Selection, work: Submission, files: Tree, stack: ExitStack) -> Shell:
         shell = self._container(work, files, stack)
         self._undo(selection, shell, selection.withheld_for(Reason.PROTECTED))
         return shell
@@ -48,10 +48,12 @@ class Snapshot(Mode):
         undone = {reason: list(filter(_is_undone, edits[reason])) for reason in edits if reason in reasons}
         return {reason: paths for reason, paths in undone.items() if paths}
 
-    def _work(self, changes: Changes, shell: Shell, is_reproducible: bool) -> Work:
-        return Work(changes, None if changes.too_large else take_snapshot(self.environment, shell.container))
+    def _work(self, changes: Changes, shell: Shell, is_reproducible: bool) -> Submission:
+        return Submission(
+            changes, None if changes.too_large else take_snapshot(self.environment, shell.container)
+        )
 
-    def _container(self, work: Work, files: Tree, stack: ExitStack) -> Shell:
+    def _container(self, work: Submission, files: Tree, stack: ExitStack) -> Shell:
         shell, upload = self._start_fresh(self.environment, work.snapshot, files, stack)
         if not upload.is_empty:
             shell.container.put(upload)
@@ -80,7 +82,7 @@ class Snapshot(Mode):
             apply(environment, shell, paths - merged - environment.manifest.keys(), files())
         except Fault as fault:
             # Here the agent had a say in which programs there are, and in who owns its files.
-            raise fault if fault.category != "task" else Unappliable(str(fault)) from None
+            raise fault if fault.category != "task" else UnappliableChanges(str(fault)) from None
 
     def _age_build_products(self, selection: Selection, shell: Shell) -> None:
         changes = selection.changes

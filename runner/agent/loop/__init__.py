@@ -1,1 +1,0 @@
-"""The multi-model loop. entry.py sets one up, and work.py runs it."""

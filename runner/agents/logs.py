@@ -1,0 +1,84 @@
+"""What an agent or a grader prints, on its way to the trial's files: masked, bounded, and written at once."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from runner.masking import MaskedSink, Masker
+from runner.results import Event
+from runner.sandbox.docker.process import Sink
+
+SESSION_FILE = "session.jsonl"
+_MAX_TAIL_BYTES = 1 << 20
+_MAX_SESSION_BYTES = 16 << 20
+_CUT_NOTE = "\n[airlock: the output was cut here; {} bytes are left out]\n"
+
+
+class OutputLog:
+    """Keeps the head and the tail, within `limit`."""
+
+    def __init__(self, path: Path, limit: int, mask: Masker | None = None, echo: Sink | None = None) -> None:
+        self._file = path.open("wb", buffering=0)
+        self._tail_size = min(limit // 2, _MAX_TAIL_BYTES)
+        self._head_room = limit - self._tail_size
+        self._tail = bytearray()
+        self._past_head = 0
+        self._masked, self._echo = MaskedSink(mask or Masker(), self._keep), echo
+
+    @property
+    def was_cut(self) -> bool:
+        return self._past_head > self._tail_size
+
+    def __call__(self, channel: int, data: bytes) -> None:
+        self._masked(channel, data)
+
+    def close(self) -> None:
+        with self._file:
+            self._masked.close()
+            if self.was_cut:
+                del self._tail[: len(_CUT_NOTE) + 20]
+                self._file.write(_CUT_NOTE.format(self._past_head - len(self._tail)).encode())
+            self._file.write(self._tail)
+
+    def _keep(self, channel: int, data: bytes) -> None:
+        head, rest = data[: self._head_room], data[self._head_room :]
+        if head:
+            self._head_room -= len(head)
+            self._file.write(head)
+            if self._echo:
+                self._echo(channel, head)
+        self._past_head += len(rest)
+        self._tail += rest
+        del self._tail[: -self._tail_size or None]
+
+
+class EventLog:
+    """session.jsonl. Events past its limit are dropped, and the last line says so."""
+
+    def __init__(self, folder: Path, mask: Masker) -> None:
+        self._file = (folder / SESSION_FILE).open("wb", buffering=0)
+        self._mask, self._room = mask, _MAX_SESSION_BYTES
+        # The text of the last `message` event, not masked.
+        self.last_message = ""
+
+    def __call__(self, event: Event) -> None:
+        if event.event == "message":
+            self.last_message = event.data["text"]
+        if self._room <= 0:
+            return
+        self._write(event.model_copy(update={"data": {k: self._mask.data(v) for k, v in event.data.items()}}))
+        if self._room <= 0:
+            self._write(Event(ts=event.ts, event="error", data={"text": "later events are left out"}))
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _write(self, event: Event) -> None:
+        line = event.model_dump_json().encode() + b"\n"
+        self._room -= len(line)
+        self._file.write(line)
+
+
+def read_events(folder: Path) -> Iterator[Event]:
+    with suppress(FileNotFoundError), (folder / SESSION_FILE).open("rb") as file:
+        yield from map(Event.model_validate_json, file)

@@ -1,0 +1,108 @@
+"""An agent's variables, from --env and --secret, and the secrets that are written out in its settings."""
+
+import io
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dotenv import dotenv_values
+
+from runner import secrets
+from runner.agents.config import AgentConfig
+from runner.errors import BadInput
+from runner.files import encoding_of
+from runner.gateway.providers import PROVIDERS
+from runner.masking import Masker
+from runner.masking.reversible import ReversibleMasker
+from runner.task.tree import Entry, Tree
+
+_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_ENV_FILE = re.compile(r"(?:^|/)(?:\.env(?:\.(?!example|sample|template)[\w.-]+)?|[^/]+\.env)$")
+# A host variable that nobody passed counts only if its value is too long to occur by chance.
+_SHORTEST_UNNAMED = 12
+
+
+def from_flags(env_flags: Sequence[str], secret_flags: Sequence[str]) -> dict[str, Any]:
+    """Returns the `env` and the `secrets` of a Setup."""
+    env: dict[str, str | None] = {}
+    declared = []
+    for flag, item in [*(("--env", item) for item in env_flags), *(("--secret", s) for s in secret_flags)]:
+        name, has_value, value = item.partition("=")
+        if not _NAME.fullmatch(name):
+            raise BadInput(f"{flag} {name!r} is not a variable's name. Write it like {flag} NAME.")
+        length = len(value if has_value else os.environ.get(name, ""))
+        is_declared = flag == "--secret" or (secrets.has_secret_name(name) and length >= secrets.SHORTEST)
+        if is_declared and has_value and name in _key_variables():
+            raise BadInput(f"The gateway reads {name} too, so a flag cannot set it. Export it instead.")
+        if is_declared:
+            declared.append(name)
+        if has_value or not is_declared:
+            env[name] = value if has_value else None
+    return {"env": env, "secrets": list(dict.fromkeys(declared))}
+
+
+def secrets_in_files(files: Tree) -> list[str]:
+    """Returns the variables for the values in an agent's .env files, and for the host's keys in any file."""
+    in_env_files = [name for entry in _env_files(files) for name in _register_env_file(entry.read())]
+    masker = ReversibleMasker(_host_keys().secrets)
+    for entry in files.values() if masker.secrets else ():
+        with entry.open() as content:
+            for _ in masker.file(content):
+                pass
+    return list(dict.fromkeys([*in_env_files, *sorted(masker.used)]))
+
+
+def env_file_paths(files: Tree) -> list[str]:
+    return [str(entry.content.resolve()) for entry in _env_files(files) if isinstance(entry.content, Path)]
+
+
+def recall_env_files(paths: Sequence[str]) -> None:
+    """Makes the secrets of those .env files that are still there known to this process."""
+    for path in paths:
+        with suppress(OSError):
+            list(_register_env_file(Path(path).read_bytes()))
+
+
+def without_secrets(setup: AgentConfig, in_files: Sequence[str], of_tasks: Masker) -> AgentConfig:
+    """Returns the setup as it may be stored, with a placeholder for each secret that it spells out."""
+    settings: list[Mapping[str, str | None]] = [setup.env, *(program.env for program in setup.programs)]
+    written_out = [
+        _register(name, value)
+        for variables in settings
+        for name, value in variables.items()
+        if value and (name in setup.secrets or secrets.looks_secret(name, value))
+    ]
+    setup = setup.model_copy(update={"masked": list(dict.fromkeys([*written_out, *in_files]))})
+    masker = ReversibleMasker((setup.masker() | of_tasks | _host_keys()).secrets)
+    masked = setup.with_texts(masker.text)
+    names = list(dict.fromkeys([*setup.masked, *sorted(masker.used)]))
+    return masked.model_copy(update={"masked": names}) if names else setup
+
+
+def _register(name: str, value: str) -> str:
+    """A later run must not take the host's own key for one that an agent's file held."""
+    is_hosts_own = name in _key_variables() and os.environ.get(name) != value
+    return secrets.register(f"AGENT_{name}" if is_hosts_own or not _NAME.fullmatch(name) else name, value)
+
+
+def _env_files(files: Tree) -> list[Entry]:
+    return [entry for path, entry in files.items() if entry.kind == "file" and _ENV_FILE.search(path)]
+
+
+def _register_env_file(data: bytes) -> Iterator[str]:
+    """Yields the variable of each of its secrets."""
+    text = io.StringIO(data.decode(encoding_of(data), errors="replace"))
+    for name, value in dotenv_values(stream=text, interpolate=False).items():
+        if value and len(value) >= secrets.SHORTEST and "\0" not in value:
+            yield _register(re.sub(r"\W", "_", name, flags=re.ASCII), value)
+
+
+def _host_keys() -> Masker:
+    return secrets.masker_for(secrets.secret_names_on_host(), _SHORTEST_UNNAMED)
+
+
+def _key_variables() -> set[str]:
+    return {provider.key_variable for provider in PROVIDERS.values()}

@@ -1,0 +1,1 @@
+"""Makes tasks from the commits of a git repository."""

@@ -1,0 +1,5 @@
+"""Runs Ralph as an agent."""
+
+from runner.extensions import Plugin
+
+PLUGIN = Plugin()

@@ -1,0 +1,1 @@
+"""The Docker back end, which is the only code that imports the Docker SDK."""

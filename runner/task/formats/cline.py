@@ -1,0 +1,64 @@
+"""Cline's smoke scenarios: a config.json, and perhaps a template/."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from runner.documents import Document
+from runner.errors import BadInput
+from runner.task.checks import InnerPath
+from runner.task.formats.foreign import Foreign, Text, read_json, starting_files, unknown_keys
+from runner.task.model import Spec, Task
+from runner.units import Duration
+
+
+class Content(Foreign):
+    file: InnerPath
+    contains: Text
+
+
+class Scenario(Foreign):
+    prompt: str
+    timeout: Duration = 600.0
+    files: list[InnerPath] = Field(default=[], alias="expectedFiles")
+    contents: list[Content] = Field(default=[], alias="expectedContent")
+    models: list[str] = []
+    required_env: list[str] = Field(default=[], alias="requiredEnv")
+    name: Text | None = None
+    description: Text | None = None
+    provider: str | None = None
+    auth: dict[str, Any] | None = None
+
+
+def load(folder: Path) -> Task:
+    document = read_json(folder / "config.json")
+    scenario = document.parse(Scenario)
+    if not scenario.prompt.strip():
+        raise BadInput(f"{document.place('prompt')}: prompt: is empty. Say what the agent should do.")
+    warnings = tuple(unknown_keys(scenario, document))
+    checks = [{"file": path, "exists": True} for path in scenario.files]
+    for content in scenario.contents:
+        name = f"{content.file} contains {content.contains!r}"
+        checks.append({"name": name, "file": content.file, "contains": content.contains})
+    if not checks:
+        problem = "expects nothing, so any agent would pass. Add expectedFiles or expectedContent."
+        raise BadInput("\n".join([*warnings, f"{document.path}: {problem}"]))
+    fields = {
+        "prompt": scenario.prompt,
+        "checks": checks,
+        "limits": {"timeout": scenario.timeout},
+        "models": scenario.models,
+        "required_env": scenario.required_env,
+        "metadata": scenario.model_dump(
+            include={"name", "description", "provider", "auth"}, exclude_none=True
+        ),
+    }
+    return Task(
+        name=folder.name,
+        folder=folder,
+        spec=Document(document.path, fields).parse(Spec),
+        template=starting_files(folder / "template"),
+        origin="cline",
+        notices=warnings,
+    )
