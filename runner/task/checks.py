@@ -3,14 +3,16 @@
 A task's digest covers its checks as they serialise, so the order of their fields must not change.
 """
 
+import pkgutil
 from pathlib import PurePosixPath
 from typing import Annotated, ClassVar, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, SerializeAsAny, field_validator, model_validator
 
 from runner import regexes
 from runner.documents import Strict, error_at
 from runner.errors import suggest
+from runner.extensions import plugins
 from runner.text import one_line
 
 
@@ -161,28 +163,78 @@ class RewardCheck(BaseCheck):
     reward: Command
 
 
-Check = FileCheck | AnswerCheck | PytestCheck | RunCheck | RewardCheck
-KINDS: dict[str, type[Check]] = {check.kind: check for check in get_args(Check)}
+BuiltInCheck = FileCheck | AnswerCheck | PytestCheck | RunCheck | RewardCheck
+KINDS: dict[str, type[BaseCheck]] = {check.kind: check for check in get_args(BuiltInCheck)}
+Check = BaseCheck
 
 
-def _of_its_kind(fields: object) -> object:
-    """Picks the type by the key that names the kind, so that errors speak of that type alone."""
+def _plugin_runner_paths() -> dict[str, str]:
+    """Returns the import path of the runner of each kind of check that a plug-in adds."""
+    return {kind: path for plugin in plugins() for kind, path in plugin.checks.items() if kind not in KINDS}
+
+
+def _load_check_type(kind: str, runner_path: str) -> type[BaseCheck]:
+    """Imports a plug-in's runner, and returns the type of the checks that it runs."""
+    try:
+        runner = pkgutil.resolve_name(runner_path)
+    except Exception as error:
+        raise error_at(
+            kind,
+            f"'{kind}' checks need {runner_path}, which cannot be imported "
+            f"({type(error).__name__}: {error}). Correct the plug-in, or remove it from AIRLOCK_PLUGINS.",
+        ) from None
+    check_type = getattr(runner, "check_type", None)
+    if not (isinstance(check_type, type) and issubclass(check_type, BaseCheck)):
+        raise error_at(
+            kind, f"{runner_path} has no check type. Set its `check_type` to a BaseCheck subclass."
+        )
+    # A field with a default could be left out of the stored task, which would then have no kind.
+    field = check_type.model_fields.get(kind)
+    if getattr(check_type, "kind", None) != kind or field is None or not field.is_required():
+        raise error_at(
+            kind,
+            f"{check_type.__name__} does not describe '{kind}' checks. "
+            f'Give it `kind = "{kind}"` and a field `{kind}` with no default.',
+        )
+    return check_type
+
+
+def _parse_check(fields: object) -> BaseCheck:
+    """Picks a check's type by the key that names its kind, so that errors speak of that type alone."""
     if isinstance(fields, BaseCheck):
         return fields
     if not isinstance(fields, dict):
         raise ValueError("should be a mapping. Write it like {file: notes.txt}")
-    known = {key for check in KINDS.values() for key in check.model_fields}
-    kinds = [kind for kind in KINDS if kind in fields]
-    allowed = KINDS[kinds[0]].model_fields if len(kinds) == 1 else known
-    for key in fields:
-        if key not in known:
-            raise error_at(key, f"unknown key '{key}'. {suggest(key, allowed)}")
-        if key not in allowed:
-            owners = " or ".join(f"'{kind}'" for kind, check in KINDS.items() if key in check.model_fields)
-            raise error_at(key, f"'{key}' goes with {owners}, not with '{kinds[0]}'. Remove it.")
-    if len(kinds) != 1:
-        raise ValueError(f"a check needs exactly one of {', '.join(KINDS)}. Write one check for each")
-    return KINDS[kinds[0]].model_validate(fields)
+    for kind, check_type in KINDS.items():
+        if kind in fields and fields.keys() <= check_type.model_fields.keys():
+            return check_type.model_validate(fields)
+
+    # A plug-in's runner is imported only for a task that uses it.
+    runner_paths = _plugin_runner_paths()
+    plugin_types = {
+        kind: _load_check_type(kind, path) for kind, path in runner_paths.items() if kind in fields
+    }
+    for check_type in plugin_types.values():
+        if fields.keys() <= check_type.model_fields.keys():
+            return check_type.model_validate(fields)
+    raise _key_error(list(fields), KINDS | plugin_types, all_kinds=[*KINDS, *runner_paths])
 
 
-AnyCheck = Annotated[Check, BeforeValidator(_of_its_kind)]
+def _key_error(keys: list[str], types: dict[str, type[BaseCheck]], all_kinds: list[str]) -> ValueError:
+    """Returns the error that says why the keys of a check fit none of the types."""
+    known_keys = set(all_kinds).union(*(check_type.model_fields for check_type in types.values()))
+    named_kinds = [kind for kind in types if kind in keys]
+    allowed_keys = set(types[named_kinds[0]].model_fields) if len(named_kinds) == 1 else known_keys
+    for key in keys:
+        if key not in known_keys:
+            return error_at(key, f"unknown key '{key}'. {suggest(key, allowed_keys)}")
+        if key not in allowed_keys:
+            owners = " or ".join(f"'{kind}'" for kind in types if key in types[kind].model_fields)
+            return error_at(key, f"'{key}' goes with {owners}, not with '{named_kinds[0]}'. Remove it.")
+    return ValueError(f"a check needs exactly one of {', '.join(all_kinds)}. Write one check for each")
+
+
+# A check serialises with the fields of its own type. The JSON Schema describes the built-in kinds only.
+AnyCheck = Annotated[
+    SerializeAsAny[BaseCheck], BeforeValidator(_parse_check, json_schema_input_type=BuiltInCheck)
+]

@@ -169,7 +169,7 @@ def _load(folder: Path) -> Task:
         wanted = " or ".join(spec for spec in _OTHER_PARTS if _parts_found(folder, spec) == most)
         raise BadInput(f"{folder}: looks like a task, but has no {wanted}. Add one, or move the folder away.")
     try:
-        task: Task = importlib.import_module(f"runner.task.{FORMATS[spec]}").load(folder)
+        task: Task = importlib.import_module(f"runner.task.formats.{FORMATS[spec]}").load(folder)
     except OSError as error:
         raise BadInput(f"{error.filename}: cannot be read ({error.strerror}). Check its mode.") from None
     return task

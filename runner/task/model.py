@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from runner.documents import Strict
+from runner.extensions import plugins
 from runner.files import digest
 from runner.masking import Masker
 from runner.secrets import masker_for, referenced_in
@@ -17,7 +18,7 @@ from runner.task.patterns import PathPattern
 from runner.task.tree import Tree, tree_digest
 from runner.units import Duration
 
-Grading = Literal["sealed", "snapshot", "live"]
+BUILT_IN_GRADING_MODES = ("sealed", "snapshot", "live")
 REFERENCE = "complete"
 SOLVE_SCRIPT = "solve.sh"
 # A probe's final message, for tasks that check the answer.
@@ -33,6 +34,26 @@ def _absolute(path: str) -> str:
 
 
 AbsolutePath = Annotated[str, AfterValidator(_absolute)]
+
+
+def grading_mode_names() -> list[str]:
+    """Returns the names that `grading` takes in task.yaml: the built-in ones, then those of plug-ins."""
+    added = [name for plugin in plugins() for name in plugin.grading_modes]
+    return list(dict.fromkeys([*BUILT_IN_GRADING_MODES, *added]))
+
+
+def _known_grading_mode(name: object) -> object:
+    if name in BUILT_IN_GRADING_MODES or name in grading_mode_names():
+        return name
+    *others, last = map(repr, grading_mode_names())
+    raise ValueError(f"should be {', '.join(others)} or {last}")
+
+
+GradingModeName = Annotated[
+    str,
+    BeforeValidator(_known_grading_mode),
+    WithJsonSchema({"enum": list(BUILT_IN_GRADING_MODES), "type": "string"}),
+]
 
 
 class TemplateSource(Strict):
@@ -98,7 +119,7 @@ class Spec(Strict):
     limits: Limits = Limits()
     network: Network = "none"
     grader_network: Network = "none"
-    grading: Grading = "sealed"
+    grading: GradingModeName = "sealed"
     grader_user: str | None = None
     verifier: Verifier | None = None
     promise: str = Field(default="LOOP_COMPLETE", min_length=1)
