@@ -1,5 +1,6 @@
-"""`airlock report`, `compare` and `triage`."""
+"""Defines `airlock report`, `airlock compare` and `airlock triage`."""
 
+import math
 import sys
 from pathlib import Path
 from typing import Any
@@ -7,39 +8,49 @@ from typing import Any
 import click
 
 from runner.cli.common import PATH, json_option, notice, print_json, say
-from runner.report import print_summary, write_reports
-from runner.report.baseline import open_sides
-from runner.report.blocks import show
+from runner.report import baseline, print_summary, write_reports
 from runner.report.build import shown
 from runner.report.compare import compare
-from runner.report.comparison_output import describe, write_comparison
+from runner.report.comparison_output import print_comparison, write_comparison
 from runner.report.harbor import open_run
-from runner.report.sides import choose
+from runner.report.scores import AgentScores, read_scores, select_agents, select_two_agents
 from runner.report.triage import triage
+from runner.store import Run
 
 
 class _Points(click.FloatRange):
+    """Parses a number of percentage points."""
+
     name = "points"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         points: float = super().convert(value, param, ctx)
         # NaN passes the range check, and would switch the threshold off.
-        return points if points >= 0 else self.fail(f"{value} is not a number.", param, ctx)
+        if math.isnan(points):
+            self.fail(f"{value} is not a number.", param, ctx)
+        return points
 
 
 POINTS = _Points(0, 100)
 run_argument = click.argument("path", metavar="[RUN]", type=PATH, default=".eval/results/latest")
 max_drop_option = click.option(
-    "--max-drop", type=POINTS, help="Also count a drop of more than this many points, significant or not."
+    "--max-drop",
+    type=POINTS,
+    help="Count it as a regression if the pass rate drops by more than this many percentage points, "
+    "even if the drop is not statistically significant.",
 )
 allow_changed_option = click.option(
     "--allow-changed",
     is_flag=True,
     default=None,
-    help="Accept that tasks or agents of the baseline changed or are missing.",
+    help="Pass the baseline's gate even if some of its tasks or agents changed or are missing.",
 )
 _patterns_option = click.option(
-    "--patterns", type=PATH, metavar="FILE", multiple=True, help="More failure patterns, in YAML. Repeats."
+    "--patterns",
+    type=PATH,
+    metavar="FILE",
+    multiple=True,
+    help="Read more failure patterns from this YAML file. You can give this more than once.",
 )
 
 
@@ -48,7 +59,10 @@ _patterns_option = click.option(
 @_patterns_option
 @json_option
 def report_command(path: Path, patterns: tuple[Path, ...], as_json: bool) -> None:
-    """Write and show the reports of a run (by default the latest) or of a Harbor job."""
+    """Write the reports of a run, and print its summary.
+
+    RUN is a run's folder or a Harbor job. It defaults to the latest run.
+    """
     run = open_run(path)
     report = write_reports(run, patterns)
     if as_json:
@@ -60,12 +74,19 @@ def report_command(path: Path, patterns: tuple[Path, ...], as_json: bool) -> Non
 @click.command()
 @click.argument("base", type=PATH)
 @click.argument("new", type=PATH, required=False)
-@click.option("--base-agent", metavar="AGENT[@MODEL]", help="Only this agent of BASE.")
-@click.option("--new-agent", metavar="AGENT[@MODEL]", help="Only this agent of NEW.")
+@click.option("--base-agent", metavar="AGENT[@MODEL]", help="Compare only this agent of BASE.")
+@click.option("--new-agent", metavar="AGENT[@MODEL]", help="Compare only this agent of NEW.")
 @max_drop_option
 @allow_changed_option
-@click.option("--ignore-limits", is_flag=True, help="Compare tasks whose limits or grading mode differ.")
-@click.option("--output", type=PATH, metavar="DIR", help="Where the page goes. Default: NEW's folder.")
+@click.option(
+    "--ignore-limits", is_flag=True, help="Compare tasks even if their limits or grading mode differ."
+)
+@click.option(
+    "--output",
+    type=PATH,
+    metavar="DIR",
+    help="Write the comparison's files to this folder. The default is NEW's folder.",
+)
 @json_option
 def compare_command(
     base: Path,
@@ -78,32 +99,62 @@ def compare_command(
     output: Path | None,
     as_json: bool,
 ) -> None:
-    """Tell whether NEW is better or worse than BASE, and exit 1 if it is worse.
+    """Say whether NEW is better or worse than BASE.
 
-    Each is a run, a baseline file or a Harbor job. Without NEW, two agents of BASE are compared.
-    If BASE is a baseline file, it also exits 1 when a task of it changed or is missing.
+    BASE and NEW are each a run, a baseline file or a Harbor job. Without NEW, two agents of BASE are
+    compared. The exit code is 1 if NEW is worse, or if BASE is a baseline file and one of its tasks
+    changed or is missing.
     """
-    before, base_run = open_sides(base)
-    after, new_run = open_sides(new) if new else (None, base_run)
-    sides = choose(before, after, base_agent, new_agent)
-    is_gate = base_run is None and new_run is not None and not allow_changed
-    comparison = compare(*sides, max_drop, ignore_limits=ignore_limits, require_all=is_gate)
+    base_agents, base_run = _open_scores(base)
+    if new:
+        new_agents, new_run = _open_scores(new)
+        base_agents = select_agents(base_agents, base_agent)
+        new_agents = select_agents(new_agents, new_agent)
+    else:
+        new_run = base_run
+        base_agents, new_agents = select_two_agents(base_agents, base_agent, new_agent)
+    # A run that is compared with a baseline file must cover all of the baseline.
+    require_all = base_run is None and new_run is not None and not allow_changed
+    comparison = compare(
+        base_agents, new_agents, max_drop, ignore_limits=ignore_limits, require_all=require_all
+    )
     if as_json:
         print_json(comparison.as_json())
     else:
-        show(describe(comparison))
-    if folder := output or (new_run and new_run.folder):
-        notice(f"\nPage: {shown(write_comparison(comparison, folder))}")
-    sys.exit(int(not comparison.passes))
+        print_comparison(comparison)
+    if output is None and new_run:
+        output = new_run.folder
+    if output:
+        page = write_comparison(comparison, output)
+        notice(f"\nPage: {shown(page)}")
+    sys.exit(0 if comparison.passes else 1)
+
+
+def _open_scores(path: Path) -> tuple[list[AgentScores], Run | None]:
+    """Returns the scores in a run, a Harbor job or a baseline file, and the run if there is one."""
+    if path.is_file():
+        return baseline.read(path).current.agents, None
+    run = open_run(path)
+    return read_scores(run), run
 
 
 @click.command()
 @run_argument
-@click.option("--output", type=PATH, metavar="DIR", required=True, help="A new or empty folder.")
+@click.option(
+    "--output",
+    type=PATH,
+    metavar="DIR",
+    required=True,
+    help="Write the files to this folder, which must be new or empty.",
+)
 @_patterns_option
 @json_option
 def triage_command(path: Path, output: Path, patterns: tuple[Path, ...], as_json: bool) -> None:
-    """Write a *.code-task.md for each group of failures, fit to hand to an agent."""
+    """Turn a run's failures into tasks for a coding agent.
+
+    Each group of similar failures becomes one *.code-task.md file, which quotes no hidden grader.
+    RUN defaults to the latest run.
+    """
     written = [str(file) for file in triage(open_run(path), output, patterns)]
     if as_json:
         print_json(written)

@@ -1,4 +1,4 @@
-"""The improvement cycle: a small file with the accepted result, those before it, and a history."""
+"""Keeps an accepted run's scores in a baseline file, and gates, promotes and rolls back against that file."""
 
 import json
 from datetime import UTC, datetime, timedelta
@@ -9,63 +9,66 @@ from pydantic import AfterValidator, AwareDatetime, Field, ValidationError
 
 from runner.errors import BadInput
 from runner.files import read_text, write_text
-from runner.report.blocks import Block, Heading, Item, Table, percent, show
 from runner.report.compare import Comparison, changed_or_missing, compare
-from runner.report.comparison_output import describe, write_comparison
-from runner.report.harbor import open_run
-from runner.report.sides import Side, sides_of
+from runner.report.comparison_output import print_comparison, write_comparison
+from runner.report.scores import AgentScores, read_scores
+from runner.report.terminal import Terminal
 from runner.results import Record
 from runner.store import Run
 from runner.text import counted, one_line
 
-# How many earlier baselines the file keeps to roll back to.
-_KEPT = 3
-_MOST_BYTES = 64 << 20
+# The file keeps this many earlier baselines to roll back to.
+_MAX_PREVIOUS = 3
+_MAX_OBJECTIONS_IN_HISTORY = 3
+_MAX_FILE_BYTES = 64 << 20
 _LONGEST_WINDOW = timedelta(days=3650)
-Action = Literal["promoted", "forced", "rolled back"]
-Moment = Annotated[AwareDatetime, AfterValidator(lambda moment: moment.astimezone(UTC))]
+
+HistoryAction = Literal["promoted", "forced", "rolled back"]
+UtcDatetime = Annotated[AwareDatetime, AfterValidator(lambda moment: moment.astimezone(UTC))]
 
 
-class Entry(Record):
+class PromotedRun(Record):
+    """Holds the scores of a run that is the baseline, or once was."""
+
     run: str
-    started: Moment
-    watched_until: Moment
-    agents: list[Side] = Field(min_length=1)
+    started: UtcDatetime
+    # A regression in a run that started by this time rolls the baseline back.
+    watched_until: UtcDatetime
+    agents: list[AgentScores] = Field(min_length=1)
 
 
-class Happening(Record):
-    """`run` is the baseline from then on."""
+class HistoryEntry(Record):
+    """Records a promotion or a rollback. `run` names the run that became the baseline."""
 
-    at: Moment
-    action: Action
+    at: UtcDatetime
+    action: HistoryAction
     run: str
     pass_rates: dict[str, float]
     reason: str
 
 
 class Baseline(Record):
+    """Holds the content of a baseline file."""
+
     format: Literal[1] = 1
-    current: Entry
-    # Newest first.
-    previous: list[Entry]
-    history: list[Happening]
+    current: PromotedRun
+    # The newest comes first.
+    previous: list[PromotedRun]
+    history: list[HistoryEntry]
 
     def write(self, path: Path) -> None:
-        write_text(path, _for_review(self.as_json()) + "\n")
+        write_text(path, _reviewable_json(self.as_json()) + "\n")
 
 
-class Decision(Record):
-    """What a command did. `ok` is false for a refusal or a regression."""
+class BaselineDecision(Record):
+    """Says what a baseline command did. `ok` is false after a refusal or a regression."""
 
     ok: bool
     message: str
+    # This names the run that is the baseline now.
     baseline: str
     objections: list[str] = Field(default_factory=list)
     comparison: Comparison | None = None
-
-    def blocks(self) -> list[Block]:
-        compared = describe(self.comparison) if self.comparison else ()
-        return [*compared, Heading(self.message), *map(Item, self.objections)]
 
 
 def read(path: Path) -> Baseline:
@@ -75,72 +78,85 @@ def read(path: Path) -> Baseline:
         )
     try:
         # Git and editors may have changed its encoding and line ends.
-        return Baseline.model_validate_json(read_text(path, _MOST_BYTES))
+        return Baseline.model_validate_json(read_text(path, _MAX_FILE_BYTES))
     except ValidationError as error:
         problem = error.errors()[0]
-        cause = one_line(f"{'.'.join(map(str, problem['loc']))} {problem['msg']}")
-        fix = "Upgrade Airlock" if problem["loc"] == ("format",) else "Restore it from git, or name another"
+        location = ".".join(map(str, problem["loc"]))
+        cause = one_line(f"{location} {problem['msg']}")
+        fix = "Upgrade Airlock" if location == "format" else "Restore it from git, or name another"
         raise BadInput(f"{path} is not a baseline that can be read ({cause}). {fix}.") from None
 
 
-def open_sides(path: Path) -> tuple[list[Side], Run | None]:
-    """Of a baseline file, a run or a Harbor job."""
-    if path.is_file():
-        return read(path).current.agents, None
-    run = open_run(path)
-    return sides_of(run), run
-
-
 def gate(baseline: Baseline, run: Run, max_drop: float | None, *, allow_changed: bool = False) -> int:
-    """Returns 0 to pass, 1 to fail, or 2 if nothing can be compared. The run's folder gets the comparison."""
+    """Compares a run with the baseline, prints the comparison to stderr, and writes it to the run's folder.
+
+    Returns an exit code: 0 if the run passes, 1 if it fails, and 2 if nothing can be compared.
+    """
     try:
-        comparison = compare(baseline.current.agents, sides_of(run), max_drop, require_all=not allow_changed)
+        comparison = compare(
+            baseline.current.agents, read_scores(run), max_drop, require_all=not allow_changed
+        )
     except BadInput as error:
-        show([Heading("The baseline does not fit this run"), *str(error).split("\n")], err=True)
+        terminal = Terminal(stderr=True)
+        terminal.heading("The baseline does not fit this run")
+        terminal.lines(*str(error).split("\n"))
         return 2
     write_comparison(comparison, run.folder)
-    show(describe(comparison), err=True)
-    return int(not comparison.passes)
+    print_comparison(comparison, stderr=True)
+    return 0 if comparison.passes else 1
 
 
 def promote(
     path: Path, run: Run, *, window: float, max_drop: float, force: bool, allow_changed: bool
-) -> Decision:
+) -> BaselineDecision:
+    """Makes a run the baseline, unless it is worse than the present one or its tasks changed.
+
+    For the next `window` seconds, `monitor` may roll the promotion back.
+    """
     if window > _LONGEST_WINDOW.total_seconds():
         raise BadInput(f"--window is over {_LONGEST_WINDOW.days} days. Give a shorter one, like 7d.")
-    sides = sides_of(run)
-    if not any(_rate(side) is not None for side in sides):
+    agents = read_scores(run)
+    if not _pass_rates(agents):
         raise BadInput(f"{run.folder} has no scored trial. Finish it with `airlock resume` first.")
-    old = read(path) if path.exists() else None
-    objections, comparison = _objections(old.current, sides, max_drop, allow_changed) if old else ([], None)
-    if old and objections and not force:
-        flag = "--allow-changed" if comparison and not comparison.regression else "--force"
-        message = f"Refused: the baseline stays {old.current.run}. Use {flag} to promote all the same."
-        return Decision(
-            ok=False, message=message, baseline=old.current.run, objections=objections, comparison=comparison
-        )
+
+    objections: list[str] = []
+    comparison = None
+    previous = []
+    history = []
+    if path.exists():
+        old = read(path)
+        objections, comparison = _find_objections(old.current, agents, max_drop, allow_changed)
+        if objections and not force:
+            return _refusal(old.current, objections, comparison)
+        # Promoting a run twice must not make it its own fallback.
+        previous = [kept for kept in (old.current, *old.previous) if kept.run != run.manifest.id]
+        history = old.history
+
     until = _now() + timedelta(seconds=window)
-    entry = Entry(run=run.manifest.id, started=run.manifest.started, watched_until=until, agents=sides)
-    # Promoting a run twice must not make it its own fallback.
-    previous = [kept for kept in (old.current, *old.previous) if kept.run != entry.run] if old else []
-    happening = _happening("forced" if objections else "promoted", entry, "; ".join(objections[:3]))
-    Baseline(
-        current=entry, previous=previous[:_KEPT], history=[*(old.history if old else []), happening]
-    ).write(path)
-    message = f"Promoted {entry.run}; it is monitored until {until:%Y-%m-%d %H:%M} UTC. Commit {path}."
-    if unscored := sum(tally.errors + tally.unfinished for side in sides for tally in side.tasks.values()):
+    promoted = PromotedRun(
+        run=run.manifest.id, started=run.manifest.started, watched_until=until, agents=agents
+    )
+    reason = "; ".join(objections[:_MAX_OBJECTIONS_IN_HISTORY])
+    history.append(_history_entry("forced" if objections else "promoted", promoted, reason))
+    Baseline(current=promoted, previous=previous[:_MAX_PREVIOUS], history=history).write(path)
+
+    message = f"Promoted {promoted.run}; it is monitored until {until:%Y-%m-%d %H:%M} UTC. Commit {path}."
+    unscored = sum(score.errors + score.unfinished for agent in agents for score in agent.tasks.values())
+    if unscored:
         message += f" It lacks {counted(unscored, 'trial')} that errored or did not finish."
-    return Decision(
-        ok=True, message=message, baseline=entry.run, objections=objections, comparison=comparison
+    return BaselineDecision(
+        ok=True, message=message, baseline=promoted.run, objections=objections, comparison=comparison
     )
 
 
-def monitor(path: Path, run: Run, max_drop: float | None, *, allow_changed: bool) -> Decision:
+def monitor(path: Path, run: Run, max_drop: float | None, *, allow_changed: bool) -> BaselineDecision:
+    """Compares a later run with the baseline. A regression within the window rolls the baseline back."""
     baseline = read(path)
     current = baseline.current
     if run.manifest.started < current.started:
         raise BadInput(f"{run.manifest.id} is older than the baseline, {current.run}. Name a later run.")
-    comparison = compare(current.agents, sides_of(run), max_drop, require_all=not allow_changed)
+    comparison = compare(current.agents, read_scores(run), max_drop, require_all=not allow_changed)
+    baseline_run = current.run
     stays = f"The baseline stays {current.run}"
     if not comparison.regression:
         scope = " in the part that could be compared" if comparison.changed else ""
@@ -150,73 +166,78 @@ def monitor(path: Path, run: Run, max_drop: float | None, *, allow_changed: bool
     elif not baseline.previous:
         message = f"Regression. {stays}: there is none to roll back to."
     else:
-        back = rollback(path, f"regression in {run.manifest.id}")
-        return Decision(
-            ok=False, message=f"Regression. {back.message}", baseline=back.baseline, comparison=comparison
-        )
-    return Decision(ok=comparison.passes, message=message, baseline=current.run, comparison=comparison)
+        rolled_back = rollback(path, f"regression in {run.manifest.id}")
+        baseline_run = rolled_back.baseline
+        message = f"Regression. {rolled_back.message}"
+    return BaselineDecision(
+        ok=comparison.passes, message=message, baseline=baseline_run, comparison=comparison
+    )
 
 
-def rollback(path: Path, reason: str) -> Decision:
+def rollback(path: Path, reason: str) -> BaselineDecision:
+    """Restores the baseline that came before the present one."""
     baseline = read(path)
     if not baseline.previous:
         raise BadInput(f"{path} holds no earlier baseline. Promote another run with --force instead.")
-    entry, *rest = baseline.previous
-    # Its window is closed, so that monitoring one bad run twice cannot unwind further.
-    entry.watched_until = min(entry.watched_until, entry.started)
-    history = [*baseline.history, _happening("rolled back", entry, reason)]
-    Baseline(current=entry, previous=rest, history=history).write(path)
-    message = f"Rolled the baseline back from {baseline.current.run} to {entry.run}. Commit {path}."
-    return Decision(ok=True, message=message, baseline=entry.run)
+    restored, *older = baseline.previous
+    # Closing its window keeps a second `monitor` of the same bad run from rolling back further.
+    restored.watched_until = min(restored.watched_until, restored.started)
+    history = [*baseline.history, _history_entry("rolled back", restored, reason)]
+    Baseline(current=restored, previous=older, history=history).write(path)
+    message = f"Rolled the baseline back from {baseline.current.run} to {restored.run}. Commit {path}."
+    return BaselineDecision(ok=True, message=message, baseline=restored.run)
 
 
-def history(baseline: Baseline) -> Table:
-    rows = [
-        [
-            f"{event.at:%Y-%m-%d %H:%M}",
-            event.action,
-            event.run,
-            ", ".join(f"{label} {percent(rate)}" for label, rate in event.pass_rates.items()),
-            event.reason,
-        ]
-        for event in baseline.history
-    ]
-    return Table(["When (UTC)", "Action", "Baseline", "Pass rate", "Reason"], rows)
-
-
-def _objections(
-    current: Entry, sides: list[Side], max_drop: float, allow_changed: bool
+def _find_objections(
+    current: PromotedRun, agents: list[AgentScores], max_drop: float, allow_changed: bool
 ) -> tuple[list[str], Comparison | None]:
-    objections = [] if allow_changed else changed_or_missing(current.agents, sides)
+    """Returns the reasons not to promote these scores, and the comparison if one could be made."""
+    objections = [] if allow_changed else changed_or_missing(current.agents, agents)
     try:
-        comparison = compare(current.agents, sides, max_drop)
+        comparison = compare(current.agents, agents, max_drop)
     except BadInput:
         return objections or ["nothing can be compared"], None
-    objections += [
-        f"{pair.new.name} is worse by {-100 * pair.change:.1f} points"
-        for pair in comparison.pairs
-        if pair.verdict == "worse" or pair.over_max_drop
-    ]
+    for pair in comparison.pairs:
+        if pair.regression:
+            objections.append(f"{pair.new.name} is worse by {-100 * pair.change:.1f} points")
     return objections, comparison
 
 
-def _happening(action: Action, entry: Entry, reason: str) -> Happening:
-    rates = {side.name: rate for side in entry.agents if (rate := _rate(side)) is not None}
-    return Happening(at=_now(), action=action, run=entry.run, pass_rates=rates, reason=reason)
+def _refusal(current: PromotedRun, objections: list[str], comparison: Comparison | None) -> BaselineDecision:
+    flag = "--allow-changed" if comparison and not comparison.regression else "--force"
+    return BaselineDecision(
+        ok=False,
+        message=f"Refused: the baseline stays {current.run}. Use {flag} to promote all the same.",
+        baseline=current.run,
+        objections=objections,
+        comparison=comparison,
+    )
 
 
-def _rate(side: Side) -> float | None:
-    rates = [tally.count.rate for tally in side.tasks.values() if tally.n]
-    return round(sum(rates) / len(rates), 4) if rates else None
+def _history_entry(action: HistoryAction, promoted: PromotedRun, reason: str) -> HistoryEntry:
+    rates = _pass_rates(promoted.agents)
+    return HistoryEntry(at=_now(), action=action, run=promoted.run, pass_rates=rates, reason=reason)
 
 
-def _for_review(value: object, indent: str = "") -> str:
-    """JSON with a line for each task, so that a promotion is a diff that one can read."""
+def _pass_rates(agents: list[AgentScores]) -> dict[str, float]:
+    """Returns the pass rate of each agent that has a scored trial, by the agent's name."""
+    pass_rates = {}
+    for agent in agents:
+        rates = [score.count.rate for score in agent.tasks.values() if score.n]
+        if rates:
+            pass_rates[agent.name] = round(sum(rates) / len(rates), 4)
+    return pass_rates
+
+
+def _reviewable_json(value: object, indent: str = "") -> str:
+    """Returns indented JSON with each task's score on one line, so that a promotion is a readable diff."""
     inner = indent + "  "
+    is_task_score = isinstance(value, dict) and isinstance(value.get("digest"), str)
     if isinstance(value, list) and value:
-        return "[\n" + ",\n".join(inner + _for_review(item, inner) for item in value) + f"\n{indent}]"
-    if isinstance(value, dict) and value and not isinstance(value.get("digest"), str):
-        lines = (f"{inner}{json.dumps(key)}: {_for_review(item, inner)}" for key, item in value.items())
+        lines = [inner + _reviewable_json(item, inner) for item in value]
+        return "[\n" + ",\n".join(lines) + f"\n{indent}]"
+    if isinstance(value, dict) and value and not is_task_score:
+        lines = [f"{inner}{json.dumps(key)}: {_reviewable_json(item, inner)}" for key, item in value.items()]
         return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
     return json.dumps(value)
 

@@ -1,4 +1,4 @@
-"""Turns stored trials into a Report."""
+"""Turns a run's stored trials into a Report."""
 
 import shlex
 from collections import Counter, defaultdict
@@ -7,37 +7,37 @@ from pathlib import Path
 from typing import get_args
 
 from runner.errors import BadInput
-from runner.report import causes, evidence, patterns
-from runner.report.blocks import dollars
-from runner.report.figures import Trial, agent_reports, on_task
-from runner.report.model import AgentReport, Attempt, Outcome, Report, TaskSummary, TrialReport
+from runner.report import causes, evidence
+from runner.report.figures import LoadedTrial, agent_reports, narrow_to_task
+from runner.report.formatting import dollars
+from runner.report.model import AgentReport, EarlierAttempt, Report, TaskSummary, TrialReport, TrialStatus
 from runner.report.models_used import busiest_first
+from runner.report.patterns import Patterns
 from runner.results import Result
-from runner.store import ERROR_LOG, RESULT, Run
+from runner.store import Run, TrialPaths
 from runner.text import counted, listed, printable
 
-# The key of Manifest.settings that marks a run as imported, and names its source.
+# This key of Manifest.settings marks a run as imported, and names its source.
 IMPORTED_FROM = "imported_from"
-# Patterns read the end of each failure's output: this much in all, within bounds for one trial.
-_SCAN_ALL, _SCAN_LEAST, _SCAN_MOST = 1 << 20, 512, 64 << 10
+# Patterns search the end of each failed trial's output. The failures share this many bytes, within bounds.
+_SCAN_BYTES_IN_ALL = 1 << 20
+_MIN_SCAN_BYTES = 512
+_MAX_SCAN_BYTES = 64 << 10
 
 
 def shown(path: Path) -> str:
-    """As short as it can be for someone in the current folder."""
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    """Returns a path to show to the user. It is relative if it lies under the current folder."""
+    here = Path.cwd()
+    return str(path.relative_to(here) if path.is_relative_to(here) else path)
 
 
-def build_report(run: Run, trials: Sequence[Trial], pattern_files: Sequence[Path] = ()) -> Report:
-    manifest, prefix = run.manifest, shown(run.folder)
-    rows = [_row(run, prefix, trial) for trial in trials]
-    failed = [
-        (row, t.result) for row, t in zip(rows, trials, strict=True) if t.result and row.status != "pass"
-    ]
-    known = patterns.Patterns(pattern_files)
-    room = min(_SCAN_MOST, max(_SCAN_LEAST, _SCAN_ALL // max(1, len(failed))))
-    for row, result in failed:
-        output = printable(evidence.read_ends(f"{run.folder}/{row.path}/output.log", 0, room))
-        row.cause = causes.cause_of(result, known.hints(output))
+def build_report(run: Run, trials: Sequence[LoadedTrial], pattern_files: Sequence[Path] = ()) -> Report:
+    """Builds the report. Its `trials` are in the same order as the stored trials that it is given."""
+    manifest = run.manifest
+    shown_folder = shown(run.folder)
+    rows = [_trial_report(run, shown_folder, trial) for trial in trials]
+    patterns = Patterns(pattern_files)
+    failures = _explain_failures(rows, trials, patterns)
     counts = Counter(row.status for row in rows)
     agents = agent_reports(manifest, trials)
     return Report(
@@ -45,19 +45,21 @@ def build_report(run: Run, trials: Sequence[Trial], pattern_files: Sequence[Path
         started=manifest.started,
         airlock_version=manifest.airlock_version,
         grading=sorted({task.grading for task in manifest.tasks}),
-        notices=[*_model_notices(agents), *_notices(run, rows), *known.notices],
-        counts={outcome: counts[outcome] for outcome in get_args(Outcome)},
+        notices=[*_model_notices(agents), *_run_notices(run, rows), *patterns.notices],
+        counts={status: counts[status] for status in get_args(TrialStatus)},
         agents=agents,
-        groups=causes.groups((row, row.cause, result) for row, result in failed if row.cause),
+        groups=causes.group_failures(failures),
         trials=rows,
     )
 
 
 def task_summaries(run: Run, report: Report) -> Iterator[TaskSummary]:
-    agents, trials = defaultdict(list), defaultdict(list)
+    """Splits a report into one summary for each task."""
+    agents = defaultdict(list)
     for agent in report.agents:
         for task in agent.tasks:
-            agents[task.task].append(on_task(agent, task))
+            agents[task.task].append(narrow_to_task(agent, task))
+    trials = defaultdict(list)
     for trial in report.trials:
         trials[trial.task].append(trial)
     for entry in run.manifest.tasks:
@@ -71,22 +73,41 @@ def task_summaries(run: Run, report: Report) -> Iterator[TaskSummary]:
         )
 
 
-def _row(run: Run, prefix: str, trial: Trial) -> TrialReport:
-    planned, result = trial.planned, trial.result
-    path = "/".join(planned.folder.parts[len(run.folder.parts) :])
-    place = {"task": planned.task, "label": planned.variant.label, "trial": planned.number, "path": path}
+def _explain_failures(
+    rows: Sequence[TrialReport], trials: Sequence[LoadedTrial], patterns: Patterns
+) -> list[causes.FailedTrial]:
+    """Sets the `cause` of each finished trial that did not pass, and returns those trials."""
+    failure_count = sum(row.status not in ("pass", "unfinished") for row in rows)
+    share = _SCAN_BYTES_IN_ALL // max(1, failure_count)
+    scan_bytes = min(_MAX_SCAN_BYTES, max(_MIN_SCAN_BYTES, share))
+    failures = []
+    for row, trial in zip(rows, trials, strict=True):
+        if trial.result and row.status != "pass":
+            output = evidence.read_ends(trial.planned.paths.output_log, tail=scan_bytes)
+            row.cause = causes.cause_of(trial.result, patterns.hints(printable(output)))
+            failures.append(causes.FailedTrial(row, row.cause, trial.result))
+    return failures
+
+
+def _trial_report(run: Run, shown_folder: str, trial: LoadedTrial) -> TrialReport:
+    planned = trial.planned
+    result = trial.result
+    path = _path_in_run(run, planned.folder)
     if result is None:
-        reason = trial.damage or "it has no result.json"
-        return TrialReport(**place, status="unfinished", reason=reason, damaged=bool(trial.damage))
-    log = None
-    if result.status == "error":
-        logs = (f"{path}/{ERROR_LOG}", "run.log")
-        log = next((name for name in logs if (run.folder / name).exists()), None)
-    command = f"airlock repro {shlex.quote(f'{prefix}/{path}')}"
-    # With no `stop`, the agent never finished, so there are no Changes to grade again.
-    command += "" if result.stop else " --rerun"
+        return TrialReport(
+            task=planned.task,
+            label=planned.variant.label,
+            trial=planned.number,
+            path=path,
+            status="unfinished",
+            reason=trial.damage or f"it has no {planned.paths.result.name}",
+            damaged=bool(trial.damage),
+        )
     return TrialReport(
-        **place,
+        task=planned.task,
+        label=planned.variant.label,
+        trial=planned.number,
+        path=path,
         status=result.status,
         reason=result.reason,
         stop=result.stop,
@@ -94,27 +115,53 @@ def _row(run: Run, prefix: str, trial: Trial) -> TrialReport:
         models=busiest_first(result.usage.models),
         not_stored=result.not_stored,
         attempt=result.attempt,
-        earlier_attempts=list(_earlier_attempts(run, path)) if result.attempt > 1 else [],
+        earlier_attempts=_earlier_attempts(run, planned.paths) if result.attempt > 1 else [],
         scripted=bool(result.traffic and result.traffic.scripted),
-        log=log,
-        repro=None if IMPORTED_FROM in run.manifest.settings else command,
-        routing=evidence.routing(planned.folder),
+        log=_error_log(run, planned.paths) if result.status == "error" else None,
+        repro=_repro_command(run, f"{shown_folder}/{path}", result),
+        routing=evidence.read_routing(planned.paths),
     )
 
 
-def _earlier_attempts(run: Run, path: str) -> Iterator[Attempt]:
-    names = (folder.name for folder in (run.folder / path).glob("attempts/*/"))
-    for number in sorted(filter(str.isdecimal, names), key=int):
-        place = f"{path}/attempts/{number}"
-        try:
-            result = Result.read(run.folder / place / RESULT)
-        except BadInput:
-            reason, cost = f"it has no readable {RESULT}", evidence.cost_of_calls(run.folder / place) or None
-            yield Attempt(path=place, status="unfinished", reason=reason, cost_usd=cost)
-        else:
-            # An attempt that was only graded again left its calls, and so its cost, to the next one.
-            cost = result.usage.cost_usd if (run.folder / place / "output.log").exists() else None
-            yield Attempt(path=place, status=result.status, reason=result.reason, cost_usd=cost)
+def _path_in_run(run: Run, path: Path) -> str:
+    return path.relative_to(run.folder).as_posix()
+
+
+def _error_log(run: Run, paths: TrialPaths) -> str | None:
+    for log in (paths.error_log, run.log):
+        if log.exists():
+            return _path_in_run(run, log)
+    return None
+
+
+def _repro_command(run: Run, trial_folder: str, result: Result) -> str | None:
+    if IMPORTED_FROM in run.manifest.settings:
+        return None
+    command = f"airlock repro {shlex.quote(trial_folder)}"
+    # With no `stop`, the agent never finished, so there are no changes to grade again.
+    return command if result.stop else f"{command} --rerun"
+
+
+def _earlier_attempts(run: Run, paths: TrialPaths) -> list[EarlierAttempt]:
+    attempts = [attempt for attempt in paths.earlier_attempts() if attempt.folder.name.isdecimal()]
+    attempts.sort(key=lambda attempt: int(attempt.folder.name))
+    return [_earlier_attempt(run, attempt) for attempt in attempts]
+
+
+def _earlier_attempt(run: Run, attempt: TrialPaths) -> EarlierAttempt:
+    path = _path_in_run(run, attempt.folder)
+    try:
+        result = Result.read(attempt.result)
+    except BadInput:
+        return EarlierAttempt(
+            path=path,
+            status="unfinished",
+            reason=f"it has no readable {attempt.result.name}",
+            cost_usd=evidence.cost_of_calls(attempt) or None,
+        )
+    # An attempt that was only graded again left its output and calls, and so its cost, to the next one.
+    cost = result.usage.cost_usd if attempt.output_log.exists() else None
+    return EarlierAttempt(path=path, status=result.status, reason=result.reason, cost_usd=cost)
 
 
 def _model_notices(agents: Sequence[AgentReport]) -> Iterator[str]:
@@ -126,7 +173,7 @@ def _model_notices(agents: Sequence[AgentReport]) -> Iterator[str]:
             )
 
 
-def _notices(run: Run, rows: Sequence[TrialReport]) -> Iterator[str]:
+def _run_notices(run: Run, rows: Sequence[TrialReport]) -> Iterator[str]:
     yield from run.manifest.notices
     if any(variant.agent == "oracle" for variant in run.manifest.agents):
         yield "oracle applies each task's reference answer: it checks the tasks and scores no model."
@@ -134,13 +181,22 @@ def _notices(run: Run, rows: Sequence[TrialReport]) -> Iterator[str]:
         yield f"This is a regrade of {run.manifest.regrade_of}: no agent ran again."
     if scripted := sum(row.scripted for row in rows):
         yield f"{counted(scripted, 'trial')} had a scripted model, which says nothing of a real one."
-    unfinished = [run.folder / row.path for row in rows if row.status == "unfinished"]
-    attempts = (attempt for trial in unfinished for attempt in (trial, *trial.glob("attempts/*/")))
-    if spent := sum(map(evidence.cost_of_calls, attempts)):
+    if spent := _cost_of_unfinished(run, rows):
         yield f"The unfinished trials had spent {dollars(spent)}, which the figures leave out."
     if retried := sum(row.attempt > 1 for row in rows):
-        cost = sum(attempt.cost_usd or 0 for row in rows for attempt in row.earlier_attempts)
-        yield (
+        notice = (
             f"{counted(retried, 'trial')} had more than one attempt. Only the last counts in the figures."
-            + (f" The earlier ones cost {dollars(cost)}." if cost else "")
         )
+        if cost := sum(attempt.cost_usd or 0 for row in rows for attempt in row.earlier_attempts):
+            notice += f" The earlier ones cost {dollars(cost)}."
+        yield notice
+
+
+def _cost_of_unfinished(run: Run, rows: Sequence[TrialReport]) -> float:
+    cost = 0.0
+    for row in rows:
+        if row.status == "unfinished":
+            paths = TrialPaths(run.folder / row.path)
+            for attempt in (paths, *paths.earlier_attempts()):
+                cost += evidence.cost_of_calls(attempt)
+    return cost

@@ -1,27 +1,29 @@
-"""Sets two results side by side, task by task, and says better, worse, or cannot tell."""
+"""Compares a base side with a new side, task by task, and says better, worse or cannot tell."""
 
 from collections.abc import Iterator, Sequence
 from statistics import fmean
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 from runner.errors import BadInput
 from runner.report import stats
-from runner.report.harbor import DIGEST_PREFIX
-from runner.report.sides import Side, Tally
+from runner.report.harbor_trial import DIGEST_PREFIX
+from runner.report.scores import AgentScores, TaskScore
 from runner.results import Record
 from runner.text import counted
 
-# Where less was seen, the advice on trials is for a change of this size.
-_SMALLEST_OF_INTEREST = 0.05
-_MOST_NAMED = 20
+ComparisonVerdict = Literal["better", "worse", "cannot tell"]
+
+# If a smaller change was seen, the advice on how many trials to run is for a change of this size.
+_SMALLEST_CHANGE_OF_INTEREST = 0.05
+_MAX_REASONS_IN_ERROR = 20
 
 
-class Standing(Record):
-    """One side, over the tasks that were compared."""
+class SideFigures(Record):
+    """Holds the figures of the base agent or of the new agent in a comparison."""
 
     run: str
     label: str
-    # The label, with the models that answered if they were not the named one.
+    # This is the label, with the models that answered if they were not the one that it names.
     name: str
     models: list[str]
     model_changed: int
@@ -36,212 +38,263 @@ class Standing(Record):
 
 
 class TaskChange(Record):
+    """Says how one task's pass rate changed. `base` and `new` each hold the passes and the scored trials."""
+
     task: str
     base: tuple[int, int]
     new: tuple[int, int]
     change: float
 
 
-class Pairing(Record):
-    base: Standing
-    new: Standing
-    verdict: Literal["better", "worse", "cannot tell"]
+class AgentComparison(Record):
+    """Holds the result of comparing one base agent with one new agent."""
+
+    base: SideFigures
+    new: SideFigures
+    verdict: ComparisonVerdict
     tasks: int
-    # In the pass rate, from -1 to 1.
+    # This is the change in the pass rate, from -1 to 1.
     change: float
     p_value: float
     over_max_drop: bool
-    # With `cannot tell`: the trials per task and side that would find a change of `detectable`.
+    # After "cannot tell", this many trials per task and side would find a change of size `detectable`.
     trials_needed: int | None
     detectable: float | None
     regressed: list[TaskChange]
     improved: list[TaskChange]
 
+    @property
+    def regression(self) -> bool:
+        return self.verdict == "worse" or self.over_max_drop
+
 
 class Comparison(Record):
+    """Holds the content of comparison.json."""
+
     format: Literal[1] = 1
-    # 5%, shared among the pairs.
+    # This is the significance level of each pair: 5%, divided by the number of pairs.
     alpha: float
     max_drop: float | None
-    pairs: list[Pairing]
+    pairs: list[AgentComparison]
     left_out: list[str]
     notices: list[str]
-    # What keeps a baseline's gate from passing: its tasks and agents that changed or are missing.
+    # These tasks and agents of a baseline changed or are missing, which keeps its gate from passing.
     changed: list[str] = []
 
     @property
     def regression(self) -> bool:
-        return any(pair.verdict == "worse" or pair.over_max_drop for pair in self.pairs)
+        return any(pair.regression for pair in self.pairs)
 
     @property
     def passes(self) -> bool:
         return not self.regression and not self.changed
 
 
+class _AgentPair(NamedTuple):
+    """Pairs a base agent with the new agent that it is compared with."""
+
+    base: AgentScores
+    new: AgentScores
+
+
 def compare(
-    base: Sequence[Side],
-    new: Sequence[Side],
+    base: Sequence[AgentScores],
+    new: Sequence[AgentScores],
     max_drop: float | None = None,
     *,
     ignore_limits: bool = False,
     require_all: bool = False,
 ) -> Comparison:
-    """`max_drop` is in percentage points. With nothing to compare, it raises BadInput.
+    """Compares the agents of two sides. Raises BadInput if no task can be compared.
 
-    With `require_all`, the comparison does not pass unless `new` has all of `base`, unchanged.
+    `max_drop` is in percentage points. With `require_all`, the comparison does not pass unless `new` has
+    every agent and task of `base`, unchanged.
     """
-    matched = match(base, new)
-    left_out = [
-        f"agent {side.label}: only in {where}"
-        for index, (where, sides) in enumerate((("base", base), ("new", new)))
-        for side in sides
-        if not any(pair[index] is side for pair in matched)
-    ]
-    notices, usable = [], []
-    for old, young in matched:
-        prefix = f"{young.label} on " if len(matched) > 1 else ""
-        names = []
-        for name in old.tasks | young.tasks:
-            before, after = old.tasks.get(name), young.tasks.get(name)
-            if obstacle := _obstacle(before, after, ignore_limits):
-                left_out.append(f"{prefix}{name}: {obstacle}")
+    pairs = _pair_agents(base, new)
+    left_out = [f"agent {label}: only in base" for label in _unpaired_labels(base, pairs)]
+    left_out += [f"agent {label}: only in new" for label in _unpaired_labels(new, pairs)]
+    notices = []
+    comparable = []
+    for pair in pairs:
+        prefix = f"{pair.new.label} on " if len(pairs) > 1 else ""
+        tasks = []
+        for task in pair.base.tasks | pair.new.tasks:
+            if reason := _why_not_comparable(pair, task, ignore_limits):
+                left_out.append(f"{prefix}{task}: {reason}")
                 continue
-            names.append(name)
-            if before and after and (differing := _differing(before, after)):
-                notices.append(f"{prefix}{name} is compared although {differing}.")
-        if names:
-            usable.append((old, young, names))
-            notices += _caveats(old, young, names)
-    if not usable:
-        more = [f"and {len(left_out) - _MOST_NAMED} more"] if len(left_out) > _MOST_NAMED else []
-        raise BadInput(
-            "\n  ".join(["Nothing can be compared:", *left_out[:_MOST_NAMED], *more])
-            + "\nRun both sides on the same tasks and limits. `airlock compare` also takes --base-agent, "
-            "--new-agent and --ignore-limits."
-        )
-    alpha = stats.ALPHA / len(usable)
+            tasks.append(task)
+            if difference := _limits_difference(pair.base.tasks[task], pair.new.tasks[task]):
+                notices.append(f"{prefix}{task} is compared although {difference}.")
+        if tasks:
+            comparable.append((pair, tasks))
+            notices.extend(_caveats(pair, tasks))
+    if not comparable:
+        raise _nothing_comparable(left_out)
+    alpha = stats.ALPHA / len(comparable)
     return Comparison(
         alpha=alpha,
         max_drop=max_drop,
-        pairs=[_pairing(*pair, alpha, max_drop) for pair in usable],
+        pairs=[_compare_pair(pair, tasks, alpha, max_drop) for pair, tasks in comparable],
         left_out=left_out,
         notices=list(dict.fromkeys(notices)),
         changed=changed_or_missing(base, new, ignore_limits) if require_all else [],
     )
 
 
-def match(base: Sequence[Side], new: Sequence[Side]) -> list[tuple[Side, Side]]:
-    """One agent meets one agent whatever their names; several are paired by name."""
-    if len(base) == len(new) == 1:
-        return [(base[0], new[0])]
-    return [(old, young) for old in base for young in new if old.label == young.label]
-
-
-def changed_or_missing(base: Sequence[Side], new: Sequence[Side], ignore_limits: bool = False) -> list[str]:
-    """Names each agent and task of `base` whose regression `new` could not show."""
-    matched = match(base, new)
-    found = [
-        f"agent {old.label} is not in this run" for old in base if all(old is not pair[0] for pair in matched)
-    ]
-    for old, young in matched:
-        for name, tally in old.tasks.items():
-            if name not in young.tasks:
-                found.append(f"{name}: not in this run")
-            elif why := _difference(tally, young.tasks[name], ignore_limits):
-                found.append(f"{name}: {why}")
-            elif tally.n and not young.tasks[name].n:
-                found.append(f"{name}: no scored trial")
+def changed_or_missing(
+    base: Sequence[AgentScores], new: Sequence[AgentScores], ignore_limits: bool = False
+) -> list[str]:
+    """Names each agent and task of `base` in which `new` could not show a regression, and says why."""
+    pairs = _pair_agents(base, new)
+    found = [f"agent {label} is not in this run" for label in _unpaired_labels(base, pairs)]
+    for pair in pairs:
+        for task, before in pair.base.tasks.items():
+            after = pair.new.tasks.get(task)
+            if after is None:
+                found.append(f"{task}: not in this run")
+            elif difference := _task_difference(before, after, ignore_limits):
+                found.append(f"{task}: {difference}")
+            elif before.n and not after.n:
+                found.append(f"{task}: no scored trial")
     return list(dict.fromkeys(found))
 
 
-def _difference(before: Tally, after: Tally | None, ignore_limits: bool = False) -> str:
-    """Why the task is no longer the one that `before` met, if it is not."""
-    if after is None:
-        return "only in base"
-    if before.digest != after.digest and not _across_tools(before, after):
-        return "the task changed (its digest differs)"
-    return "" if ignore_limits else _differing(before, after)
+def _pair_agents(base: Sequence[AgentScores], new: Sequence[AgentScores]) -> list[_AgentPair]:
+    """Pairs agents by label. If each side has only one agent, those two are paired whatever their labels."""
+    if len(base) == len(new) == 1:
+        return [_AgentPair(base[0], new[0])]
+    return [_AgentPair(before, after) for before in base for after in new if before.label == after.label]
 
 
-def _obstacle(before: Tally | None, after: Tally | None, ignore_limits: bool) -> str:
+def _unpaired_labels(agents: Sequence[AgentScores], pairs: list[_AgentPair]) -> list[str]:
+    paired = {agent.label for pair in pairs for agent in pair}
+    return [agent.label for agent in agents if agent.label not in paired]
+
+
+def _nothing_comparable(reasons: list[str]) -> BadInput:
+    lines = ["Nothing can be compared:"]
+    lines += [f"  {reason}" for reason in reasons[:_MAX_REASONS_IN_ERROR]]
+    if len(reasons) > _MAX_REASONS_IN_ERROR:
+        lines.append(f"  and {len(reasons) - _MAX_REASONS_IN_ERROR} more")
+    lines.append(
+        "Run both sides on the same tasks and limits. `airlock compare` also takes --base-agent, "
+        "--new-agent and --ignore-limits."
+    )
+    return BadInput("\n".join(lines))
+
+
+def _why_not_comparable(pair: _AgentPair, task: str, ignore_limits: bool) -> str | None:
+    before = pair.base.tasks.get(task)
+    after = pair.new.tasks.get(task)
     if before is None:
         return "only in new"
-    for where, tally in (("base", before), ("new", after)):
-        if tally and not tally.n:
-            errors = counted(tally.errors, "error")
-            return f"no scored trial in {where} ({errors}, {tally.unfinished} unfinished)"
-    return _difference(before, after, ignore_limits)
+    for side, score in (("base", before), ("new", after)):
+        if score and not score.n:
+            return (
+                f"no scored trial in {side} ({counted(score.errors, 'error')}, {score.unfinished} unfinished)"
+            )
+    if after is None:
+        return "only in base"
+    return _task_difference(before, after, ignore_limits)
 
 
-def _across_tools(before: Tally, after: Tally) -> bool:
+def _task_difference(before: TaskScore, after: TaskScore, ignore_limits: bool) -> str | None:
+    """Says how the task itself differs between the sides, or returns None if it is the same."""
+    if before.digest != after.digest and not _only_one_is_from_harbor(before, after):
+        return "the task changed (its digest differs)"
+    return None if ignore_limits else _limits_difference(before, after)
+
+
+def _limits_difference(before: TaskScore, after: TaskScore) -> str | None:
+    # Harbor's limits have other names than Airlock's, so only the grading mode can be checked across them.
+    keys = ["grading"] if _only_one_is_from_harbor(before, after) else before.conditions | after.conditions
+    changes = [
+        f"{key} {before.conditions.get(key, 'unset')} -> {after.conditions.get(key, 'unset')}"
+        for key in keys
+        if before.conditions.get(key) != after.conditions.get(key)
+    ]
+    return f"its limits differ ({', '.join(changes)})" if changes else None
+
+
+def _only_one_is_from_harbor(before: TaskScore, after: TaskScore) -> bool:
     return before.digest.startswith(DIGEST_PREFIX) != after.digest.startswith(DIGEST_PREFIX)
 
 
-def _differing(before: Tally, after: Tally) -> str:
-    old, young = before.conditions, after.conditions
-    keys = ["grading"] if _across_tools(before, after) else old | young
-    changes = [
-        f"{key} {old.get(key, 'unset')} -> {young.get(key, 'unset')}"
-        for key in keys
-        if old.get(key) != young.get(key)
-    ]
-    return f"its limits differ ({', '.join(changes)})" if changes else ""
-
-
-def _caveats(base: Side, new: Side, names: list[str]) -> Iterator[str]:
-    if any(_across_tools(base.tasks[name], new.tasks[name]) for name in names):
+def _caveats(pair: _AgentPair, tasks: list[str]) -> Iterator[str]:
+    base, new = pair
+    if any(_only_one_is_from_harbor(base.tasks[task], new.tasks[task]) for task in tasks):
         yield "One side is from Harbor. Tasks are paired by name: their digests and limits cannot be checked."
-    for side in (base, new):
-        if side.scripted:
-            yield f"{side.label} of {side.run} had a scripted model."
-        if side.model_changed:
-            yield f"The model changed in run {side.run} (model_changed): {side.name}."
+    for agent in pair:
+        if agent.scripted:
+            yield f"{agent.label} of {agent.run} had a scripted model."
+        if agent.model_changed:
+            yield f"The model changed in run {agent.run} (model_changed): {agent.name}."
     if base.label == new.label and base.models and new.models and base.models[0] != new.models[0]:
         yield f"{new.label} ran on {base.models[0]} in base, and on {new.models[0]} in new."
 
 
-def _pairing(base: Side, new: Side, names: list[str], alpha: float, max_drop: float | None) -> Pairing:
-    pairs = [(base.tasks[name].count, new.tasks[name].count) for name in names]
-    change, p_value = round(stats.change(pairs), 12), stats.p_value(pairs)
-    told = p_value <= alpha and change != 0
-    size = max(abs(change), _SMALLEST_OF_INTEREST)
-    moved = [
-        TaskChange(task=name, base=old, new=young, change=young.rate - old.rate)
-        for name, (old, young) in zip(names, pairs, strict=True)
+def _compare_pair(
+    pair: _AgentPair, tasks: list[str], alpha: float, max_drop: float | None
+) -> AgentComparison:
+    counts = [(pair.base.tasks[task].count, pair.new.tasks[task].count) for task in tasks]
+    # Rounding keeps floating-point error from looking like a change, or from tipping a drop over its limit.
+    change = round(stats.change(counts), 12)
+    drop_in_points = round(-100 * change, 8)
+    p_value = stats.p_value(counts)
+    verdict = _verdict(change, p_value, alpha)
+    detectable = None
+    trials_needed = None
+    if verdict == "cannot tell":
+        detectable = max(abs(change), _SMALLEST_CHANGE_OF_INTEREST)
+        trials_needed = stats.trials_needed(counts, detectable, alpha)
+    task_changes = [
+        TaskChange(task=task, base=before, new=after, change=after.rate - before.rate)
+        for task, (before, after) in zip(tasks, counts, strict=True)
     ]
-    moved.sort(key=lambda task: -abs(task.change))
-    return Pairing(
-        base=_standing(base, names),
-        new=_standing(new, names),
-        verdict="cannot tell" if not told else "better" if change > 0 else "worse",
-        tasks=len(names),
+    task_changes.sort(key=lambda task: -abs(task.change))
+    return AgentComparison(
+        base=_side_figures(pair.base, tasks),
+        new=_side_figures(pair.new, tasks),
+        verdict=verdict,
+        tasks=len(tasks),
         change=change,
         p_value=p_value,
-        over_max_drop=max_drop is not None and round(-100 * change, 8) > max_drop,
-        trials_needed=None if told else stats.trials_needed(pairs, size, alpha),
-        detectable=None if told else size,
-        regressed=[task for task in moved if task.change < 0],
-        improved=[task for task in moved if task.change > 0],
+        over_max_drop=max_drop is not None and drop_in_points > max_drop,
+        trials_needed=trials_needed,
+        detectable=detectable,
+        regressed=[task for task in task_changes if task.change < 0],
+        improved=[task for task in task_changes if task.change > 0],
     )
 
 
-def _standing(side: Side, names: list[str]) -> Standing:
-    tallies = [side.tasks[name] for name in names]
-    rates = [tally.count.rate for tally in tallies]
-    figures: dict[str, Any] = {}
-    for key in ("errors", "unfinished", "false_completions", "complete_timeouts"):
-        # Of every task: one that was left out for its errors must not hide them.
-        figures[key] = sum(getattr(tally, key) for tally in side.tasks.values())
-    for key in ("cost_usd", "seconds"):
-        values = [getattr(tally, key) for tally in tallies]
-        figures[key] = None if None in values else fmean(values)
-    return Standing(
-        run=side.run,
-        label=side.label,
-        name=side.name,
-        models=side.models,
-        model_changed=side.model_changed,
+def _verdict(change: float, p_value: float, alpha: float) -> ComparisonVerdict:
+    if p_value > alpha or change == 0:
+        return "cannot tell"
+    return "better" if change > 0 else "worse"
+
+
+def _side_figures(agent: AgentScores, tasks: list[str]) -> SideFigures:
+    compared = [agent.tasks[task] for task in tasks]
+    rates = [score.count.rate for score in compared]
+    # The counts cover every task, so that a task that was left out for its errors does not hide them.
+    all_scores = agent.tasks.values()
+    return SideFigures(
+        run=agent.run,
+        label=agent.label,
+        name=agent.name,
+        models=agent.models,
+        model_changed=agent.model_changed,
         pass_rate=fmean(rates),
         interval=stats.interval(rates),
-        **figures,
+        errors=sum(score.errors for score in all_scores),
+        unfinished=sum(score.unfinished for score in all_scores),
+        false_completions=sum(score.false_completions for score in all_scores),
+        complete_timeouts=sum(score.complete_timeouts for score in all_scores),
+        cost_usd=_mean_if_all_known([score.cost_usd for score in compared]),
+        seconds=_mean_if_all_known([score.seconds for score in compared]),
     )
+
+
+def _mean_if_all_known(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if len(known) == len(values) else None

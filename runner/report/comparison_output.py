@@ -1,67 +1,66 @@
-"""What the terminal, comparison.md and comparison.html say about a comparison."""
+"""Shows a comparison in the terminal, and writes it as JSON, Markdown and HTML."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from runner.files import write_text
-from runner.report.blocks import (
-    Block,
-    Heading,
-    Item,
-    Table,
+from runner.report.compare import AgentComparison, Comparison
+from runner.report.formatting import (
+    ListItem,
+    TextList,
+    TextTable,
     dollars,
     duration,
-    markdown,
+    omission_note,
     percent,
-    span,
-    the_rest,
+    percent_range,
 )
-from runner.report.compare import Comparison, Pairing
-from runner.report.page import render
-from runner.report.summary import BESIDE_RATES
+from runner.report.rendering import render_html, render_markdown
+from runner.report.terminal import Terminal
 from runner.text import counted, listed
 
 _PAGE = "comparison.html"
-_ACCEPT = "If that is intended, pass --allow-changed, or promote a new baseline with it."
+_HOW_TO_ACCEPT = "If that is intended, pass --allow-changed, or promote a new baseline with it."
+_ITEMS_IN_TERMINAL = 20
+_ITEMS_IN_MARKDOWN = 30
 
 
 def write_comparison(comparison: Comparison, folder: Path) -> Path:
-    """Returns the page."""
+    """Writes comparison.json, comparison.md and comparison.html. Returns the path of the HTML page."""
     comparison.write(folder / "comparison.json")
-    write_text(folder / "comparison.md", markdown(describe(comparison, 30)))
-    parts = {"explain": explain, "standings": standings, "accept": _ACCEPT}
-    render("comparison.html", folder / _PAGE, comparison=comparison, **parts)
+    shared = {"comparison": comparison, "explanation": _explanation, "how_to_accept": _HOW_TO_ACCEPT}
+    markdown = render_markdown(
+        "comparison.md",
+        **shared,
+        headline=_headline,
+        tables=_tables,
+        lists=_lists,
+        max_items=_ITEMS_IN_MARKDOWN,
+    )
+    write_text(folder / "comparison.md", markdown)
+    write_text(folder / _PAGE, render_html("comparison.html", **shared, figures_table=_figures_table))
     return folder / _PAGE
 
 
-def describe(comparison: Comparison, most: int = 20) -> Iterator[Block]:
+def print_comparison(comparison: Comparison, *, stderr: bool = False) -> None:
+    terminal = Terminal(stderr=stderr)
     for pair in comparison.pairs:
-        yield Heading(f"{pair.verdict.capitalize()}: {pair.new.name} against {pair.base.name}")
-        yield from explain(comparison, pair)
-        yield standings(pair)
-        for title, tasks in (("Regressed", pair.regressed), ("Improved", pair.improved)):
-            if tasks:
-                rows = [
-                    [
-                        task.task,
-                        *(f"{passes}/{n}" for passes, n in (task.base, task.new)),
-                        f"{100 * task.change:+.0f}",
-                    ]
-                    for task in tasks[:most]
-                ]
-                yield Table([title, "Base", "New", "Points"], rows)
-                yield from the_rest(len(tasks), most, _PAGE)
-    for title, lines in (("Not compared", comparison.left_out), ("Notes", comparison.notices)):
-        if lines:
-            yield Heading(title)
-            yield from [*map(Item, lines[:most]), *the_rest(len(lines), most, _PAGE)]
-    if changed := comparison.changed:
-        yield Heading("The gate does not pass: part of the baseline changed or is missing")
-        yield from [*map(Item, changed[:most]), *the_rest(len(changed), most, _PAGE)]
-        yield _ACCEPT
+        terminal.heading(_headline(pair))
+        terminal.lines(*_explanation(comparison, pair))
+        for table in _tables(pair, _ITEMS_IN_TERMINAL):
+            terminal.table(table)
+    for text_list in _lists(comparison, _ITEMS_IN_TERMINAL):
+        terminal.list(text_list)
+    if comparison.changed:
+        terminal.lines(_HOW_TO_ACCEPT)
 
 
-def explain(comparison: Comparison, pair: Pairing) -> Iterator[str]:
+def _headline(pair: AgentComparison) -> str:
+    return f"{pair.verdict.capitalize()}: {pair.new.name} against {pair.base.name}"
+
+
+def _explanation(comparison: Comparison, pair: AgentComparison) -> Iterator[str]:
+    """Yields the sentences that explain a verdict."""
     p_value = "p < 0.001" if pair.p_value < 0.001 else f"p = {pair.p_value:.3f}"
     yield (
         f"The pass rate changed by {100 * pair.change:+.1f} points over {counted(pair.tasks, 'task')} "
@@ -78,22 +77,60 @@ def explain(comparison: Comparison, pair: Pairing) -> Iterator[str]:
         yield f"The drop is a regression: --max-drop allows {comparison.max_drop:g} points."
 
 
-def standings(pair: Pairing) -> Table:
-    base, new = pair.base, pair.new
+def _tables(pair: AgentComparison, max_rows: int) -> Iterator[TextTable]:
+    """Yields the figures of both sides, and then the tasks that regressed and those that improved."""
+    yield _figures_table(pair)
+    for title, tasks in (("Regressed", pair.regressed), ("Improved", pair.improved)):
+        rows = []
+        for task in tasks[:max_rows]:
+            scores = [f"{passes}/{scored}" for passes, scored in (task.base, task.new)]
+            rows.append([task.task, *scores, f"{100 * task.change:+.0f}"])
+        if rows:
+            yield TextTable(
+                [title, "Base", "New", "Points"], rows, omission_note(len(tasks), max_rows, _PAGE)
+            )
+
+
+def _lists(comparison: Comparison, max_items: int) -> Iterator[TextList]:
+    lines_by_title = {
+        "Not compared": comparison.left_out,
+        "Notes": comparison.notices,
+        "The gate does not pass: part of the baseline changed or is missing": comparison.changed,
+    }
+    for title, lines in lines_by_title.items():
+        if lines:
+            items = [ListItem(line) for line in lines[:max_items]]
+            yield TextList(title, items, omission_note(len(lines), max_items, _PAGE))
+
+
+def _figures_table(pair: AgentComparison) -> TextTable:
+    base = pair.base
+    new = pair.new
     rows = [
         ["Run", base.run, new.run, ""],
         ["Pass rate", percent(base.pass_rate), percent(new.pass_rate), f"{100 * pair.change:+.1f} points"],
-        ["95% interval", span(base.interval), span(new.interval), ""],
+        ["95% interval", percent_range(base.interval), percent_range(new.interval), ""],
     ]
     if base.models or new.models:
         rows.append(["Answered by", listed(base.models) or "n/a", listed(new.models) or "n/a", ""])
-    keys = ("errors", "false_completions", "complete_timeouts", "unfinished")
-    for title, key in zip((*BESIDE_RATES, "Unfinished"), keys, strict=True):
-        old, young = getattr(base, key), getattr(new, key)
-        rows.append([title, str(old), str(young), f"{young - old:+}" if young != old else ""])
-    for title, key, form in (("Cost/trial", "cost_usd", dollars), ("Time/trial", "seconds", duration)):
-        old, young = getattr(base, key), getattr(new, key)
-        rows.append(
-            [title, form(old), form(young), f"{young / old - 1:+.0%}" if old and young is not None else ""]
-        )
-    return Table(["Figure", "Base", "New", "Change"], rows)
+    rows += [
+        _count_row("Errors", base.errors, new.errors),
+        _count_row("False completions", base.false_completions, new.false_completions),
+        _count_row("Complete but late", base.complete_timeouts, new.complete_timeouts),
+        _count_row("Unfinished", base.unfinished, new.unfinished),
+        _amount_row("Cost/trial", base.cost_usd, new.cost_usd, dollars),
+        _amount_row("Time/trial", base.seconds, new.seconds, duration),
+    ]
+    return TextTable(["Figure", "Base", "New", "Change"], rows)
+
+
+def _count_row(title: str, base: int, new: int) -> list[str]:
+    change = f"{new - base:+}" if new != base else ""
+    return [title, str(base), str(new), change]
+
+
+def _amount_row(
+    title: str, base: float | None, new: float | None, as_text: Callable[[float | None], str]
+) -> list[str]:
+    change = f"{new / base - 1:+.0%}" if base and new is not None else ""
+    return [title, as_text(base), as_text(new), change]

@@ -1,133 +1,155 @@
-"""Reads a run's trials, and counts them by task and by agent."""
+"""Reads a run's trials, and computes the figures of each agent and of each agent on each task."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, Literal
 
 from runner.errors import BadInput
 from runner.report import models_used, stats
-from runner.report.model import AgentReport, Spend, TaskReport
+from runner.report.model import AgentReport, Figures, Spend, TaskReport, TaskVerdict
 from runner.results import Result
 from runner.store import AgentVariant, Manifest, PlannedTrial, Run
 
 
 @dataclass(frozen=True)
-class Trial:
+class LoadedTrial:
+    """Pairs a planned trial with the result that its folder holds."""
+
     planned: PlannedTrial
-    # None if the trial did not finish, or if its result is damaged.
+    # This is None if the trial did not finish, or if its result is damaged.
     result: Result | None
+    # This says what is wrong with a damaged result.
     damage: str = ""
 
 
-def read_trials(run: Run) -> list[Trial]:
-    """By task, then agent, then number."""
-    cells = defaultdict(list)
+def read_trials(run: Run) -> list[LoadedTrial]:
+    """Reads every planned trial of a run. They are ordered by task, then by agent, then by number."""
+    by_task_and_agent = defaultdict(list)
     for planned in run.planned_trials():
         try:
-            trial = Trial(planned, planned.result())
+            trial = LoadedTrial(planned, planned.result())
         except BadInput as error:
-            trial = Trial(planned, None, str(error).replace(f"{planned.folder}/", "", 1))
-        cells[planned.task, planned.variant.label].append(trial)
-    return [trial for cell in cells.values() for trial in cell]
+            trial = LoadedTrial(planned, None, damage=str(error).replace(f"{planned.folder}/", "", 1))
+        by_task_and_agent[planned.task, planned.variant.label].append(trial)
+    return [trial for trials in by_task_and_agent.values() for trial in trials]
 
 
-def agent_reports(manifest: Manifest, trials: Sequence[Trial]) -> list[AgentReport]:
-    grading = {task.name: task.grading for task in manifest.tasks}
-    return [
-        _agent(variant, own, grading)
-        for variant in manifest.agents
-        if (own := [trial for trial in trials if trial.planned.variant is variant])
-    ]
+def agent_reports(manifest: Manifest, trials: Sequence[LoadedTrial]) -> list[AgentReport]:
+    grading_by_task = {task.name: task.grading for task in manifest.tasks}
+    reports = []
+    for variant in manifest.agents:
+        own_trials = [trial for trial in trials if trial.planned.variant is variant]
+        if own_trials:
+            reports.append(_agent_report(variant, own_trials, grading_by_task))
+    return reports
 
 
-def on_task(agent: AgentReport, task: TaskReport) -> AgentReport:
-    """As if the suite were that one task. One task says nothing of others, so there is no interval."""
-    shared = {name: value for name, value in task if name in AgentReport.model_fields}
-    return agent.model_copy(update=shared | {"interval": None, "tasks": [task]})
+def narrow_to_task(agent: AgentReport, task: TaskReport) -> AgentReport:
+    """Returns the agent's report as if the suite were that one task."""
+    figures = {name: getattr(task, name) for name in Figures.model_fields}
+    # One task says nothing about other tasks, so there is no interval.
+    return agent.model_copy(update=figures | {"interval": None, "tasks": [task]})
 
 
-def _agent(variant: AgentVariant, trials: Sequence[Trial], grading: dict[str, str]) -> AgentReport:
+def is_complete_but_late(result: Result) -> bool:
+    """Returns whether a trial timed out although its work passed every check."""
+    return result.status == "timeout" and result.grade is not None and result.grade.passed
+
+
+def total_tokens(result: Result) -> int:
+    return result.usage.input_tokens + result.usage.output_tokens
+
+
+def _agent_report(
+    variant: AgentVariant, trials: Sequence[LoadedTrial], grading_by_task: dict[str, str]
+) -> AgentReport:
     by_task = defaultdict(list)
     for trial in trials:
         by_task[trial.planned.task].append(trial)
-    tasks = [_task(name, grading[name], own) for name, own in by_task.items()]
+    tasks = [_task_report(name, grading_by_task[name], own_trials) for name, own_trials in by_task.items()]
     rates = [task.pass_rate for task in tasks if task.pass_rate is not None]
+    # An agent's rates are means over tasks, so that a task with more scored trials weighs no more.
+    figures = _pooled_figures(trials)
+    figures.pass_rate = fmean(rates) if rates else None
+    figures.pass_at_k = stats.mean_curve([task.pass_at_k for task in tasks if task.n])
+    figures.pass_hat_k = stats.mean_curve([task.pass_hat_k for task in tasks if task.n])
     return AgentReport(
+        **dict(figures),
         agent=variant.agent,
         model=variant.model,
         label=variant.label,
-        pass_rate=fmean(rates) if rates else None,
         interval=stats.interval(rates) if rates else None,
-        pass_at_k=stats.mean_curve([task.pass_at_k for task in tasks if task.n]),
-        pass_hat_k=stats.mean_curve([task.pass_hat_k for task in tasks if task.n]),
         tasks=tasks,
-        **_counts(trials),
     )
 
 
-def _task(name: str, grading: str, trials: Sequence[Trial]) -> TaskReport:
-    counts = _counts(trials)
-    passes, n = counts["passes"], counts["n"]
-    verdict: Literal["pass", "fail", "flaky"] = "pass" if passes == n else "flaky" if passes else "fail"
+def _task_report(name: str, grading: str, trials: Sequence[LoadedTrial]) -> TaskReport:
+    figures = _pooled_figures(trials)
+    flakiness = None if figures.pass_rate is None else stats.flakiness(figures.pass_rate)
     return TaskReport(
-        task=name,
-        grading=grading,
-        verdict=verdict if n else "error",
-        pass_rate=passes / n if n else None,
-        flakiness=stats.flakiness(passes / n) if n else None,
-        pass_at_k=stats.pass_at_k(passes, n),
-        pass_hat_k=stats.pass_hat_k(passes, n),
-        **counts,
+        **dict(figures), task=name, grading=grading, verdict=_verdict(figures), flakiness=flakiness
     )
 
 
-def _counts(trials: Sequence[Trial]) -> dict[str, Any]:
+def _verdict(figures: Figures) -> TaskVerdict:
+    if figures.n == 0:
+        return "error"
+    if figures.passes == figures.n:
+        return "pass"
+    return "flaky" if figures.passes else "fail"
+
+
+def _pooled_figures(trials: Sequence[LoadedTrial]) -> Figures:
+    """Computes the figures of a set of trials, in which every trial weighs the same."""
     results = [trial.result for trial in trials if trial.result]
     passes = sum(result.status == "pass" for result in results)
     errors = sum(result.status == "error" for result in results)
-    changed = [result for result in results if "model_changed" in result.flags]
-    controls = [r.traffic.control_usage for r in results if r.traffic and r.traffic.control_usage]
+    scored = len(results) - errors
+    on_other_model = [result for result in results if "model_changed" in result.flags]
+    traffic = [result.traffic for result in results if result.traffic]
+    control_usages = [each.control_usage for each in traffic if each.control_usage]
 
     def spend(total: float | None) -> Spend:
         if total is None or not results:
             return Spend()
         return Spend(total=total, per_trial=total / len(results), per_pass=total / passes if passes else None)
 
-    return {
-        "trials": len(results),
-        "n": len(results) - errors,
-        "passes": passes,
-        "errors": errors,
-        "unfinished": len(trials) - len(results),
-        "false_completions": sum("false_completion" in result.flags for result in results),
-        "complete_timeouts": sum(complete_but_late(result) for result in results),
-        "scripted": sum(bool(result.traffic and result.traffic.scripted) for result in results),
-        "cost_usd": spend(_cost(results)),
-        "tokens": spend(sum(map(tokens, results)) or None),
-        "seconds": spend(sum(map(_agent_seconds, results))),
-        "models": models_used.usage_by_model(results),
-        "model_changed": len(changed),
-        "answered_by": list(models_used.usage_by_model(changed)),
-        "control_usage": models_used.total(controls) if controls else None,
-    }
+    return Figures(
+        trials=len(results),
+        n=scored,
+        passes=passes,
+        errors=errors,
+        unfinished=len(trials) - len(results),
+        false_completions=sum("false_completion" in result.flags for result in results),
+        complete_timeouts=sum(is_complete_but_late(result) for result in results),
+        scripted=sum(each.scripted for each in traffic),
+        pass_rate=passes / scored if scored else None,
+        pass_at_k=stats.pass_at_k(passes, scored),
+        pass_hat_k=stats.pass_hat_k(passes, scored),
+        cost_usd=spend(_total_cost(results)),
+        tokens=spend(sum(map(total_tokens, results)) or None),
+        seconds=spend(sum(map(_agent_seconds, results))),
+        models=models_used.usage_by_model(results),
+        model_changed=len(on_other_model),
+        answered_by=list(models_used.usage_by_model(on_other_model)),
+        control_usage=models_used.total_usage(control_usages) if control_usages else None,
+    )
 
 
-def complete_but_late(result: Result) -> bool:
-    return result.status == "timeout" and result.grade is not None and result.grade.passed
-
-
-def tokens(result: Result) -> int:
-    return result.usage.input_tokens + result.usage.output_tokens
-
-
-def _cost(results: Sequence[Result]) -> float | None:
-    """One trial of unknown price makes the sum unknown, since a part of it would pass for the whole."""
-    costs = [r.usage.cost_usd for r in results if r.usage.cost_usd is not None or tokens(r)]
-    return None if not costs or None in costs else sum(filter(None, costs))
+def _total_cost(results: Sequence[Result]) -> float | None:
+    """Returns None if any tokens have no known price, since a partial sum would pass for the whole."""
+    costs = []
+    for result in results:
+        if result.usage.cost_usd is not None:
+            costs.append(result.usage.cost_usd)
+        elif total_tokens(result):
+            return None
+    return sum(costs) if costs else None
 
 
 def _agent_seconds(result: Result) -> float:
-    """Building and grading say nothing of the agent."""
-    return result.seconds.get("agent", result.seconds.get("total", 0.0) if result.stop else 0.0)
+    """Returns how long the agent ran, leaving out the build and the grading where they were timed apart."""
+    if "agent" in result.seconds:
+        return result.seconds["agent"]
+    return result.seconds.get("total", 0.0) if result.stop else 0.0

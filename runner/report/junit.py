@@ -1,32 +1,22 @@
-"""junit.xml: a suite for each agent, and a case for each trial."""
+"""Writes junit.xml, which has a test suite for each agent and a test case for each trial."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from junitparser import Error, Failure, JUnitXml, TestCase, TestSuite
 
 from runner.files import replacing
-from runner.report.figures import Trial
-from runner.report.model import Report
-from runner.report.summary import marks
+from runner.report.figures import LoadedTrial
+from runner.report.model import Report, TrialReport
+from runner.report.summary import trial_remarks
 from runner.text import printable
 
 
-def write_junit(path: Path, report: Report, trials: Sequence[Trial]) -> None:
-    cases: dict[str, list[TestCase]] = {agent.label: [] for agent in report.agents}
+def write_junit(path: Path, report: Report, trials: Sequence[LoadedTrial]) -> None:
+    cases_by_agent = defaultdict(list)
     for row, trial in zip(report.trials, trials, strict=True):
-        seconds = trial.result.seconds.get("total", 0.0) if trial.result else 0.0
-        case = TestCase(printable(f"{row.task} #{row.trial}"), printable(row.name), seconds)
-        if facts := [*marks(row), *(f"model: {model}" for model in row.models)]:
-            case.system_out = printable("\n".join(facts))
-        if row.status != "pass":
-            # An unfinished trial is no skip: a run that was cut short must not look green.
-            problem = (Error if row.status in ("error", "unfinished") else Failure)(
-                printable(row.reason), row.status
-            )
-            problem.text = printable("\n".join(filter(None, [row.reason, *marks(row), row.repro])))
-            case.result = [problem]
-        cases[row.label].append(case)
+        cases_by_agent[row.label].append(_test_case(row, trial))
     document = JUnitXml(printable(f"airlock {report.run}"))
     for agent in report.agents:
         suite = TestSuite(printable(agent.name))
@@ -35,8 +25,24 @@ def write_junit(path: Path, report: Report, trials: Sequence[Trial]) -> None:
             suite.add_property("models", printable(", ".join(agent.models)))
         if agent.model_changed:
             suite.add_property("model_changed", str(agent.model_changed))
-        suite.add_testcases(cases[agent.label])
+        suite.add_testcases(cases_by_agent[agent.label])
         document.add_testsuite(suite)
     document.update_statistics()  # type: ignore[no-untyped-call]
     with replacing(path) as draft:
         document.write(str(draft))
+
+
+def _test_case(row: TrialReport, trial: LoadedTrial) -> TestCase:
+    seconds = trial.result.seconds.get("total", 0.0) if trial.result else 0.0
+    case = TestCase(printable(f"{row.task} #{row.trial}"), printable(row.name), seconds)
+    remarks = trial_remarks(row)
+    output = remarks + [f"model: {model}" for model in row.models]
+    if output:
+        case.system_out = printable("\n".join(output))
+    if row.status != "pass":
+        # An unfinished trial is an error and not a skip, so that a run that was cut short never looks green.
+        problem_type = Error if row.status in ("error", "unfinished") else Failure
+        problem = problem_type(printable(row.reason), row.status)
+        problem.text = printable("\n".join(line for line in (row.reason, *remarks, row.repro) if line))
+        case.result = [problem]
+    return case

@@ -1,20 +1,24 @@
-"""report.json. The docstrings are the descriptions in docs/schemas/report.schema.json."""
+"""Defines report.json and <task>.json. The docstrings are also the descriptions in the published schema."""
 
 from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from runner.report.models_used import true_name
+from runner.report.models_used import label_with_models
 from runner.results import ModelUsage, Record, Status, Stop
 
 Category = Literal["provider_bug", "transient", "harness", "environment", "policy", "auth", "task_failure"]
-Outcome = Literal[Status, "unfinished"]
+TrialStatus = Literal[Status, "unfinished"]
+TaskVerdict = Literal["pass", "fail", "flaky", "error"]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Spend(Record):
-    """Over finished trials, errors included. Null where unknown, or where there is nothing to divide by."""
+    """Says how much money, time or tokens the finished trials used, errors included.
+
+    A figure is null where it is unknown, or where there is nothing to divide by.
+    """
 
     total: float | None = None
     per_trial: float | None = None
@@ -22,7 +26,9 @@ class Spend(Record):
 
 
 class Figures(Record):
-    # Finished: `n` were scored, and the rest are `errors`.
+    """Holds the counts, rates and spending of a set of trials."""
+
+    # This counts the finished trials. Of those, `n` were scored and the rest are `errors`.
     trials: int
     n: int
     passes: int
@@ -37,26 +43,26 @@ class Figures(Record):
     cost_usd: Spend
     tokens: Spend
     seconds: Spend
-    # The agent's usage, by the model that answered.
+    # This splits the agent's usage by the model that answered.
     models: dict[str, ModelUsage] = Field(default_factory=dict)
-    # How many trials have the flag `model_changed`, and the models that answered in them, busiest first.
+    # These count the trials that have the flag `model_changed`, and name their models, busiest first.
     model_changed: int = 0
     answered_by: list[str] = Field(default_factory=list)
-    # The gateway's own calls, which test a provider. They are in no other figure.
+    # The gateway makes calls of its own to test a provider. They are in no other figure.
     control_usage: ModelUsage | None = None
 
 
 class TaskReport(Figures):
-    """One agent on one task."""
+    """Holds the figures of one agent on one task."""
 
     task: str
     grading: str
-    verdict: Literal["pass", "fail", "flaky", "error"]
+    verdict: TaskVerdict
     flakiness: Share | None
 
 
 class AgentReport(Figures):
-    """One agent on the suite. Rates are means over the tasks that have a scored trial."""
+    """Holds the figures of one agent on the suite. Rates are means over the tasks with a scored trial."""
 
     agent: str
     model: str | None
@@ -66,15 +72,15 @@ class AgentReport(Figures):
 
     @property
     def name(self) -> str:
-        return self.name_on(self)
+        return self.name_for(self)
 
-    def name_on(self, figures: Figures) -> str:
-        """Returns its name beside these figures: its own, or those of one of its tasks."""
-        return true_name(self.label, figures.answered_by, figures.model_changed, figures.trials)
+    def name_for(self, figures: Figures) -> str:
+        """Returns the name to show beside `figures`, which are the agent's own or one of its tasks'."""
+        return label_with_models(self.label, figures.answered_by, figures.model_changed, figures.trials)
 
 
 class Hint(Record):
-    """A pattern that matched the agent's output. The agent can print anything, so it proves nothing."""
+    """Describes a pattern that matched the agent's output. An agent can print anything, so it is no proof."""
 
     name: str
     category: Category
@@ -84,7 +90,7 @@ class Hint(Record):
 
 
 class Cause(Record):
-    """Why a trial did not pass. All but the hints is from recorded facts."""
+    """Says why a trial did not pass. Everything but the hints comes from recorded facts."""
 
     category: Category
     kind: str
@@ -92,47 +98,49 @@ class Cause(Record):
     hints: list[Hint]
 
 
-class Step(Record):
+class RoutingStep(Record):
+    """Says which hat (one of Ralph's roles) ran in an iteration, and which events it published."""
+
     iteration: int
     hat: str
     events: list[str] = Field(default_factory=list)
 
 
 class Routing(Record):
-    """How events moved between the hats of a loop."""
+    """Describes how events moved between the hats (Ralph's roles) during a trial."""
 
     diagnosis: str
     evidence: list[str] = Field(default_factory=list)
     advice: str = ""
-    timeline: list[Step] = Field(default_factory=list)
+    timeline: list[RoutingStep] = Field(default_factory=list)
 
 
-class Attempt(Record):
-    """An earlier try at a trial. It counts in no figure."""
+class EarlierAttempt(Record):
+    """Describes an attempt at a trial that a later attempt replaced. It counts in no figure."""
 
     path: str
-    status: Outcome
+    status: TrialStatus
     reason: str
     cost_usd: float | None = None
 
 
 class TrialReport(Record):
-    """A planned trial. `path` and `log` start at the run's folder."""
+    """Describes a planned trial, finished or not. `path` and `log` are relative to the run's folder."""
 
     task: str
     label: str
     trial: int
     path: str
-    status: Outcome
+    status: TrialStatus
     reason: str = ""
     stop: Stop | None = None
     flags: list[str] = Field(default_factory=list)
-    # The models that answered, busiest first.
+    # These are the models that answered, busiest first.
     models: list[str] = Field(default_factory=list)
-    # What was left out of the trial's folder, because a secret could not be masked in it.
+    # These files were left out of the trial's folder, because a secret could not be masked in them.
     not_stored: list[str] = Field(default_factory=list)
     attempt: int = 1
-    earlier_attempts: list[Attempt] = Field(default_factory=list)
+    earlier_attempts: list[EarlierAttempt] = Field(default_factory=list)
     scripted: bool = False
     damaged: bool = False
     log: str | None = None
@@ -142,15 +150,17 @@ class TrialReport(Record):
 
     @property
     def name(self) -> str:
-        return true_name(self.label, self.models, int("model_changed" in self.flags), 1)
+        """This is the name to show for the trial's agent."""
+        changed = int("model_changed" in self.flags)
+        return label_with_models(self.label, self.models, changed, trials=1)
 
     @property
     def title(self) -> str:
         return f"{self.task} / {self.name} #{self.trial}"
 
 
-class Group(Record):
-    """Failures that look alike. `trials` holds their paths."""
+class FailureGroup(Record):
+    """Collects failed trials that look alike. `trials` holds their paths."""
 
     title: str
     category: Category
@@ -161,7 +171,7 @@ class Group(Record):
 
 
 class Report(Record):
-    """The results of one Airlock run."""
+    """Holds the results of one Airlock run."""
 
     format: Literal[1] = 1
     run: str
@@ -169,14 +179,14 @@ class Report(Record):
     airlock_version: str
     grading: list[str]
     notices: list[str]
-    counts: dict[Outcome, int]
+    counts: dict[TrialStatus, int]
     agents: list[AgentReport]
-    groups: list[Group]
+    groups: list[FailureGroup]
     trials: list[TrialReport]
 
 
 class TaskSummary(Record):
-    """<task>.json. Each entry of `agents` holds that one task."""
+    """Holds the content of <task>.json. Each entry of `agents` covers only that task."""
 
     format: Literal[1] = 1
     run: str

@@ -1,4 +1,4 @@
-"""Which models answered an agent's calls, so that no result bears only the name of one that never ran."""
+"""Finds the models that answered an agent's calls, so that no result is credited to one that never ran."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,7 +7,7 @@ from runner.results import ModelUsage, Result
 from runner.text import listed
 
 
-def true_name(label: str, models: Sequence[str], changed: int, trials: int) -> str:
+def label_with_models(label: str, models: Sequence[str], changed: int, trials: int) -> str:
     """Returns the label, with the models that answered if `changed` of the trials ran on another model."""
     if not changed:
         return label
@@ -16,23 +16,24 @@ def true_name(label: str, models: Sequence[str], changed: int, trials: int) -> s
 
 
 def usage_by_model(results: Iterable[Result]) -> dict[str, ModelUsage]:
+    """Adds up the usage of each model that answered in these results. The busiest model comes first."""
     usages = defaultdict(list)
     for result in results:
         for model, usage in result.usage.models.items():
             usages[model].append(usage)
-    totals = {model: total(own) for model, own in usages.items()}
+    totals = {model: total_usage(model_usages) for model, model_usages in usages.items()}
     return {model: totals[model] for model in busiest_first(totals)}
 
 
 def busiest_first(usages: Mapping[str, ModelUsage]) -> list[str]:
+    """Returns the names of the models, starting with the one that wrote the most tokens."""
     return sorted(usages, key=lambda model: (-usages[model].output_tokens, model))
 
 
-def total(usages: Sequence[ModelUsage]) -> ModelUsage:
-    """One unknown cost makes the sum unknown."""
-    counts = ModelUsage.model_fields.keys() - {"cost_usd"}
-    costs = [usage.cost_usd for usage in usages]
-    return ModelUsage(
-        **{name: sum(getattr(usage, name) for usage in usages) for name in counts},
-        cost_usd=None if None in costs else round(sum(filter(None, costs)), 10),
-    )
+def total_usage(usages: Sequence[ModelUsage]) -> ModelUsage:
+    """Adds up usages. If the cost of any is unknown, so is the total cost."""
+    count_fields = ModelUsage.model_fields.keys() - {"cost_usd"}
+    counts = {name: sum(getattr(usage, name) for usage in usages) for name in count_fields}
+    costs = [usage.cost_usd for usage in usages if usage.cost_usd is not None]
+    cost = round(sum(costs), 10) if len(costs) == len(usages) else None
+    return ModelUsage(**counts, cost_usd=cost)

@@ -1,144 +1,199 @@
-"""report.html: one file that needs no network. Trials travel in it as JSON, and are shown only as text."""
+"""Writes report.html, a single file that needs no network.
+
+The trials are embedded in it as JSON. templates/report.js reads that JSON, and shows it only as text.
+"""
 
 import base64
 import hashlib
 import json
-import math
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import jinja2
-
-from runner import __version__
-from runner.errors import BadInput
-from runner.files import cache_dir, write_text
-from runner.report import blocks, evidence, summary
-from runner.report.figures import Trial, tokens
-from runner.report.model import Report, TrialReport
+from runner.files import write_text
+from runner.report import evidence, summary
+from runner.report.evidence import TranscriptEntry
+from runner.report.figures import LoadedTrial, total_tokens
+from runner.report.formatting import dollars
+from runner.report.model import Cause, EarlierAttempt, Report, Routing, TrialReport
+from runner.report.rendering import TEMPLATES, render_html
+from runner.results import Record, Result
 from runner.text import counted, listed, printable
 
-_TEMPLATES = Path(__file__).with_name("templates")
-# Characters of transcripts, diffs and logs: for the page, and the least and most for one trial.
-_ROOM, _LEAST_ROOM, _MOST_ROOM = 12 << 20, 8 << 10, 256 << 10
-# A trial that did not pass gets this many times the room of one that did.
-_FAILURE_SHARE = 3
-_MOST_CHECKS = 50
+# A budget is a number of characters of transcripts, diffs and logs.
+_PAGE_BUDGET = 12 << 20
+_MIN_TRIAL_BUDGET = 8 << 10
+_MAX_TRIAL_BUDGET = 256 << 10
+# A trial that did not pass gets this many times the budget of one that did.
+_FAILURE_WEIGHT = 3
+_MAX_CHECKS = 50
+_BUDGET_PER_CHECK = 1000
+# Even a trial with no budget shows this much of its final message and of a check's detail.
+_MIN_TEXT_LENGTH = 200
 
 
-def write_page(path: Path, report: Report, trials: Sequence[Trial]) -> None:
-    details = map(_details, report.trials, trials, _rooms(report.trials))
-    group_of = {trial: number for number, group in enumerate(report.groups) for trial in group.trials}
-    index = {
-        "trials": [
-            [t.task, t.label, t.title, t.status, t.flags, group_of.get(t.path)] for t in report.trials
-        ],
-        "agents": [
-            [
-                agent.label,
-                [[task.task, task.verdict, task.passes, task.n, task.flakiness] for task in agent.tasks],
-                agent.name,
-            ]
-            for agent in report.agents
-        ],
-    }
-    script = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
-    render(
+class _GridTrial(NamedTuple):
+    """Holds what the grid needs to draw and filter a trial. As a JSON array, it repeats no keys."""
+
+    task: str
+    label: str
+    title: str
+    status: str
+    flags: list[str]
+    group_number: int | None
+
+
+class _GridTask(NamedTuple):
+    """Holds the score of one agent on one task."""
+
+    task: str
+    verdict: str
+    passes: int
+    n: int
+    flakiness: float | None
+
+
+class _GridAgent(NamedTuple):
+    """Holds one column of the grid."""
+
+    label: str
+    tasks: list[_GridTask]
+    name: str
+
+
+class _ShownCheck(NamedTuple):
+    """Holds a check's result, with its detail cut to fit the page."""
+
+    name: str
+    passed: bool
+    detail: str
+
+
+class _TrialDetails(Record):
+    """Holds what the page shows when a trial is opened."""
+
+    path: str
+    reason: str
+    repro: str | None
+    log: str | None
+    cause: Cause | None
+    routing: Routing | None
+    earlier_attempts: list[EarlierAttempt]
+    remarks: list[str]
+    seconds: dict[str, float] | None = None
+    checks: list[_ShownCheck] = []
+    more_checks: int = 0
+    message: str = ""
+    transcript: list[TranscriptEntry] = []
+    # This maps a file's name to an excerpt of it.
+    files: dict[str, str] = {}
+    # This is true if the page had no room for the trial's files, and only links to them.
+    linked_only: bool = False
+
+
+def write_page(path: Path, report: Report, trials: Sequence[LoadedTrial]) -> None:
+    # Each trial has a line of its own, which the page parses only when that trial is opened.
+    detail_lines = []
+    for row, trial, budget in zip(report.trials, trials, _trial_budgets(report.trials), strict=True):
+        details = _trial_details(row, trial, budget)
+        detail_lines.append(_embeddable_json(details.model_dump(exclude_none=True)))
+    script = (TEMPLATES / "report.js").read_text(encoding="utf-8")
+    page = render_html(
         "report.html",
-        path,
         report=report,
         summary=summary,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        index=_embedded(index),
-        # A line for each trial, parsed only when it is opened.
-        details="\n".join(map(_embedded, details)),
+        index=_embeddable_json({"trials": list(_grid_trials(report)), "agents": list(_grid_agents(report))}),
+        details="\n".join(detail_lines),
     )
+    write_text(path, page)
 
 
-def render(template: str, path: Path, **values: object) -> None:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATES),
-        bytecode_cache=_compiled_templates(),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
+def _grid_trials(report: Report) -> Iterator[_GridTrial]:
+    group_numbers = {path: number for number, group in enumerate(report.groups) for path in group.trials}
+    for row in report.trials:
+        yield _GridTrial(row.task, row.label, row.title, row.status, row.flags, group_numbers.get(row.path))
+
+
+def _grid_agents(report: Report) -> Iterator[_GridAgent]:
+    for agent in report.agents:
+        tasks = [
+            _GridTask(task.task, task.verdict, task.passes, task.n, task.flakiness) for task in agent.tasks
+        ]
+        yield _GridAgent(agent.label, tasks, agent.name)
+
+
+def _trial_budgets(rows: Sequence[TrialReport]) -> list[int]:
+    """Shares the page's budget among the trials.
+
+    If not all of them fit, failures come first, and every task's first trials come before its later ones.
+    """
+    weights = [1 if row.status == "pass" else _FAILURE_WEIGHT for row in rows]
+    budget_per_weight = _PAGE_BUDGET // max(1, sum(weights))
+    budgets = [0] * len(rows)
+    remaining = _PAGE_BUDGET
+    for index in sorted(range(len(rows)), key=lambda index: (-weights[index], rows[index].trial)):
+        budget = min(_MAX_TRIAL_BUDGET, max(_MIN_TRIAL_BUDGET, budget_per_weight * weights[index]))
+        if budget <= remaining:
+            budgets[index] = budget
+            remaining -= budget
+    return budgets
+
+
+def _trial_details(row: TrialReport, trial: LoadedTrial, budget: int) -> _TrialDetails:
+    details = _TrialDetails(
+        path=row.path,
+        reason=row.reason,
+        repro=row.repro,
+        log=row.log,
+        cause=row.cause,
+        routing=row.routing,
+        earlier_attempts=row.earlier_attempts,
+        remarks=summary.trial_remarks(row),
     )
-    environment.filters.update(percent=blocks.percent, span=blocks.span)
-    environment.globals.update(dollars=blocks.dollars, duration=blocks.duration, round_up=_round_up)
-    write_text(path, environment.get_template(template).render(values))
-
-
-def _round_up(value: float) -> float:
-    """The end of an axis: a round number whose half is round too."""
-    power = 10.0 ** math.floor(math.log10(value))
-    return next((step * power for step in (1, 2, 3, 4, 6, 8) if step * power >= value), 10 * power)
-
-
-def _compiled_templates() -> jinja2.BytecodeCache | None:
-    """Compiling them would be most of the time that a small run's reports take."""
-    with suppress(BadInput):
-        return jinja2.FileSystemBytecodeCache(str(cache_dir("pages", __version__)))
-    return None
-
-
-def _rooms(rows: Sequence[TrialReport]) -> list[int]:
-    """Where not all trials fit, failures come first, and every task's first trials before its later ones."""
-    shares = [1 if row.status == "pass" else _FAILURE_SHARE for row in rows]
-    unit, left, rooms = _ROOM // max(1, sum(shares)), _ROOM, [0] * len(rows)
-    for at in sorted(range(len(rows)), key=lambda at: (-shares[at], rows[at].trial)):
-        room = min(_MOST_ROOM, max(_LEAST_ROOM, unit * shares[at]))
-        if room <= left:
-            rooms[at], left = room, left - room
-    return rooms
-
-
-def _details(row: TrialReport, trial: Trial, room: int) -> dict[str, Any]:
-    details = row.model_dump(
-        include={"path", "reason", "repro", "log", "cause", "routing", "earlier_attempts"}, exclude_none=True
-    )
-    details["marks"] = summary.marks(row)
-    if (result := trial.result) is None:
+    result = trial.result
+    if result is None:
         return details
-    folder, usage = trial.planned.folder, result.usage
-    checks = sorted(result.grade.checks if result.grade else [], key=lambda check: check.passed)
-    shown = checks[: min(_MOST_CHECKS, 1 + room // 1000)]
-    figures = [f"{result.grading} grading"]
-    if tokens(result):
-        figures.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out")
+    details.remarks += _usage_remarks(row, result)
+    details.seconds = {phase: round(seconds, 2) for phase, seconds in result.seconds.items()}
+    details.message = evidence.clip(result.final_message, max(_MIN_TEXT_LENGTH, budget // 16))
+    if result.grade:
+        failed_first = sorted(result.grade.checks, key=lambda check: check.passed)
+        for check in failed_first[: min(_MAX_CHECKS, 1 + budget // _BUDGET_PER_CHECK)]:
+            detail = evidence.clip(check.detail, max(_MIN_TEXT_LENGTH, budget // 100))
+            details.checks.append(_ShownCheck(printable(check.name), check.passed, detail))
+        details.more_checks = len(failed_first) - len(details.checks)
+    if budget == 0:
+        details.linked_only = True
+        return details
+    paths = trial.planned.paths
+    details.transcript = evidence.read_transcript(paths, budget // 2)
+    # The agent's output mostly repeats its transcript, if it has one.
+    output_budget = budget // 8 if details.transcript else budget // 2
+    file_budgets = {paths.output_log: output_budget, paths.diff: budget // 4, paths.grader_log: budget // 4}
+    details.files = {file.name: evidence.excerpt(file, size) for file, size in file_budgets.items()}
+    return details
+
+
+def _usage_remarks(row: TrialReport, result: Result) -> Iterator[str]:
+    """Yields how a trial was graded and what it used, in a few words each."""
+    usage = result.usage
+    yield f"{result.grading} grading"
+    if total_tokens(result):
+        yield f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
     if usage.cost_usd is not None:
-        figures.append(blocks.dollars(usage.cost_usd))
+        yield dollars(usage.cost_usd)
     if row.models:
-        figures.append(f"answered by {listed(row.models)}")
-    if control := result.traffic and result.traffic.control_usage:
-        figures.append(
-            f"apart from that, {counted(control.calls, 'control call')}: {blocks.dollars(control.cost_usd)}"
-        )
-    if used := result.resources:
-        figures.append(f"{used.peak_memory_bytes >> 20:,} MB at the peak, {used.cpu_seconds:.1f} s of CPU")
-    details |= {
-        "figures": figures,
-        "seconds": {phase: round(seconds, 2) for phase, seconds in result.seconds.items()},
-        "checks": [
-            [printable(c.name), c.passed, evidence.clip(c.detail, max(200, room // 100))] for c in shown
-        ],
-        "more_checks": len(checks) - len(shown),
-        "message": evidence.clip(result.final_message, max(200, room // 16)),
-    }
-    if not room:
-        return details | {"linked_only": True}
-    transcript = evidence.transcript(folder, room // 2)
-    return details | {
-        "transcript": transcript,
-        "output.log": evidence.excerpt(folder / "output.log", room // (8 if transcript else 2)),
-        "changes.diff": evidence.excerpt(folder / "changes.diff", room // 4),
-        "grader.log": evidence.excerpt(folder / "grader.log", room // 4),
-    }
+        yield f"answered by {listed(row.models)}"
+    if result.traffic and result.traffic.control_usage:
+        control = result.traffic.control_usage
+        yield f"apart from that, {counted(control.calls, 'control call')}: {dollars(control.cost_usd)}"
+    if result.resources:
+        megabytes = result.resources.peak_memory_bytes >> 20
+        yield f"{megabytes:,} MB at the peak, {result.resources.cpu_seconds:.1f} s of CPU"
 
 
-def _embedded(data: object) -> str:
-    """With no <, nothing in it can close the script element that holds it."""
+def _embeddable_json(data: object) -> str:
+    """Returns JSON with no "<" in it, so that it cannot close the script element that holds it."""
     return json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")

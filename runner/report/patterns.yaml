@@ -1,5 +1,5 @@
-# Hints from the end of a failed trial's output. Each needs a provider's or a system's own wording:
-# a bare 429 or "timed out" is as likely to be a line number, or the subject of the task.
+# These patterns give hints from the end of a failed trial's output. Each matches a provider's or a system's
+# exact message, because a bare 429 or "timed out" is as likely to be a line number or the task's subject.
 version: "1.0"
 patterns:
   - name: tool_call_rejected

@@ -1,4 +1,4 @@
-"""Estimators and tests on counts of passes. docs/statistics.md gives the reasons and the simulations."""
+"""Estimates and tests pass rates. The manual's page on statistics gives the reasons and simulations."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,13 +9,17 @@ from typing import NamedTuple
 ALPHA = 0.05
 POWER = 0.8
 _NORMAL = NormalDist()
-# From this variance of the count of passes, the normal curve is as good as the exact sum.
-_NORMAL_FROM = 25
-# How finely the test tells apart the weights of tasks with unequal numbers of trials.
+# Once the count of passes has this variance, the normal curve is as good as the exact sum.
+_MIN_VARIANCE_FOR_NORMAL = 25
+# Tasks with unequal numbers of trials get unequal weights, which are rounded to this many levels.
 _WEIGHT_STEPS = 12
+# No pass rate gives one trial a larger variance than this.
+_MAX_TRIAL_VARIANCE = 0.25
 
 
 class Count(NamedTuple):
+    """Counts the passes among the `n` scored trials of a task."""
+
     passes: int
     n: int
 
@@ -24,12 +28,14 @@ class Count(NamedTuple):
         return self.passes / self.n
 
 
+# Each pair holds one task's count on the base side and its count on the new side.
 Pairs = Sequence[tuple[Count, Count]]
 
 
 def pass_hat_k(passes: int, n: int) -> dict[int, float]:
-    """For each k up to n, the chance that k trials drawn without replacement all pass."""
-    chance, curve = 1.0, {}
+    """Returns, for each k up to n, the chance that k trials drawn without replacement all pass."""
+    curve = {}
+    chance = 1.0
     for drawn in range(n):
         chance *= max(passes - drawn, 0) / (n - drawn)
         curve[drawn + 1] = chance
@@ -37,79 +43,104 @@ def pass_hat_k(passes: int, n: int) -> dict[int, float]:
 
 
 def pass_at_k(passes: int, n: int) -> dict[int, float]:
-    """Likewise, the chance that at least one passes."""
-    return {k: passes / n if k == 1 else 1 - chance for k, chance in pass_hat_k(n - passes, n).items()}
+    """Returns, for each k up to n, the chance that any of k trials drawn without replacement passes."""
+    all_fail = pass_hat_k(n - passes, n)
+    # At k = 1, dividing gives exactly the pass rate, where subtracting would leave a rounding error.
+    return {k: passes / n if k == 1 else 1 - chance for k, chance in all_fail.items()}
 
 
 def mean_curve(curves: Sequence[dict[int, float]]) -> dict[int, float]:
-    """Only as far as every task reaches, so that each point is about the same tasks."""
-    return {k: fmean(curve[k] for curve in curves) for k in min(curves, key=len, default={})}
+    """Averages the tasks' curves as far as the shortest reaches, so that each point covers the same tasks."""
+    shortest = min(curves, key=len, default={})
+    return {k: fmean(curve[k] for curve in curves) for k in shortest}
 
 
 def flakiness(rate: float) -> float:
+    """Returns the entropy of a pass rate in bits: 0 if the trials always agree, and 1 for a coin toss."""
     return sum((-p * log2(p) for p in (rate, 1 - rate) if p), 0.0)
 
 
 def interval(rates: Sequence[float]) -> tuple[float, float]:
-    """95% for the mean of tasks' rates: Agresti and Coull's interval, with a task as the unit.
+    """Returns Agresti and Coull's 95% interval for the mean of the tasks' rates, with a task as the unit.
 
     Two made-up tasks at 0 and two at 1 stand for the kinds of task that a small suite has missed.
     """
     padded = [*rates, 0, 0, 1, 1]
-    centre, mean = fmean(padded), fmean(rates)
+    centre = fmean(padded)
     variance = sum((rate - centre) ** 2 for rate in padded) / (len(padded) - 1)
-    half = _NORMAL.inv_cdf(1 - ALPHA / 2) * sqrt(variance / len(padded))
-    return max(0.0, min(mean, centre - half)), min(1.0, max(mean, centre + half))
+    half_width = _NORMAL.inv_cdf(1 - ALPHA / 2) * sqrt(variance / len(padded))
+    # The padding moves the centre, so the interval is widened if it would not hold the true mean.
+    mean = fmean(rates)
+    low = min(mean, centre - half_width)
+    high = max(mean, centre + half_width)
+    return max(0.0, low), min(1.0, high)
 
 
 def change(pairs: Pairs) -> float:
+    """Returns the mean change in the tasks' pass rates, from -1 to 1."""
     return fmean(new.rate - base.rate for base, new in pairs)
 
 
 def p_value(pairs: Pairs) -> float:
-    """Two-sided, for the mean change. With no true change, a task's passes fall on either side alike."""
+    """Returns the two-sided p-value of the mean change, from a permutation test within each task.
+
+    With no true change, each of a task's passes is as likely to be any of its trials, on either side.
+    The statistic is the weighted number of passes on the new side.
+    """
+    # A task whose trials all passed, or all failed, is the same under every permutation.
     mixed = [(base, new) for base, new in pairs if 0 < base.passes + new.passes < base.n + new.n]
     if not mixed:
         return 1.0
     # Moving one pass to the new side moves a task's change by this much.
     steps = [1 / base.n + 1 / new.n for base, new in mixed]
-    top = max(steps)
-    weights = [max(1, round(_WEIGHT_STEPS * step / top)) for step in steps]
-    seen, mean, variance = 0, 0.0, 0.0
+    largest_step = max(steps)
+    weights = [max(1, round(_WEIGHT_STEPS * step / largest_step)) for step in steps]
+    observed = 0
+    mean = 0.0
+    variance = 0.0
     for weight, (base, new) in zip(weights, mixed, strict=True):
         n = base.n + new.n
-        seen += weight * new.passes
+        observed += weight * new.passes
         mean += weight * new.n * (base.passes + new.passes) / n
-        variance += weight**2 * _spread(base, new) * base.n * new.n / n
+        variance += weight**2 * _pooled_variance(base, new) * base.n * new.n / n
     # The tail is the one that the change points to, so rounded weights can never prove the opposite.
-    way = 1 if change(pairs) > 0 else -1
-    if variance >= _NORMAL_FROM * _WEIGHT_STEPS**2:
-        return min(1.0, 2 * _NORMAL.cdf((_WEIGHT_STEPS / 2 - way * (seen - mean)) / sqrt(variance)))
-    chances = {0: 1.0}
-    for weight, pair in zip(weights, mixed, strict=True):
-        chances = _add(chances, weight, *pair)
-    return min(1.0, 2 * sum(chance for total, chance in chances.items() if way * (total - seen) >= 0))
+    direction = 1 if change(pairs) > 0 else -1
+    if variance >= _MIN_VARIANCE_FOR_NORMAL * _WEIGHT_STEPS**2:
+        continuity_correction = _WEIGHT_STEPS / 2
+        tail = _NORMAL.cdf((continuity_correction - direction * (observed - mean)) / sqrt(variance))
+    else:
+        chances = {0: 1.0}
+        for weight, (base, new) in zip(weights, mixed, strict=True):
+            chances = _add_task(chances, weight, base, new)
+        tail = sum(chance for total, chance in chances.items() if direction * (total - observed) >= 0)
+    return min(1.0, 2 * tail)
 
 
 def trials_needed(pairs: Pairs, size: float, alpha: float = ALPHA) -> int:
-    """Per task and side, to find a change of `size` with 80% power. Always more than the smaller side has."""
+    """Returns how many trials per task and side would find a change of `size` with 80% power.
+
+    The answer is always more than the fewest trials that any task has now.
+    """
     # Tasks that never varied would have to vary for such a change to exist.
-    spread = max(fmean(_spread(base, new) for base, new in pairs), size / 2 * (1 - size / 2))
+    variance = max(fmean(_pooled_variance(base, new) for base, new in pairs), size / 2 * (1 - size / 2))
     # An estimate from few trials can exceed what any pass rate allows.
-    spread = min(spread, 0.25)
-    noise = (_NORMAL.inv_cdf(1 - alpha / 2) + _NORMAL.inv_cdf(POWER)) * sqrt(2 * spread)
-    # The root of size = noise / sqrt(total) + 1 / total, whose last term allows for whole passes.
+    variance = min(variance, _MAX_TRIAL_VARIANCE)
+    noise = (_NORMAL.inv_cdf(1 - alpha / 2) + _NORMAL.inv_cdf(POWER)) * sqrt(2 * variance)
+    # This solves size = noise / sqrt(total) + 1 / total, whose last term allows for whole passes.
     total = ((noise + sqrt(noise**2 + 4 * size)) / (2 * size)) ** 2
-    return max(ceil(total / len(pairs)), min(side.n for pair in pairs for side in pair) + 1)
+    fewest_now = min(min(base.n, new.n) for base, new in pairs)
+    return max(ceil(total / len(pairs)), fewest_now + 1)
 
 
-def _spread(base: Count, new: Count) -> float:
-    """The unbiased variance of one trial, with both sides pooled."""
-    passes, n = base.passes + new.passes, base.n + new.n
+def _pooled_variance(base: Count, new: Count) -> float:
+    """Returns the unbiased variance of one trial, with both sides pooled."""
+    passes = base.passes + new.passes
+    n = base.n + new.n
     return passes * (n - passes) / (n * (n - 1))
 
 
-def _add(chances: dict[int, float], weight: int, base: Count, new: Count) -> dict[int, float]:
+def _add_task(chances: dict[int, float], weight: int, base: Count, new: Count) -> dict[int, float]:
+    """Extends the distribution of the statistic by one task, whose passes split hypergeometrically."""
     passes = base.passes + new.passes
     ways = comb(base.n + new.n, passes)
     result: dict[int, float] = defaultdict(float)

@@ -1,43 +1,71 @@
-"""Prints tables to the terminal with rich. No text in them is ever read as markup or as an escape code."""
+"""Prints tables and lists with rich. No text in them is ever read as markup or as an escape code."""
 
 import os
+import sys
 from collections.abc import Iterable, Sequence
 
-import click
+from runner.report.formatting import TextList, TextTable, plain_line
 
-from runner.text import one_line
-
-_MAX_TEXT_LENGTH = 1000
-# No row is this wide, so rich never wraps or cuts a cell, and each row stays one line for grep.
-_CONSOLE_WIDTH = 1_000_000
+# No line is this long, so rich never wraps or cuts a cell, and each row stays one line for grep.
+_CONSOLE_SIZE = 1_000_000
+_COLOURS = {"PASS": "green", "PARTIAL": "yellow", "FAIL": "red", "TIMEOUT": "yellow", "ERROR": "magenta"}
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, indent: int = 0) -> None:
     """Prints aligned columns to stdout, one line for each row. An empty header prints no header line."""
-    if table := format_table(header, rows, indent):
-        click.echo(table, color=False if os.environ.get("NO_COLOR") else None)
+    Terminal().columns(header, rows, indent)
 
 
-def format_table(header: Sequence[str], rows: Iterable[Sequence[str]], indent: int = 0) -> str:
-    # Importing rich here saves start-up time in the commands that print no table.
-    from rich.console import Console
-    from rich.table import Table
+class Terminal:
+    """Prints the parts of a report to stdout or stderr, with styles only if that stream is a terminal."""
 
-    table = Table.grid(padding=(0, 2))
-    all_rows = [header, *rows] if header else rows
-    for row in all_rows:
-        table.add_row(*(one_line(cell, _MAX_TEXT_LENGTH) for cell in row))
-    console = Console(
-        width=_CONSOLE_WIDTH,
-        force_terminal=False,
-        color_system=None,
-        markup=False,
-        emoji=False,
-        highlight=False,
-    )
-    with console.capture() as capture:
-        console.print(table)
-    lines = [(" " * indent + line).rstrip() for line in capture.get().splitlines()]
-    if header:
-        lines[0] = click.style(lines[0], dim=True)
-    return "\n".join(lines)
+    def __init__(self, *, stderr: bool = False) -> None:
+        # Importing rich late saves start-up time in the commands that print no report.
+        from rich.console import Console
+
+        stream = sys.stderr if stderr else sys.stdout
+        self._console = Console(
+            file=stream,
+            color_system="standard" if stream.isatty() and not os.environ.get("NO_COLOR") else None,
+            width=_CONSOLE_SIZE,
+            height=_CONSOLE_SIZE,
+            markup=False,
+            emoji=False,
+            highlight=False,
+        )
+
+    def heading(self, text: str) -> None:
+        self._console.out("\n" + plain_line(text), style="bold")
+
+    def lines(self, *texts: str) -> None:
+        for text in filter(None, texts):
+            self._console.out(plain_line(text))
+
+    def table(self, table: TextTable) -> None:
+        self._console.line()
+        self.columns(table.header, table.rows, indent=2)
+        if table.footer:
+            self._console.out("\n" + table.footer)
+
+    def list(self, text_list: TextList) -> None:
+        """Prints a list under its heading. An item that starts with a status gets that status's colour."""
+        self.heading(text_list.title)
+        for item in text_list.items:
+            first_word, space, rest = plain_line(item.text).partition(" ")
+            self._console.out(f"  {first_word}", style=_COLOURS.get(first_word), end="")
+            self._console.out(space + rest)
+            for label, literal in item.details:
+                if literal:
+                    self._console.out(f"      {plain_line(label)}: {plain_line(literal)}")
+        self.lines(text_list.footer)
+
+    def columns(self, header: Sequence[str], rows: Iterable[Sequence[str]], indent: int) -> None:
+        from rich.table import Table
+
+        grid = Table.grid(padding=(0, 2))
+        all_rows = [header, *rows] if header else rows
+        for row in all_rows:
+            grid.add_row(*map(plain_line, row))
+        for number, segments in enumerate(self._console.render_lines(grid, pad=False)):
+            line = " " * indent + "".join(segment.text for segment in segments)
+            self._console.out(line.rstrip(), style="dim" if header and number == 0 else None)

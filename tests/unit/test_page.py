@@ -128,7 +128,7 @@ def test_attempts_resources_and_hats(visit, tmp_path):
 
 
 def test_a_run_too_large_for_the_page_keeps_failures_and_links_the_rest(visit, tmp_path, monkeypatch):
-    monkeypatch.setattr(report_page, "_ROOM", 9000)
+    monkeypatch.setattr(report_page, "_PAGE_BUDGET", 9000)
     files = {"files": {"output.log": "what it said"}}
     page = visit(stored_run(tmp_path, {"a": {"t": [LETTERS["P"] | files, files]}}))
     page.locator("#grid button").first.click()

@@ -68,7 +68,7 @@ def test_the_p_value_agrees_with_dealing_the_trials_every_way():
 def test_the_normal_curve_agrees_with_the_exact_sum(monkeypatch):
     pairs = [(Count(5, 10), Count(passes, 10)) for passes in [3, 6, 4, 5, 4, 4] * 5]
     quick = stats.p_value(pairs)
-    monkeypatch.setattr(stats, "_NORMAL_FROM", 10**9)
+    monkeypatch.setattr(stats, "_MIN_VARIANCE_FOR_NORMAL", 10**9)
     assert quick != stats.p_value(pairs) == pytest.approx(quick, abs=0.001)
 
 

@@ -1,32 +1,66 @@
 "use strict";
-// Stored text reaches the page only through append(), which never parses it.
+// Draws the grid of trials in report.html, and the dialog that shows one trial. page.py defines the data.
+// Stored text reaches the page only through append(), which never parses it as HTML.
 const byId = (id) => document.getElementById(id);
-const index = JSON.parse(byId("index").textContent);
-const labels = index.agents.map(([label]) => label);
-const trials = index.trials.map(([task, label, title, status, flags, cause], id) => (
-  { id, task, agent: labels.indexOf(label), status, flags, cause, title }));
-const tallies = index.agents.map(([, tasks]) => new Map(tasks.map(([task, ...tally]) => [task, tally])));
-const [grid, dialog] = [byId("grid"), byId("trial")];
-// As many tasks as hold about 1,500 trials: laying out more would slow the page's opening.
-const ROWS_AT_ONCE = Math.ceil(1500 * new Set(trials.map(({ task }) => task)).size / trials.length);
-let matching = [], rowLimit = ROWS_AT_ONCE, detailLines, opened;
+const grid = byId("grid");
+const dialog = byId("trial");
 
+const index = JSON.parse(byId("index").textContent);
+const agents = index.agents.map(([label, tasks, name]) => {
+  const scores = new Map();
+  for (const [task, verdict, passes, n, flakiness] of tasks) scores.set(task, { verdict, passes, n, flakiness });
+  return { label, name, scores };
+});
+const trials = index.trials.map(([task, label, title, status, flags, cause], id) => {
+  const agent = agents.findIndex((each) => each.label === label);
+  return { id, task, agent, status, flags, cause, title };
+});
+const taskScore = (trial) => agents[trial.agent].scores.get(trial.task);
+
+// Laying out more trials than this at once would make the page slow to open.
+const TRIALS_AT_ONCE = 1500;
+const taskCount = new Set(trials.map((trial) => trial.task)).size;
+const ROWS_AT_ONCE = Math.ceil(TRIALS_AT_ONCE * taskCount / trials.length);
+const DIRECTION_OVERRIDES = /[\u202a-\u202e\u2066-\u2069]/g;
+
+let matchingTrials = [];
+let rowLimit = ROWS_AT_ONCE;
+let detailLines;
+let openedTrial;
+
+// Creates an element. Children may be nested in arrays, and falsy ones are skipped.
 function make(tag, properties, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
   for (const child of children.flat(2)) {
-    if (child) element.append(typeof child === "string" ? child.replace(/[\u202a-\u202e\u2066-\u2069]/g, "\ufffd") : child);
+    if (!child) continue;
+    element.append(typeof child === "string" ? child.replace(DIRECTION_OVERRIDES, "\ufffd") : child);
   }
   return element;
 }
 
-function matches(trial) {
-  const [task, agent, show, cause] = ["task", "agent", "show", "cause"].map((id) => byId(id).value);
-  const kinds = {
-    "": true, [trial.status]: true, "not-passed": trial.status !== "pass", flagged: trial.flags.length > 0,
-    flaky: tallies[trial.agent].get(trial.task)[0] === "flaky",
-  };
-  return kinds[show] && trial.task.toLowerCase().includes(task.trim().toLowerCase())
-    && (!agent || Number(agent) === trial.agent) && (!cause || Number(cause) === trial.cause);
+function matchesShowFilter(trial) {
+  const show = byId("show").value;
+  switch (show) {
+    case "": return true;
+    case "not-passed": return trial.status !== "pass";
+    case "flagged": return trial.flags.length > 0;
+    case "flaky": return taskScore(trial).verdict === "flaky";
+    default: return trial.status === show;
+  }
+}
+
+// The agent and cause filters hold a position in a list, or "" for all.
+function isSelected(filterId, position) {
+  const { value } = byId(filterId);
+  return value === "" || Number(value) === position;
+}
+
+function matchesFilters(trial) {
+  const search = byId("task").value.trim().toLowerCase();
+  return matchesShowFilter(trial)
+    && trial.task.toLowerCase().includes(search)
+    && isSelected("agent", trial.agent)
+    && isSelected("cause", trial.cause);
 }
 
 function trialButton(trial) {
@@ -35,28 +69,42 @@ function trialButton(trial) {
   return make("button", { className, title, ariaLabel: title, tabIndex: -1, id: `cell-${trial.id}`, value: trial.id });
 }
 
+function headerRow(titles) {
+  return make("tr", {}, titles.map((title) => make("th", { scope: "col" }, title)));
+}
+
+// Draws the trials of one agent on one task, and their score.
+function gridCell(cellTrials) {
+  const cell = make("td", {}, cellTrials.map(trialButton));
+  if (cellTrials.length) {
+    const { verdict, passes, n } = taskScore(cellTrials[0]);
+    const flaky = verdict === "flaky" ? " flaky" : "";
+    if (n) cell.append(make("span", { className: "muted" }, `${passes}/${n}${flaky}`));
+  }
+  return cell;
+}
+
 function drawGrid() {
-  matching = trials.filter(matches);
-  const columns = [...labels.keys()].filter((agent) => ["", String(agent)].includes(byId("agent").value));
+  matchingTrials = trials.filter(matchesFilters);
+  const columns = [...agents.keys()].filter((agent) => isSelected("agent", agent));
+  // This maps each task to a list of trials for each agent.
   const rows = new Map();
-  for (const trial of matching) {
-    if (!rows.has(trial.task)) rows.set(trial.task, labels.map(() => []));
+  for (const trial of matchingTrials) {
+    if (!rows.has(trial.task)) rows.set(trial.task, agents.map(() => []));
     rows.get(trial.task)[trial.agent].push(trial);
   }
-  const cell = (task, agent, own) => {
-    const [verdict, passes, n] = own.length ? tallies[agent].get(task) : [];
-    const tally = n && make("span", { className: "muted" }, `${passes}/${n}${verdict === "flaky" ? " flaky" : ""}`);
-    return make("td", {}, own.map(trialButton), tally);
+  const drawRow = ([task, trialsByAgent]) => {
+    const cells = columns.map((agent) => gridCell(trialsByAgent[agent]));
+    return make("tr", {}, make("th", { scope: "row" }, task), cells);
   };
   grid.replaceChildren(
-    make("thead", {}, make("tr", {}, ["Task", ...columns.map((a) => index.agents[a][2])].map((t) => make("th", { scope: "col" }, t)))),
-    make("tbody", {}, [...rows].slice(0, rowLimit).map(([task, own]) => (
-      make("tr", {}, make("th", { scope: "row" }, task), columns.map((agent) => cell(task, agent, own[agent])))))),
+    make("thead", {}, headerRow(["Task", ...columns.map((agent) => agents[agent].name)])),
+    make("tbody", {}, [...rows].slice(0, rowLimit).map(drawRow)),
   );
   grid.querySelector("button")?.setAttribute("tabindex", 0);
   byId("more").hidden = rows.size <= rowLimit;
   byId("more").textContent = `Show more tasks (${rows.size - rowLimit} left)`;
-  byId("shown").textContent = `${matching.length} of ${trials.length}`;
+  byId("shown").textContent = `${matchingTrials.length} of ${trials.length}`;
 }
 
 // The grid is one tab stop, and arrow keys move within it.
@@ -66,12 +114,17 @@ grid.addEventListener("focusin", ({ target }) => {
 });
 grid.addEventListener("keydown", (event) => {
   const row = event.target.closest("tr");
-  const buttons = (of) => [...(of?.querySelectorAll("button") ?? [])];
-  const own = buttons(row), at = own.indexOf(event.target);
-  const near = (other) => buttons(other)[at] ?? buttons(other).at(-1);
+  const buttonsIn = (tableRow) => [...(tableRow?.querySelectorAll("button") ?? [])];
+  const buttons = buttonsIn(row);
+  const position = buttons.indexOf(event.target);
+  const nearestIn = (otherRow) => buttonsIn(otherRow)[position] ?? buttonsIn(otherRow).at(-1);
   const moves = {
-    ArrowLeft: own[at - 1], ArrowRight: own[at + 1], Home: own[0], End: own.at(-1),
-    ArrowUp: near(row.previousElementSibling), ArrowDown: near(row.nextElementSibling),
+    ArrowLeft: buttons[position - 1],
+    ArrowRight: buttons[position + 1],
+    ArrowUp: nearestIn(row.previousElementSibling),
+    ArrowDown: nearestIn(row.nextElementSibling),
+    Home: buttons[0],
+    End: buttons.at(-1),
   };
   if (event.key in moves) {
     event.preventDefault();
@@ -84,90 +137,129 @@ const muted = (text) => make("p", { className: "muted" }, text);
 const badge = (status) => make("span", { className: `badge ${status}` }, status.toUpperCase());
 const section = (title, open, ...body) => make("details", { open }, make("summary", {}, title), body);
 
-function command(text) {
+function commandView(text) {
   const copy = make("button", {}, "Copy");
   copy.onclick = () => navigator.clipboard.writeText(text).then(() => { copy.textContent = "Copied"; });
   return make("div", { className: "command" }, pre(text), navigator.clipboard && copy);
 }
 
-function phases(seconds) {
+function phaseBars(seconds) {
   const longest = Math.max(0.001, ...Object.values(seconds));
-  return Object.entries(seconds).map(([name, time]) => make("div", { className: "phase" }, make("span", {}, name),
-    make("span", {}, `${time} s`), make("i", { style: `width: ${100 * time / longest}%` })));
+  return Object.entries(seconds).map(([name, time]) => {
+    const bar = make("i", { style: `width: ${100 * time / longest}%` });
+    return make("div", { className: "phase" }, make("span", {}, name), make("span", {}, `${time} s`), bar);
+  });
 }
 
-function routing({ diagnosis, evidence, advice, timeline }) {
+function routingSection({ diagnosis, evidence, advice, timeline }) {
   const hats = [...new Set(timeline.map((step) => step.hat))];
-  const row = (step) => make("tr", {}, make("th", { scope: "row" }, String(step.iteration)),
-    hats.map((hat, at) => make("td", {}, hat === step.hat && make("span", { className: `badge s${at % 6}` }, hat))),
-    make("td", {}, step.events.join(", ") || "no event"));
-  const head = make("tr", {}, ["Iteration", ...hats, "Published"].map((title) => make("th", { scope: "col" }, title)));
-  return section(`Routing: ${diagnosis}`, true, make("ul", {}, evidence.map((line) => make("li", {}, line))), make("p", {}, advice),
-    make("div", { className: "scroll" }, make("table", { className: "hats" }, make("thead", {}, head), make("tbody", {}, timeline.map(row)))));
+  const drawRow = (step) => {
+    const hatCells = hats.map((hat, position) => (
+      make("td", {}, hat === step.hat && make("span", { className: `badge s${position % 6}` }, hat))));
+    const events = make("td", {}, step.events.join(", ") || "no event");
+    return make("tr", {}, make("th", { scope: "row" }, String(step.iteration)), hatCells, events);
+  };
+  const head = make("thead", {}, headerRow(["Iteration", ...hats, "Published"]));
+  const table = make("table", { className: "hats" }, head, make("tbody", {}, timeline.map(drawRow)));
+  const evidenceList = make("ul", {}, evidence.map((line) => make("li", {}, line)));
+  return section(`Routing: ${diagnosis}`, true, evidenceList, make("p", {}, advice), make("div", { className: "scroll" }, table));
 }
 
-function diff(text) {
+function diffView(text) {
   const colours = { "+": "pass", "-": "fail", "@": "timeout" };
-  return pre(text.trimEnd().split("\n").map((line) => make("span", { className: colours[line[0]] ?? "" }, `${line}\n`)));
+  const lines = text.trimEnd().split("\n");
+  return pre(lines.map((line) => make("span", { className: colours[line[0]] ?? "" }, `${line}\n`)));
 }
 
-function body(trial, detail) {
-  const link = (name, path = `${detail.path}/${name}`) => (
-    make("p", { className: "small" }, make("a", { href: `./${path.split("/").map(encodeURIComponent).join("/")}` }, `Open ${name}`)));
-  const file = (title, name, open, draw = pre) => detail[name] && section(title, open, draw(detail[name]), link(name));
-  const check = ([name, passed, text]) => make("div", {}, badge(passed ? "pass" : "fail"), ` ${name}`, !passed && text && pre(text));
-  const event = ([kind, heading, text]) => make("div", { className: `event ${kind}` }, make("b", {}, heading), text && pre(text));
-  const hint = ({ name, category, description, excerpt, issue }) => (
-    make("div", {}, muted(`Hint from the output, unproven: ${name} (${category}). ${description} ${issue ?? ""}`), pre(excerpt)));
-  const attempt = ({ path, status, reason, cost_usd }) => make("div", {}, badge(status),
-    ` Attempt ${path.split("/").at(-1)}${cost_usd ? ` · $${cost_usd.toFixed(4)}` : ""}`, reason && pre(reason), link("its folder", `${path}/`));
-  const { cause, transcript = [], checks = [], earlier_attempts: earlier } = detail;
-  const [verdict, passes, n, flakiness] = tallies[trial.agent].get(trial.task);
-  const onTask = `${passes} of ${n} passed on this task${verdict === "flaky" ? `, flakiness ${flakiness.toFixed(2)}` : ""}`;
+// `path` is relative to the run's folder.
+function link(name, path) {
+  const href = `./${path.split("/").map(encodeURIComponent).join("/")}`;
+  return make("p", { className: "small" }, make("a", { href }, `Open ${name}`));
+}
+
+function checkView([name, passed, detail]) {
+  return make("div", {}, badge(passed ? "pass" : "fail"), ` ${name}`, !passed && detail && pre(detail));
+}
+
+function eventView([kind, heading, text]) {
+  return make("div", { className: `event ${kind}` }, make("b", {}, heading), text && pre(text));
+}
+
+function hintView({ name, category, description, excerpt, issue }) {
+  const caption = `Hint from the output, unproven: ${name} (${category}). ${description} ${issue ?? ""}`;
+  return make("div", {}, muted(caption), pre(excerpt));
+}
+
+function causeView({ category, facts, hints }) {
+  const line = [`Category: ${category.replace("_", " ")}`, ...facts].join(" · ");
+  return [make("p", {}, line), hints.map(hintView)];
+}
+
+function attemptView({ path, status, reason, cost_usd }) {
+  const number = path.split("/").at(-1);
+  const cost = cost_usd ? ` · $${cost_usd.toFixed(4)}` : "";
+  return make("div", {}, badge(status), ` Attempt ${number}${cost}`, reason && pre(reason), link("its folder", `${path}/`));
+}
+
+function scoreRemark(trial) {
+  const { verdict, passes, n, flakiness } = taskScore(trial);
+  const flaky = verdict === "flaky" ? `, flakiness ${flakiness.toFixed(2)}` : "";
+  return `${passes} of ${n} passed on this task${flaky}`;
+}
+
+// Returns the parts of the dialog. A part that the trial lacks is falsy, so make() skips it.
+function trialView(trial, details) {
+  const { files, transcript, checks, earlier_attempts: attempts } = details;
+  const fileLink = (name) => link(name, `${details.path}/${name}`);
+  const fileSection = (title, name, open, draw = pre) => files[name] && section(title, open, draw(files[name]), fileLink(name));
+  const moreChecks = details.more_checks && muted(`And ${details.more_checks} more in result.json.`);
   return [
-    muted([...detail.marks, ...(detail.figures ?? []), onTask].join(" · ")),
-    detail.reason && pre(detail.reason),
-    cause && [make("p", {}, [`Category: ${cause.category.replace("_", " ")}`, ...cause.facts].join(" · ")), cause.hints.map(hint)],
-    detail.log && link(detail.log.split("/").at(-1), detail.log),
-    detail.repro && section("Reproduce", true, command(detail.repro)),
-    earlier.length && section("Earlier attempts", true, earlier.map(attempt)),
-    checks.length && section("Checks", trial.status !== "pass", checks.map(check), detail.more_checks && muted(`And ${detail.more_checks} more in result.json.`)),
-    detail.message && section("Final message", true, pre(detail.message)),
-    detail.routing && routing(detail.routing),
-    file("Diff", "changes.diff", true, diff),
-    detail.seconds && section("Phase times", true, phases(detail.seconds)),
-    transcript.length && section("Transcript", true, transcript.map(event), link("session.jsonl")),
-    file("Agent output", "output.log", !transcript.length),
-    file("Grader output", "grader.log", false),
-    detail.linked_only && section("Files", true, muted("This run is too large for the page to hold every trial's files."),
-      ["session.jsonl", "changes.diff", "output.log", "grader.log"].map((name) => link(name))),
+    muted([...details.remarks, scoreRemark(trial)].join(" · ")),
+    details.reason && pre(details.reason),
+    details.cause && causeView(details.cause),
+    details.log && link(details.log.split("/").at(-1), details.log),
+    details.repro && section("Reproduce", true, commandView(details.repro)),
+    attempts.length && section("Earlier attempts", true, attempts.map(attemptView)),
+    checks.length && section("Checks", trial.status !== "pass", checks.map(checkView), moreChecks),
+    details.message && section("Final message", true, pre(details.message)),
+    details.routing && routingSection(details.routing),
+    fileSection("Diff", "changes.diff", true, diffView),
+    details.seconds && section("Phase times", true, phaseBars(details.seconds)),
+    transcript.length && section("Transcript", true, transcript.map(eventView), fileLink("session.jsonl")),
+    fileSection("Agent output", "output.log", !transcript.length),
+    fileSection("Grader output", "grader.log", false),
+    details.linked_only && section("Files", true, muted("This run is too large for the page to hold every trial's files."),
+      ["session.jsonl", "changes.diff", "output.log", "grader.log"].map(fileLink)),
   ];
 }
 
 function openTrial(trial) {
   if (!trial) return;
-  opened = trial;
+  openedTrial = trial;
   detailLines ??= byId("details").textContent.split("\n");
+  const view = make("div", {}, trialView(trial, JSON.parse(detailLines[trial.id])));
   byId("trial-title").replaceChildren(make("span", {}, badge(trial.status), ` ${trial.title}`));
-  byId("trial-body").replaceChildren(...make("div", {}, body(trial, JSON.parse(detailLines[trial.id]))).childNodes);
+  byId("trial-body").replaceChildren(...view.childNodes);
   if (!dialog.open) dialog.showModal();
   dialog.scrollTop = 0;
   history.replaceState(null, "", `#trial-${trial.id}`);
 }
 
-grid.onclick = ({ target }) => target.matches("button") && openTrial(trials[target.value]);
-byId("previous").onclick = () => openTrial(matching[matching.indexOf(opened) - 1]);
-byId("next").onclick = () => openTrial(matching[matching.indexOf(opened) + 1]);
+grid.onclick = ({ target }) => {
+  if (target.matches("button")) openTrial(trials[target.value]);
+};
+byId("previous").onclick = () => openTrial(matchingTrials[matchingTrials.indexOf(openedTrial) - 1]);
+byId("next").onclick = () => openTrial(matchingTrials[matchingTrials.indexOf(openedTrial) + 1]);
 byId("close").onclick = () => dialog.close();
 dialog.onclose = () => {
   history.replaceState(null, "", "#");
-  byId(`cell-${opened.id}`)?.focus();
+  byId(`cell-${openedTrial.id}`)?.focus();
 };
 byId("more").onclick = () => {
-  const first = rowLimit;
+  const firstNewRow = rowLimit;
   rowLimit += ROWS_AT_ONCE;
   drawGrid();
-  grid.tBodies[0].rows[first].querySelector("button").focus();
+  grid.tBodies[0].rows[firstNewRow].querySelector("button").focus();
 };
 for (const id of ["task", "agent", "show", "cause"]) byId(id).oninput = drawGrid;
 for (const button of document.querySelectorAll("[data-cause]")) {
@@ -179,4 +271,5 @@ for (const button of document.querySelectorAll("[data-cause]")) {
   };
 }
 drawGrid();
-openTrial(trials[location.hash.match(/^#trial-(\d+)$/)?.[1]]);
+const linkedTrial = location.hash.match(/^#trial-(\d+)$/);
+if (linkedTrial) openTrial(trials[linkedTrial[1]]);
