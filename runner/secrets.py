@@ -9,37 +9,39 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Mapping
-from itertools import count
 
 from runner.errors import BadInput
 from runner.masking import Masker
 from runner.masking.search import url_passwords
 
 SHORTEST = 8
-_REFERENCE = re.compile(r"\$\$(?=\{)|\$\{(\w+)(?::-([^}]*))?\}")
+# Matches ${VAR}, ${VAR:-fallback}, and the first two characters of the escape $${.
+_REFERENCE = re.compile(r"\$\$(?=\{)|\$\{(?P<name>\w+)(?::-(?P<fallback>[^}]*))?\}")
 _SECRET_NAME = re.compile(r"(?i)(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|(?:^|_)(?:PASS|PAT))(_?\d+)?$")
 # A long run of both letters and digits, or the prefix that most model providers give their keys.
 _KEY_SHAPE = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16}|\bsk-\S{8}", re.ASCII)
-# Written-out secrets wait in variables with this prefix, which a local cluster's workers inherit.
-_REGISTERED = "AIRLOCK_SECRET_"
+# Written-out secrets are kept in variables with this prefix, so that a local cluster's workers inherit them.
+_REGISTERED_PREFIX = "AIRLOCK_SECRET_"
 
 
 def expand(values: Mapping[str, str]) -> dict[str, str]:
     """Fills ${VAR} and ${VAR:-fallback} from the host. $${ is a literal ${."""
 
-    def fill(found: re.Match[str]) -> str:
-        if found[1] is None:
+    def fill(reference: re.Match[str]) -> str:
+        variable, fallback = reference.group("name", "fallback")
+        if variable is None:
             return "$"
-        if found[1] not in os.environ and found[2] is None:
-            raise BadInput(f"needs the variable {found[1]}. Export it, and run again.")
-        return os.environ.get(found[1]) or found[2] or ""
+        if variable not in os.environ and fallback is None:
+            raise BadInput(f"needs the variable {variable}. Export it, and run again.")
+        return os.environ.get(variable) or fallback or ""
 
     return {name: _REFERENCE.sub(fill, value) for name, value in values.items()}
 
 
 def referenced_in(texts: Iterable[str]) -> list[str]:
     """Returns the names of the variables that `expand` would take from the host."""
-    return [found[1] for text in texts for found in _REFERENCE.finditer(text) if found[1]]
+    references = (reference for text in texts for reference in _REFERENCE.finditer(text))
+    return [reference["name"] for reference in references if reference["name"]]
 
 
 def masker_for(names: Iterable[str], shortest: int = SHORTEST) -> Masker:
@@ -49,37 +51,50 @@ def masker_for(names: Iterable[str], shortest: int = SHORTEST) -> Masker:
 
 
 def value_of(name: str) -> str | None:
-    return os.environ.get(name, os.environ.get(_REGISTERED + name))
+    """Returns the value of a variable of the host, or of a secret that was registered under this name."""
+    return os.environ.get(name, os.environ.get(_REGISTERED_PREFIX + name))
 
 
 def secret_names_on_host() -> list[str]:
-    return [name for name in os.environ if has_secret_name(name) and not name.startswith(_REGISTERED)]
+    """Returns the host's variables whose names suggest a secret."""
+    return [name for name in os.environ if has_secret_name(name) and not name.startswith(_REGISTERED_PREFIX)]
 
 
 def has_secret_name(name: str) -> bool:
+    """Whether a variable's name ends in a word such as KEY, TOKEN or PASSWORD."""
     return bool(_SECRET_NAME.search(name))
 
 
 def looks_secret(name: str, value: str) -> bool:
-    """Judges a value that is written out, of which nobody can tell where it came from."""
+    """Guesses whether a written-out value is a secret, from its name, its shape and the host's secrets."""
     if len(value) < SHORTEST:
         return False
-    on_host = (os.environ.get(other) for other in (name, *secret_names_on_host()))
-    return has_secret_name(name) or value in on_host or bool(url_passwords(value) or _KEY_SHAPE.search(value))
+    is_on_host = any(os.environ.get(other) == value for other in (name, *secret_names_on_host()))
+    has_secret_shape = bool(url_passwords(value) or _KEY_SHAPE.search(value))
+    return has_secret_name(name) or is_on_host or has_secret_shape
 
 
 def register(name: str, value: str) -> str:
-    """Makes a written-out secret known to this process. Returns its variable, which is `name` if free."""
+    """Makes a written-out secret known to this process, and returns the name of its variable.
+
+    That is `name`, or `name_2`, `name_3` and so on if `name` already has another value.
+    """
     # The environment holds bytes, whatever the locale can spell.
     value = os.fsdecode(value.encode(errors="surrogateescape"))
-    names = (name if number == 1 else f"{name}_{number}" for number in count(1))
-    variable = next(name for name in names if value_of(name) in (None, value))
-    os.environ[_REGISTERED + variable] = value
+    variable = name
+    number = 1
+    while value_of(variable) not in (None, value):
+        number += 1
+        variable = f"{name}_{number}"
+    os.environ[_REGISTERED_PREFIX + variable] = value
     return variable
 
 
 def checksums(names: Iterable[str], mask: Masker) -> dict[str, str]:
-    """Each has 16 bits: enough to notice another value, and too few to confirm a guess."""
+    """Returns a checksum of each named secret, which is safe to store.
+
+    It has 16 bits: enough to notice another value, and too few to confirm a guess.
+    """
     return {name: _checksum(mask.secrets[name]) for name in sorted(names)}
 
 
@@ -96,13 +111,16 @@ def required(names: Iterable[str], needed_by: str) -> dict[str, str]:
 
 def changed(stored_checksums: Mapping[str, str]) -> list[str]:
     """Returns the variables that have another value than when the checksums were taken."""
-    return [name for name, then in stored_checksums.items() if _checksum(value_of(name) or "") != then]
+    return [name for name, stored in stored_checksums.items() if _checksum(value_of(name) or "") != stored]
 
 
 def require_unchanged(stored_checksums: Mapping[str, str], needed_by: str) -> dict[str, str]:
+    """Returns the values of the stored variables. Raises BadInput if one is missing or has changed."""
     values = required(stored_checksums, needed_by)
-    if others := changed(stored_checksums):
-        raise BadInput(f"{needed_by} was stored when {others[0]} had another value. Export that value.")
+    if changed_names := changed(stored_checksums):
+        raise BadInput(
+            f"{needed_by} was stored when {changed_names[0]} had another value. Export that value."
+        )
     return values
 
 

@@ -1,5 +1,17 @@
-"""A container's only way out: model calls and listed hosts, carried by a relay to Airlock's own process.
+"""Gives a container its only way out: model calls and listed hosts, through Airlock's own process.
 
-`hub.Gateway` serves a run and opens a `session.Session` for each trial. Only what a session needs imports
-aiohttp, so a trial with no model and no network never pays for it.
+A `Gateway` serves a whole run, and each container gets a `Session`. A relay listens on the container's
+loopback and passes every connection to that session. Model calls go to its `Endpoint`, which adds the real
+key, and all other traffic goes to its `Proxy`.
+
+    gateway, session                    what a run's trials share, and what one container gets
+    relay, relay_container, proxy       the way out of the container
+    calls, providers, model_names       the calls, and the providers and models that they go to
+    server/                             forwarding, retries, and whose fault a failed call is
+    meter, prices                       tokens and their cost
+    recording, replay                   storing a trial's calls, and answering from them later
+    script, scripted, scripted_replies  the scripted model
+
+Only `session` and `server/` import aiohttp, which is slow to load. A trial with no model and no list of hosts
+imports neither.
 """

@@ -1,40 +1,59 @@
-"""A model call and its reply, in any of the four protocols."""
+"""Defines a model call and its reply, in any of the four API protocols that the gateway forwards."""
 
 import json
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from runner.gateway.providers import ProviderName
 
-Protocol = Literal["messages", "responses", "chat", "gemini"]
-# `run` means that the whole run has stopped.
+# Anthropic's Messages, OpenAI's Responses and Chat Completions, and Google's Gemini.
+ApiProtocol = Literal["messages", "responses", "chat", "gemini"]
+# Why the gateway stops an agent: its cost limit, its disk limit, or the end of the run or of a replay.
 HaltReason = Literal["budget", "disk", "run", "replay"]
+JsonObject = dict[str, Any]
 
-# Nothing else is forwarded.
-_ROUTES: dict[Protocol, tuple[ProviderName, str]] = {
-    "messages": ("anthropic", r"/v1/messages(/count_tokens)?"),
-    "responses": ("openai", r"/v1/responses(/compact|/input_tokens)?"),
-    "chat": ("openai", r"/v1/chat/completions"),
-    "gemini": (
+
+class _Route(NamedTuple):
+    """Describes the requests of one protocol."""
+
+    provider: ProviderName
+    # The field of the request that holds the conversation.
+    history_key: str
+    path_pattern: str
+
+
+# The gateway forwards no other path.
+_ROUTES: dict[ApiProtocol, _Route] = {
+    "messages": _Route("anthropic", "messages", r"/v1/messages(/count_tokens)?"),
+    "responses": _Route("openai", "input", r"/v1/responses(/compact|/input_tokens)?"),
+    "chat": _Route("openai", "messages", r"/v1/chat/completions"),
+    "gemini": _Route(
         "gemini",
+        "contents",
         r"/v1(beta|alpha)?/models/\w[\w.-]*:(generateContent|streamGenerateContent|countTokens)",
     ),
 }
-_HISTORY_KEYS = {"messages": "messages", "responses": "input", "chat": "messages", "gemini": "contents"}
+_ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    429: "rate_limit_error",
+    529: "overloaded_error",
+}
 
 
 class Refusal(Exception):
-    """The gateway's own no. It is never the provider's fault."""
+    """Makes the gateway itself answer a request with an HTTP error. This is never the provider's fault."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"airlock: {message}")
         self.status = status
 
 
-class Halt(Exception):
-    """The agent is to be stopped, with its call unanswered."""
+class HaltAgent(Exception):
+    """Makes the gateway stop the agent, and leave its call unanswered."""
 
     def __init__(self, reason: HaltReason) -> None:
         self.reason = reason
@@ -42,9 +61,11 @@ class Halt(Exception):
 
 @dataclass
 class Call:
-    protocol: Protocol
+    """Holds one request to a model. The body comes from the agent, so any part of it may have any shape."""
+
+    protocol: ApiProtocol
     path: str
-    body: dict[str, Any]
+    body: JsonObject
     query: Mapping[str, str] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
 
@@ -55,7 +76,8 @@ class Call:
     @property
     def model(self) -> str:
         if self.protocol == "gemini":
-            return self.path.rpartition("/")[2].partition(":")[0]
+            model_and_method = self.path.rpartition("/")[2]
+            return model_and_method.partition(":")[0]
         return str(self.body.get("model", ""))
 
     @property
@@ -63,106 +85,125 @@ class Call:
         return bool(self.body.get("stream")) or ":stream" in self.path
 
     @property
-    def only_counts(self) -> bool:
-        """Counting tokens is free, and is no model call."""
+    def only_counts_tokens(self) -> bool:
+        """Whether this request only counts tokens. Such a request is free, and is not counted as a call."""
         return self.path.lower().endswith("tokens")
 
     @property
     def history_key(self) -> str:
-        return _HISTORY_KEYS[self.protocol]
+        return _ROUTES[self.protocol].history_key
 
     @property
     def history(self) -> list[Any]:
-        history = self.body.get(self.history_key, [])
-        return history if isinstance(history, list) else [history]
+        """Returns the messages of the conversation so far."""
+        return as_list(self.body.get(self.history_key, []))
 
     @property
-    def turns(self) -> list[int]:
-        """Where each of the model's earlier replies starts. In Responses, one reply is several items."""
-        spoke = [_is_models(item) for item in self.history]
-        return [
-            index for index, is_models in enumerate(spoke) if is_models and not (index and spoke[index - 1])
-        ]
+    def turn_starts(self) -> list[int]:
+        """Returns the index in `history` at which each of the model's earlier replies starts."""
+        starts = []
+        # In the Responses protocol, one reply is several items in a row.
+        is_inside_reply = False
+        for index, item in enumerate(self.history):
+            is_from_model = _is_from_model(item)
+            if is_from_model and not is_inside_reply:
+                starts.append(index)
+            is_inside_reply = is_from_model
+        return starts
 
     @property
     def prompt(self) -> str:
-        """All the text before the model's first reply."""
+        """Returns all the text that comes before the model's first reply."""
         system = [self.body.get(key) for key in ("system", "instructions", "systemInstruction")]
-        opening = self.history[: next(iter(self.turns), None)]
-        return "\n".join(strings([system, [item for item in opening if not _offers_tools(item)]]))
+        starts = self.turn_starts
+        opening = self.history[: starts[0]] if starts else self.history
+        messages = [item for item in opening if not _offers_tools(item)]
+        return "\n".join(strings_in([system, messages]))
 
     @property
-    def tool_holders(self) -> list[dict[str, Any]]:
-        """Tools are offered by the request, by items of its history, and by namespaces in either."""
+    def tools(self) -> dict[str, JsonObject]:
+        """Returns the tools on offer, by name: the request's own, and those in its history or a namespace."""
+        # Both lists grow as they are walked, so that nested entries are visited too.
         holders = [holder for holder in (self.body, *self.history) if _offers_tools(holder)]
+        offered: list[JsonObject] = []
         for holder in holders:
-            holders.extend(filter(_offers_tools, holder["tools"]))
-        return holders
-
-    @property
-    def tools(self) -> dict[str, dict[str, Any]]:
-        offered = [tool for holder in self.tool_holders for tool in mappings(holder["tools"])]
+            offered += objects_in(holder["tools"])
+            holders += filter(_offers_tools, holder["tools"])
         for tool in offered:
             for key in ("function", "functionDeclarations", "function_declarations"):
-                offered += mappings(tool.get(key))
+                offered += objects_in(tool.get(key))
         return {str(tool["name"]): tool for tool in offered if "name" in tool}
 
 
 @dataclass
-class Reply:
+class ModelReply:
+    """Holds the HTTP response to a call. Its body is read as a stream."""
+
     status: int
     content_type: str
     chunks: AsyncGenerator[bytes, None]
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
-# What answers calls: a provider, a script or a recording.
-Model = Callable[[Call], Awaitable[Reply]]
+# Anything that answers calls: a real provider, a script or a recording.
+Model = Callable[[Call], Awaitable[ModelReply]]
 
 
-def provider_of(protocol: Protocol) -> ProviderName:
-    return _ROUTES[protocol][0]
+def provider_of(protocol: ApiProtocol) -> ProviderName:
+    return _ROUTES[protocol].provider
 
 
-def route(method: str, path: str) -> Protocol:
-    for protocol, (_, pattern) in _ROUTES.items():
-        if method == "POST" and re.fullmatch(pattern, path):
+def protocol_of(method: str, path: str) -> ApiProtocol:
+    """Returns the protocol of an HTTP request. Raises Refusal unless the request is a model call."""
+    for protocol, route in _ROUTES.items():
+        if method == "POST" and re.fullmatch(route.path_pattern, path):
             return protocol
     raise Refusal(404, "the gateway forwards only model calls.")
 
 
-def whole_reply(status: int, body: bytes, kind: str = "application/json", retry_after: str = "") -> Reply:
+def whole_reply(status: int, body: bytes, content_type: str = "application/json") -> ModelReply:
+    """Returns a reply whose body is already complete."""
+
     async def chunks() -> AsyncGenerator[bytes, None]:
         yield body
 
-    headers = {"retry-after": retry_after} if retry_after else {}
-    return Reply(status, kind, chunks(), headers)
+    return ModelReply(status, content_type, chunks())
 
 
-def error_reply(status: int, message: str, retry_after: str = "") -> Reply:
-    """In a shape that the clients of every protocol read."""
-    kinds = {401: "authentication", 403: "permission", 404: "not_found", 429: "rate_limit", 529: "overloaded"}
-    kind = kinds.get(status, "api" if status >= 500 else "invalid_request") + "_error"
-    body = {"type": "error", "error": {"type": kind, "code": status, "message": message}}
-    return whole_reply(status, json.dumps(body).encode(), retry_after=retry_after)
+def error_reply(status: int, message: str) -> ModelReply:
+    """Returns an error in a shape that the clients of every protocol can read."""
+    general_type = "api_error" if status >= 500 else "invalid_request_error"
+    error = {"type": _ERROR_TYPES.get(status, general_type), "code": status, "message": message}
+    return whole_reply(status, json.dumps({"type": "error", "error": error}).encode())
 
 
-def mappings(value: Any) -> list[dict[str, Any]]:
-    """A request is an agent's word, so any part of it may have any shape."""
-    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, dict)]
+def as_list(value: Any) -> list[Any]:
+    """Returns a list as it is, and any other value as a list of one."""
+    return value if isinstance(value, list) else [value]
 
 
-def strings(value: Any) -> Iterator[str]:
+def objects_in(value: Any) -> list[JsonObject]:
+    """Returns the JSON objects in a value that should be an object or a list of them, but may be anything."""
+    return [item for item in as_list(value) if isinstance(item, dict)]
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    """Yields every string in a JSON value, at any depth. Keys are left out."""
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from strings(inner)
+    elif isinstance(value, dict):
+        for inner in value.values():
+            yield from strings_in(inner)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from strings_in(inner)
 
 
-def _is_models(item: Any) -> bool:
-    return isinstance(item, dict) and (
-        item.get("role") in ("assistant", "model") or str(item.get("type")).endswith(("_call", "reasoning"))
+def _is_from_model(item: Any) -> bool:
+    if not isinstance(item, dict):
+        return False
+    return item.get("role") in ("assistant", "model") or str(item.get("type")).endswith(
+        ("_call", "reasoning")
     )
 
 

@@ -1,4 +1,4 @@
-"""What the trials of one run share: the event loop's thread, the money spent, and the providers' state."""
+"""Defines what the trials of one run share (`Gateway`), and what one container may reach (`Access`)."""
 
 import asyncio
 import threading
@@ -16,40 +16,45 @@ from runner.masking import Masker
 from runner.task.limits import Limits, Network
 
 if TYPE_CHECKING:
-    from runner.gateway.control import Control
-    from runner.gateway.history import Target
-    from runner.gateway.upstream import Upstream
+    from runner.gateway.server.control import ControlCall
+    from runner.gateway.server.history import CallTarget
+    from runner.gateway.server.upstream import Upstream
 
 Value = TypeVar("Value")
 # The user's own prices, by model: USD for a million input tokens, and for a million output tokens.
 Prices = dict[str, tuple[float, float]]
-# The most that one trial waits for its providers to recover, off its clock.
+# The longest that one trial waits for its providers to recover. The wait is not part of the agent's time.
 PATIENCE_SECONDS = 900
+# Sums of money are rounded to this many places, so that floating-point error cannot decide a limit.
+USD_DECIMALS = 10
 
 
 @dataclass
 class Access:
-    """What one container may reach, and how the gateway acts on it."""
+    """Says what one container may reach, and gives the gateway the callbacks that act on its agent."""
 
     network: Network = "none"
     # The network once the agent is done, if checks then run in its container.
     afterwards: Network | None = None
     providers: Sequence[ProviderName] = ()
-    # The name that the run gave, if any.
+    # The model that the run names, if any.
     model: str | None = None
     # Whether several agents work in the container, each with its own model. `model` is then only one of them.
     several_agents: bool = False
-    # A script or a recording that answers in the providers' place.
+    # A script or a recording that answers instead of the providers.
     stand_in: Model | None = None
     is_replay: bool = False
-    # A replay has no network, but its calls must be edited as the recorded ones were.
+    # Whether the recorded trial had an open network. A replay has none, but must edit calls in the same way.
     was_open: bool = False
     limits: Limits = field(default_factory=Limits)
+    # The folder in which the calls are recorded.
     recording: Path | None = None
     mask: Masker = field(default_factory=Masker)
     # Stops the agent. It may block.
     halt: Callable[[HaltReason], None] = lambda _: None
+    # Pauses the agent's time limit for the length of a `with` block.
     pause_clock: Callable[[], AbstractContextManager[None]] = nullcontext
+    # Shows a notice to the user.
     tell: Callable[[str], None] = lambda _: None
 
     @property
@@ -58,28 +63,31 @@ class Access:
 
 
 @dataclass
-class Standing:
-    """How one provider has treated the run."""
+class ProviderState:
+    """Holds what the run's calls have shown about one provider. Times are from `time.monotonic`."""
 
-    # Monotonic time before which no trial calls it.
+    # No trial calls the provider before this time.
     resume_at: float = 0.0
+    # Whether the provider has answered any call.
     accepts_key: bool = False
-    # Monotonic time of the first rate limit since it last answered a call.
+    # When the provider first sent a rate limit since it last answered a call.
     limited_since: float | None = None
 
 
 class Gateway:
-    """Starts nothing until a session needs it."""
+    """Holds what a run's trials share: an event loop on its own thread, the money spent and provider state.
+
+    The thread starts only when a session first needs it.
+    """
 
     def __init__(self, max_cost: float | None = None, prices: Prices | None = None) -> None:
         self.max_cost = max_cost
         self.prices = prices or {}
         self.spent = 0.0
-        # Why the run cannot go on until the user mends something.
+        # Why the run cannot go on until the user fixes something.
         self.stopped_by: Fault | BadInput | None = None
-        # The latest control for each model.
-        self.controls: dict[Target, Control] = {}
-        self.standings: dict[tuple[ProviderName, bool], Standing] = defaultdict(Standing)
+        self.latest_controls: dict[CallTarget, ControlCall] = {}
+        self._provider_states: dict[tuple[ProviderName, bool], ProviderState] = defaultdict(ProviderState)
         self._upstream: Upstream | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._lock = threading.Lock()
@@ -89,17 +97,17 @@ class Gateway:
 
     def __exit__(self, *_: object) -> None:
         if self._upstream:
-            self.wait(self._upstream.client.close())
+            self.wait(self._upstream.close())
         if self._loop:
             self._loop.call_soon_threadsafe(self._loop.stop)
 
     @property
     def is_over_budget(self) -> bool:
-        return self.max_cost is not None and round(self.spent, 10) >= self.max_cost
+        return self.max_cost is not None and round(self.spent, USD_DECIMALS) >= self.max_cost
 
     @property
     def has_ended(self) -> bool:
-        """No more trials are to start."""
+        """Whether the run must start no more trials."""
         return self.is_over_budget or self.stopped_by is not None
 
     @property
@@ -107,21 +115,33 @@ class Gateway:
         with self._lock:
             if not self._loop:
                 self._loop = asyncio.new_event_loop()
-                threading.Thread(target=_run, args=(self._loop,), name="gateway", daemon=True).start()
+                threading.Thread(target=_run_loop, args=(self._loop,), name="gateway", daemon=True).start()
             return self._loop
 
     @property
     def upstream(self) -> "Upstream":
-        """Only on the loop's thread."""
-        from runner.gateway.upstream import Upstream
+        """Returns the client for the real providers. Use it only on the gateway's thread."""
+        # Imported here because aiohttp is slow to load.
+        from runner.gateway.server.upstream import Upstream
 
-        self._upstream = self._upstream or Upstream()
+        if not self._upstream:
+            self._upstream = Upstream()
         return self._upstream
 
-    def wait(self, work: Coroutine[Any, Any, Value]) -> Value:
-        return asyncio.run_coroutine_threadsafe(work, self.loop).result()
+    def provider_state(self, provider: ProviderName, *, is_real: bool) -> ProviderState:
+        """Returns a provider's state. Scripts and recordings have one apart from the real provider's."""
+        return self._provider_states[provider, is_real]
+
+    def stop_run(self, cause: Fault | BadInput) -> None:
+        """Keeps the run from starting more trials or calls. The first cause is the one that is reported."""
+        if self.stopped_by is None:
+            self.stopped_by = cause
+
+    def wait(self, coroutine: Coroutine[Any, Any, Value]) -> Value:
+        """Runs a coroutine on the gateway's thread, and blocks the calling thread until it returns."""
+        return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result()
 
 
-def _run(loop: asyncio.AbstractEventLoop) -> None:
+def _run_loop(loop: asyncio.AbstractEventLoop) -> None:
     loop.run_forever()
     loop.close()

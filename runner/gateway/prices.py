@@ -1,4 +1,4 @@
-"""What tokens cost: by the user's own prices, or by the list in genai-prices."""
+"""Works out what tokens cost, by the user's own prices or by the price list in genai-prices."""
 
 from collections.abc import Iterable, Mapping
 
@@ -28,16 +28,23 @@ def lacks_price(model: str | None, providers: Iterable[ProviderName], prices: Pr
 
 
 def users_price(prices: Prices, model: str) -> tuple[float, float] | None:
-    alike = (price for name, price in prices.items() if is_same_model(name, model))
-    return prices.get(model) or next(alike, None)
+    """Returns the price that the user gave for this model, under its exact name or another spelling."""
+    if model in prices:
+        return prices[model]
+    return next((price for name, price in prices.items() if is_same_model(name, model)), None)
 
 
 def cost_at(price: tuple[float, float], input_tokens: int, output_tokens: int) -> float:
-    return (input_tokens * price[0] + output_tokens * price[1]) / 1e6
+    """Returns the cost in USD, given the prices of a million input and a million output tokens."""
+    input_price, output_price = price
+    return (input_tokens * input_price + output_tokens * output_price) / 1_000_000
 
 
 def known_cost(usage: Usage, prices: Prices) -> float:
-    """Returns what counts toward a limit. `prices` fills in for models that had no price at the time."""
+    """Returns the part of a usage's cost that is known, which is what counts toward a limit.
+
+    `prices` is used for models that had no price when they were called.
+    """
     if usage.cost_usd is not None:
         return usage.cost_usd
     total = 0.0
@@ -56,6 +63,7 @@ def list_cost(
 
     It uses the prices of the configured server if that is a known one, and otherwise the provider's own.
     """
+    # Imported here because genai_prices is slow to load.
     import genai_prices
     from genai_prices.data_snapshot import get_snapshot
 
@@ -68,7 +76,8 @@ def list_cost(
         found = genai_prices.calc_price(usage, model, provider_id=seller, price_context=dict(tiers))
     except (LookupError, ValueError):
         return None
-    listed = {pair for variant in found.model.price_variants or () for pair in variant.when.items()}
-    if any(tier not in _ORDINARY_TIERS and (kind, tier) not in listed for kind, tier in tiers.items()):
-        return None
+    listed_tiers = {pair for variant in found.model.price_variants or () for pair in variant.when.items()}
+    for kind, tier in tiers.items():
+        if tier not in _ORDINARY_TIERS and (kind, tier) not in listed_tiers:
+            return None
     return float(found.total_price)

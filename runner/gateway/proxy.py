@@ -1,71 +1,133 @@
-"""The HTTP proxy, plain and CONNECT. A connection goes to the one host that its first line names."""
+"""Lets a container reach the hosts on its task's network list, through an HTTP proxy (plain and CONNECT)."""
 
 import asyncio
 import re
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from http import HTTPStatus
+from ipaddress import ip_address, ip_network
 
 from runner.gateway.calls import Refusal
-from runner.gateway.hosts import HostList, split_port
-from runner.gateway.providers import MODEL_PORT
-from runner.gateway.relay import CHUNK, Streams
+from runner.gateway.providers import MODEL_PORT, PROXY_PORT
+from runner.gateway.relay import CHUNK_BYTES, Streams
 
-MAX_REFUSED = 100
+# A trial's result names at most this many refused hosts.
+_MAX_REFUSED = 100
+_MAX_PORT = 65535
 _CONNECT_SECONDS = 30
+# While a host has more addresses to try, each gets only this long.
+_SECONDS_PER_ADDRESS = 5
 _AUTHORITY = r"(?P<authority>[\w.:\[\]-]{1,260})"
-_TUNNEL = re.compile(rf"CONNECT {_AUTHORITY} HTTP/1\.\d", re.ASCII)
-_PLAIN = re.compile(
+_TUNNEL_REQUEST = re.compile(rf"CONNECT {_AUTHORITY} HTTP/1\.\d", re.ASCII)
+_PLAIN_REQUEST = re.compile(
     rf"(?P<method>[A-Z]+) http://{_AUTHORITY}(?P<path>[/?]\S*)? (?P<version>HTTP/1\.\d)", re.ASCII
 )
 _REPLACED_HEADERS = ("host:", "connection:", "keep-alive:", "proxy-")
 
 
+@dataclass(frozen=True)
+class _HostRule:
+    """Holds one entry of a network list."""
+
+    # A name, `*.suffix`, an address or a CIDR range.
+    host: str
+    # None allows every port.
+    port: int | None
+
+    def covers(self, host: str, port: int) -> bool:
+        if self.port not in (None, port):
+            return False
+        with suppress(ValueError):
+            return ip_address(host) in ip_network(self.host, strict=False)
+        if self.host.startswith("*."):
+            return host.endswith(self.host.removeprefix("*"))
+        return host == self.host
+
+
+class HostList:
+    """Decides which hosts a task's network list allows."""
+
+    def __init__(self, entries: list[str]) -> None:
+        self.rules = [_HostRule(host, port) for host, port in map(_split_port, entries)]
+
+    def allows(self, host: str, port: int) -> bool:
+        return any(rule.covers(host, port) for rule in self.rules)
+
+    def allows_address(self, host: str, address: str, port: int) -> bool:
+        """Whether an allowed host may be reached at the address that its name resolved to.
+
+        Anyone may own a name under a wildcard, and point it at this machine or its network. So a private
+        address is allowed only if the list has the host's exact name, or the address itself.
+        """
+        is_listed_by_name = any(rule.host == host and rule.covers(host, port) for rule in self.rules)
+        return is_listed_by_name or ip_address(address).is_global or self.allows(address, port)
+
+    @property
+    def env(self) -> dict[str, str]:
+        """Returns the proxy variables for a container.
+
+        Loopback means the container's own, unless the list has a loopback address. Then it means the host's.
+        """
+        lists_loopback = any(is_loopback(rule.host.partition("/")[0]) for rule in self.rules)
+        proxy = f"http://127.0.0.1:{PROXY_PORT}"
+        env = {
+            "http_proxy": proxy,
+            "https_proxy": proxy,
+            "no_proxy": "" if lists_loopback else "localhost,127.0.0.1,::1",
+        }
+        return env | {name.upper(): value for name, value in env.items()}
+
+
 class Proxy:
-    def __init__(self, hosts: HostList, dial_gateway: Callable[[], Awaitable[Streams]]) -> None:
+    """Serves one container's proxy connections. Each goes only to the host that its first line names."""
+
+    def __init__(self, hosts: HostList, connect_to_model: Callable[[], Awaitable[Streams]]) -> None:
         self.hosts = hosts
-        self.dial_gateway = dial_gateway
         self.refused: list[str] = []
+        self._connect_to_model = connect_to_model
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Serves one connection until it closes."""
         try:
-            await self._serve(reader, writer)
+            await self._forward(reader, writer)
         except Refusal as refusal:
             status = HTTPStatus(refusal.status)
+            body = f"{refusal}\n"
             head = f"HTTP/1.1 {status.value} {status.phrase}\r\nConnection: close\r\n"
-            writer.write(f"{head}Content-Length: {len(str(refusal)) + 1}\r\n\r\n{refusal}\n".encode())
+            writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
         except (OSError, asyncio.IncompleteReadError, asyncio.LimitOverrunError):
             pass
         finally:
             writer.close()
 
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        first, *headers = (await reader.readuntil(b"\r\n\r\n"))[:-4].decode("latin-1").split("\r\n")
-        plain = _PLAIN.fullmatch(first)
-        if not (request := plain or _TUNNEL.fullmatch(first)):
+    async def _forward(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        head = await reader.readuntil(b"\r\n\r\n")
+        first_line, *headers = head.removesuffix(b"\r\n\r\n").decode("latin-1").split("\r\n")
+        plain = _PLAIN_REQUEST.fullmatch(first_line)
+        request = plain or _TUNNEL_REQUEST.fullmatch(first_line)
+        if not request:
             raise Refusal(
                 400, "this is an HTTP proxy. Send CONNECT, or a request for a whole http:// address."
             )
-        host, port = split_port(request["authority"])
-        far_reader, far_writer = await self._dial(host, port or (80 if plain else 443))
+        host, port = _split_port(request["authority"])
+        default_port = 80 if plain else 443
+        server_reader, server_writer = await self._connect_if_allowed(host, port or default_port)
         try:
             if plain:
-                path = "/" + (plain["path"] or "").removeprefix("/")
-                head = [f"{plain['method']} {path} {plain['version']}", f"Host: {plain['authority']}"]
-                head += [line for line in headers if not line.lower().startswith(_REPLACED_HEADERS)]
-                far_writer.write("\r\n".join([*head, "Connection: close", "", ""]).encode("latin-1"))
+                server_writer.write(_forwarded_head(plain, headers))
             else:
                 writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-            await asyncio.gather(_copy(reader, far_writer), _copy(far_reader, writer))
+            await asyncio.gather(_copy(reader, server_writer), _copy(server_reader, writer))
         finally:
-            far_writer.close()
+            server_writer.close()
 
-    async def _dial(self, host: str, port: int) -> Streams:
+    async def _connect_if_allowed(self, host: str, port: int) -> Streams:
         if (host, port) == ("127.0.0.1", MODEL_PORT):
-            return await self.dial_gateway()
-        # Decided before any look-up, since a name can itself carry data out.
-        if port < 1 << 16 and self.hosts.allows(host, port):
+            return await self._connect_to_model()
+        # The list is checked before any DNS look-up, since a name can itself carry data out.
+        if port <= _MAX_PORT and self.hosts.allows(host, port):
             try:
                 async with asyncio.timeout(_CONNECT_SECONDS):
                     if streams := await self._connect(host, port):
@@ -73,23 +135,52 @@ class Proxy:
             except (OSError, UnicodeError) as error:
                 raise Refusal(502, f"{host}:{port} cannot be reached ({type(error).__name__}).") from None
         name = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        if name not in self.refused and len(self.refused) < MAX_REFUSED:
+        if name not in self.refused and len(self.refused) < _MAX_REFUSED:
             self.refused.append(name)
         raise Refusal(403, f"{name} is not on this task's network list.")
 
     async def _connect(self, host: str, port: int) -> Streams | None:
-        found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        addresses = [str(entry[4][0]) for entry in found]
+        """Tries each of the host's allowed addresses in turn. Returns None if it has none."""
+        entries = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        addresses = [str(socket_address[0]) for *_, socket_address in entries]
         allowed = [address for address in addresses if self.hosts.allows_address(host, address, port)]
+        if not allowed:
+            return None
         for address in allowed[:-1]:
             with suppress(OSError):
-                return await asyncio.wait_for(asyncio.open_connection(address, port), _CONNECT_SECONDS / 6)
-        return await asyncio.open_connection(allowed[-1], port) if allowed else None
+                return await asyncio.wait_for(asyncio.open_connection(address, port), _SECONDS_PER_ADDRESS)
+        return await asyncio.open_connection(allowed[-1], port)
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def _split_port(text: str) -> tuple[str, int | None]:
+    """Splits `host:port` or `[address]:port`, where the port is optional, and normalises the host."""
+    host, port = text, None
+    if found := re.fullmatch(r"(\[.*\]|[^:]*):(\d{1,5})", text):
+        host, port = found[1], int(found[2])
+    return host.strip("[]").rstrip(".").lower(), port
+
+
+def _forwarded_head(request: re.Match[str], headers: list[str]) -> bytes:
+    """Rewrites the head of a plain proxy request for the server that it names."""
+    path = "/" + (request["path"] or "").removeprefix("/")
+    lines = [
+        f"{request['method']} {path} {request['version']}",
+        f"Host: {request['authority']}",
+        *(line for line in headers if not line.lower().startswith(_REPLACED_HEADERS)),
+        "Connection: close",
+    ]
+    return ("\r\n".join(lines) + "\r\n\r\n").encode("latin-1")
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     try:
-        while data := await reader.read(CHUNK):
+        while data := await reader.read(CHUNK_BYTES):
             writer.write(data)
             await writer.drain()
         writer.write_eof()

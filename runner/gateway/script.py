@@ -1,4 +1,4 @@
-"""The file behind `--model scripted:FILE`."""
+"""Defines and loads the script file of `--model scripted:FILE`."""
 
 from pathlib import Path
 from typing import Any, Self
@@ -11,10 +11,12 @@ from runner.gateway.providers import ProviderName
 from runner.units import Duration
 
 PREFIX = "scripted:"
+# Each of these keys of a step is allowed only together with another.
+_KEY_OWNERS = {"arguments": "tool", "times": "fault", "retry_after": "fault"}
 
 
 class Tokens(Strict):
-    """`input` includes the cache's."""
+    """Gives the token counts that a scripted reply reports. `input` includes the cached tokens."""
 
     input: int = Field(default=100, ge=0)
     output: int = Field(default=10, ge=0)
@@ -28,11 +30,14 @@ class Tokens(Strict):
         return self
 
 
-class Step(Strict):
+class ScriptStep(Strict):
+    """Describes one reply: some text, a shell command to run, a call of a named tool, or an HTTP error."""
+
     say: str | None = None
     run: str | None = None
     tool: str | None = None
     arguments: Json[dict[str, Any]] | None = None
+    # An HTTP status, which is sent `times` times before the script goes on.
     fault: int | None = Field(default=None, ge=400, le=599)
     times: int = Field(default=1, ge=1)
     retry_after: float | None = Field(default=None, ge=0)
@@ -50,11 +55,12 @@ class Step(Strict):
     @model_validator(mode="after")
     def _does_one_thing(self) -> Self:
         actions = [action for action in (self.run, self.tool, self.fault) if action is not None]
-        if len(actions) > 1 or not (actions or self.say is not None):
+        is_empty = not actions and self.say is None
+        if is_empty or len(actions) > 1:
             raise ValueError(
                 "a step needs `say`, or one of `run`, `tool` and `fault`. Give each its own step"
             )
-        for key, owner in {"arguments": "tool", "times": "fault", "retry_after": "fault"}.items():
+        for key, owner in _KEY_OWNERS.items():
             if key in self.model_fields_set and not getattr(self, owner):
                 raise ValueError(f"`{key}` goes with `{owner}`. Add that, or remove it")
         return self
@@ -65,19 +71,25 @@ class Step(Strict):
 
 
 class Conversation(Strict):
+    """Lists the replies for one of the agent's conversations."""
+
+    # The agent's prompt must contain this text.
     when: str = ""
     provider: ProviderName | None = None
+    # Whether it may be played more than once in a trial.
     repeat: bool = False
-    steps: list[Step] = Field(min_length=1)
+    steps: list[ScriptStep] = Field(min_length=1)
 
 
 class Script(Strict):
-    # What the agent is told that its model is called, and what the tokens are priced as.
+    """Holds a whole script file."""
+
+    # The model name that the agent is given, and that the tokens are priced by.
     model: str = "scripted"
     usage: Tokens = Tokens()
     conversations: list[Conversation] = []
-    # Played in every conversation that no other entry takes.
-    steps: list[Step] = []
+    # These are played whenever no entry of `conversations` fits.
+    steps: list[ScriptStep] = []
 
     @model_validator(mode="after")
     def _has_steps(self) -> Self:
@@ -87,7 +99,7 @@ class Script(Strict):
 
 
 def load_script(model: str | None) -> Script | None:
-    """None for a real model."""
+    """Loads the script that a `--model` value names. Returns None if the value names a real model."""
     if not model or not model.startswith(PREFIX):
         return None
     if model == PREFIX:

@@ -1,4 +1,4 @@
-"""Plays a script: picks the conversation, finds the step, and fits it to the agent's tools."""
+"""Plays a script as a model: it picks the conversation, finds the step, and fits it to the agent's tools."""
 
 import asyncio
 import json
@@ -6,120 +6,155 @@ import re
 import shlex
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
-from runner.gateway.calls import Call, Refusal, Reply, error_reply, strings
-from runner.gateway.script import Conversation, Script, Step, Tokens
-from runner.gateway.scripted_replies import Turn, render
+from runner.gateway.calls import Call, ModelReply, Refusal, error_reply, strings_in
+from runner.gateway.script import Conversation, Script, ScriptStep, Tokens
+from runner.gateway.scripted_replies import ScriptedTurn, ToolCall, render
 
-_PLAY_IN_ID = re.compile(r"call_scripted_(\d+)_")
-# These programs offer tools in every conversation but those for titles, summaries and the like.
-_TOOL_USERS = re.compile(r"claude-cli|codex|GeminiCLI")
-_ASIDE = Turn(
+# The id of each tool call holds the number of its playback, and agents send those ids back.
+_PLAYBACK_IN_ID = re.compile(r"call_scripted_(\d+)_")
+# These agents offer tools in every call but their side calls: those for titles, summaries and the like.
+_AGENTS_WITH_SIDE_CALLS = re.compile(r"claude-cli|codex|GeminiCLI")
+_SIDE_CALL_TURN = ScriptedTurn(
     "aside", "This request offers no tools, so the script was not played.", Tokens(input=0, output=0)
 )
+# mini-swe-agent ends when a command prints this.
 _MINI_SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
+_SHORTEST_SUMMARY = 10
 _SHELL_TOOLS = ("Bash", "bash", "shell_command", "run_shell_command", "execute_command", "execute_bash")
 
 
 @dataclass
-class _Play:
-    """One playing of one of the script's conversations."""
+class _Playback:
+    """Ties one of the agent's conversations to the script's conversation that answers it."""
 
+    # The index in `ScriptedModel._conversations`.
     conversation: int
     prompt: str
+    # How many replies the agent's conversation already had when this playback began.
     first_turn: int
 
 
 class ScriptedModel:
-    """One trial's. A request's own history says how far its conversation is, so parallel ones never mix."""
+    """Answers one trial's calls from a script.
+
+    A request's own history says how far its conversation has come, so parallel conversations never mix.
+    """
 
     def __init__(self, script: Script) -> None:
-        self.script = script
-        fallback = [Conversation(steps=script.steps, repeat=True)] if script.steps else []
-        self.conversations = [*script.conversations, *fallback]
-        self.plays: list[_Play] = []
-        self.faults: Counter[tuple[int, int]] = Counter()
+        self._script = script
+        self._conversations = list(script.conversations)
+        if script.steps:
+            self._conversations.append(Conversation(steps=script.steps, repeat=True))
+        self._playbacks: list[_Playback] = []
+        # How often each `fault` step has been played, by the indexes of its conversation and of the step.
+        self._fault_counts: Counter[tuple[int, int]] = Counter()
 
-    async def __call__(self, call: Call) -> Reply:
-        if call.only_counts:
-            return render(call, _ASIDE)
-        if not call.tools and _TOOL_USERS.search(call.headers.get("user-agent", "")):
-            return render(call, _ASIDE)
-        number = self._continued(call)
-        play = self._choose(call) if number is None else self.plays[number]
-        if not call.tools and any(step.calls_tool for step in self.conversations[play.conversation].steps):
-            return render(call, _ASIDE)
-        turn = len(call.turns) - play.first_turn
-        step = self._step(play.conversation, turn)
+    async def __call__(self, call: Call) -> ModelReply:
+        is_side_call = not call.tools and _AGENTS_WITH_SIDE_CALLS.search(call.headers.get("user-agent", ""))
+        if call.only_counts_tokens or is_side_call:
+            return render(call, _SIDE_CALL_TURN)
+        number = self._continued_playback(call)
+        playback = self._new_playback(call) if number is None else self._playbacks[number]
+        needs_tools = any(step.calls_tool for step in self._conversations[playback.conversation].steps)
+        if needs_tools and not call.tools:
+            return render(call, _SIDE_CALL_TURN)
+
+        turn = len(call.turn_starts) - playback.first_turn
+        step = self._step_at(playback.conversation, turn)
+        # After a fault the same request comes again, and must still find its conversation unplayed.
         if number is None and not step.fault:
-            number = len(self.plays)
-            self.plays.append(play)
+            number = len(self._playbacks)
+            self._playbacks.append(playback)
         await asyncio.sleep(step.delay or 0)
         if step.fault:
-            pause = "" if step.retry_after is None else f"{step.retry_after:g}"
-            return error_reply(step.fault, step.say or "A scripted fault.", pause)
-        tokens = step.usage or self.script.usage
-        return render(call, Turn(f"scripted_{number}_{turn}", step.say or "", tokens, _tool_call(call, step)))
+            reply = error_reply(step.fault, step.say or "A scripted fault.")
+            if step.retry_after is not None:
+                reply.headers = {"retry-after": f"{step.retry_after:g}"}
+            return reply
+        tokens = step.usage or self._script.usage
+        turn_id = f"scripted_{number}_{turn}"
+        return render(call, ScriptedTurn(turn_id, step.say or "", tokens, _tool_call(call, step)))
 
-    def _continued(self, call: Call) -> int | None:
-        if not call.turns:
+    def _continued_playback(self, call: Call) -> int | None:
+        """Returns the number of the playback that this call continues, by its ids or else by its prompt."""
+        turn_starts = call.turn_starts
+        if not turn_starts:
             return None
-        named = _PLAY_IN_ID.findall(" ".join(strings(call.history[call.turns[0] :])))
-        if named and int(named[0]) < len(self.plays):
-            return int(named[0])
-        prompt, turns = call.prompt, len(call.turns)
-        alike = [n for n, play in enumerate(self.plays) if play.prompt == prompt and play.first_turn < turns]
-        return alike[-1] if alike else None
+        in_id = _PLAYBACK_IN_ID.search(" ".join(strings_in(call.history[turn_starts[0] :])))
+        if in_id and int(in_id[1]) < len(self._playbacks):
+            return int(in_id[1])
+        prompt = call.prompt
+        for number, playback in reversed(list(enumerate(self._playbacks))):
+            if playback.prompt == prompt and playback.first_turn < len(turn_starts):
+                return number
+        return None
 
-    def _choose(self, call: Call) -> _Play:
-        prompt, played = call.prompt, {play.conversation for play in self.plays}
-        fitting = [
-            (not (each.when or each.provider), index)
-            for index, each in enumerate(self.conversations)
-            if (each.repeat or index not in played)
-            and each.when in prompt
-            and each.provider in (None, call.provider)
-        ]
-        if not fitting:
+    def _new_playback(self, call: Call) -> _Playback:
+        """Picks the first conversation that fits the call. Those with `when` or `provider` come first."""
+        prompt = call.prompt
+        played = {playback.conversation for playback in self._playbacks}
+        specific = []
+        general = []
+        for index, conversation in enumerate(self._conversations):
+            is_available = conversation.repeat or index not in played
+            fits = conversation.when in prompt and conversation.provider in (None, call.provider)
+            if not (is_available and fits):
+                continue
+            if conversation.when or conversation.provider:
+                specific.append(index)
+            else:
+                general.append(index)
+        candidates = specific + general
+        if not candidates:
             raise Refusal(
                 400, "the script has no conversation left for this prompt. Add one, or `repeat: true`."
             )
-        return _Play(min(fitting)[1], prompt, len(call.turns))
+        return _Playback(candidates[0], prompt, first_turn=len(call.turn_starts))
 
-    def _step(self, conversation: int, turn: int) -> Step:
-        """Faults take no turn. Past the end, the last step repeats unless it calls a tool."""
-        steps = self.conversations[conversation].steps
+    def _step_at(self, conversation: int, turn: int) -> ScriptStep:
+        """Returns the step for a turn, or a fault that is due before it. A fault does not use up a turn.
+
+        Past the end of the conversation, the last step repeats unless it calls a tool.
+        """
+        steps = self._conversations[conversation].steps
+        turns_to_skip = turn
         for index, step in enumerate(steps):
             if not step.fault:
-                if not turn:
+                if turns_to_skip == 0:
                     return step
-                turn -= 1
-            elif not turn and self.faults[conversation, index] < step.times:
-                self.faults[conversation, index] += 1
+                turns_to_skip -= 1
+            elif turns_to_skip == 0 and self._fault_counts[conversation, index] < step.times:
+                self._fault_counts[conversation, index] += 1
                 return step
-        return Step(say="Done.") if steps[-1].calls_tool else steps[-1]
+        return ScriptStep(say="Done.") if steps[-1].calls_tool else steps[-1]
 
 
-def _tool_call(call: Call, step: Step) -> tuple[str, dict[str, Any] | str] | None:
+def _tool_call(call: Call, step: ScriptStep) -> ToolCall | None:
     if step.tool:
-        return step.tool, step.arguments or {}
+        return ToolCall(step.tool, step.arguments or {})
     if step.run is not None:
         return _shell_call(call, step.run)
-    # Two agents can end only through a tool.
+    # Two agents can end only through a tool, so a step that only speaks calls that tool.
+    text = step.say or ""
     if "submit_and_exit" in call.tools:
-        return "submit_and_exit", {"summary": (step.say or "").ljust(10), "verified": True}
+        return ToolCall("submit_and_exit", {"summary": text.ljust(_SHORTEST_SUMMARY), "verified": True})
     if list(call.tools) == ["bash"] and _MINI_SUBMIT in call.prompt:
-        return _shell_call(call, f"printf '%s\\n' {_MINI_SUBMIT} {shlex.quote(step.say or '')}")
+        return _shell_call(call, f"printf '%s\\n' {_MINI_SUBMIT} {shlex.quote(text)}")
     return None
 
 
-def _shell_call(call: Call, command: str) -> tuple[str, dict[str, Any] | str]:
-    codex = {"cmd": command, "yield_time_ms": 30_000}
-    forms: dict[str, dict[str, Any] | str] = {name: {"command": command} for name in _SHELL_TOOLS}
-    forms |= {"exec_command": codex, "run_commands": {"commands": [command]}}
-    forms |= {"exec": f"text(await tools.exec_command({json.dumps(codex)}))"}
-    for name in forms:
-        if name in call.tools:
-            return name, forms[name]
-    raise Refusal(400, f"`run` knows none of the tools {', '.join(call.tools)}. Use `tool` and `arguments`.")
+def _shell_call(call: Call, command: str) -> ToolCall:
+    """Returns a call that runs the command, through whichever known shell tool the agent offers."""
+    codex_arguments = {"cmd": command, "yield_time_ms": 30_000}
+    known_forms = [
+        *(ToolCall(name, {"command": command}) for name in _SHELL_TOOLS),
+        ToolCall("exec_command", codex_arguments),
+        ToolCall("run_commands", {"commands": [command]}),
+        ToolCall("exec", f"text(await tools.exec_command({json.dumps(codex_arguments)}))"),
+    ]
+    offered = call.tools
+    for form in known_forms:
+        if form.name in offered:
+            return form
+    raise Refusal(400, f"`run` knows none of the tools {', '.join(offered)}. Use `tool` and `arguments`.")

@@ -1,4 +1,4 @@
-"""One container's way out: its relay, and what answers on the relay's two ports."""
+"""Connects one container to the gateway: it drives the relay, and serves the relay's two ports."""
 
 import asyncio
 import logging
@@ -13,150 +13,183 @@ from aiohttp import web
 
 from runner.errors import Fault
 from runner.gateway import relay
-from runner.gateway.endpoint import Endpoint
 from runner.gateway.gateway import Access, Gateway
-from runner.gateway.hosts import HostList
-from runner.gateway.providers import MODEL_PORT, PROXY_PORT, stand_ins
-from runner.gateway.proxy import Proxy
+from runner.gateway.providers import MODEL_PORT, PROXY_PORT, container_env
+from runner.gateway.proxy import HostList, Proxy
 from runner.gateway.scripted import ScriptedModel
+from runner.gateway.server.endpoint import Endpoint
 from runner.results import Traffic
 from runner.task.limits import Network
 from runner.text import tail
 
 PORTS = MODEL_PORT, PROXY_PORT
-_READY_SECONDS = 60
 # How long a call may go on once its agent has ended, so that its usage is still read.
-_GRACE_SECONDS = 1
+GRACE_SECONDS = 1
+_READY_SECONDS = 60
 _STDOUT = 1
-# What an agent sends amiss is answered to the agent, and is no news for the terminal.
-_SILENT = logging.Logger("gateway", logging.CRITICAL)
+_KEPT_STDERR_BYTES = 2000
+# Putting this in the outbox ends the thread that writes to the relay.
+_END_OF_OUTPUT = b""
+# The agent gets an error for a malformed request. aiohttp need not also log it to the user's terminal.
+_SILENT_LOGGER = logging.Logger("gateway", logging.CRITICAL)
 
 
-class Wire(Protocol):
-    """The relay's stdio. Both calls block."""
+class RelayStdio(Protocol):
+    """Gives access to the standard streams of a running relay. Both methods block."""
 
-    def frames(self) -> Iterable[tuple[int, bytes]]: ...
+    def frames(self) -> Iterable[tuple[int, bytes]]:
+        """Yields each piece of the relay's output with its channel: 1 for stdout, and 2 for stderr."""
 
-    def write(self, data: bytes) -> None: ...
+    def write(self, data: bytes) -> None:
+        """Writes to the relay's stdin."""
 
 
 class Session:
-    """Nothing in it is shared with another container, so no call needs to say whose it is."""
+    """Serves the model calls and the proxy requests of one container.
 
-    def __init__(self, gateway: Gateway, access: Access, wire: Wire, ports: tuple[int, int] = PORTS) -> None:
+    Each container has a relay and a session of its own, so a call needs no token to say whose it is. The
+    public methods are for the trial's thread, and the coroutines run on the gateway's thread.
+    """
+
+    def __init__(
+        self, gateway: Gateway, access: Access, wire: RelayStdio, ports: tuple[int, int] = PORTS
+    ) -> None:
+        """Waits until the relay listens on `ports`: one for model calls, and one for the proxy."""
         self.gateway = gateway
         self.access = access
         self.ports = ports
-        self.hosts = HostList(access.network if isinstance(access.network, list) else [])
-        self.proxy = Proxy(self.hosts, lambda: self._connect(ports[0]))
-        # Docker's name for the network that the container must join.
         self.network = ""
+        # Connects the container to the open network, or disconnects it. Whoever starts the container sets it.
         self.set_online: Callable[[bool], None] = lambda _: None
+        self._stdio = wire
+        self._model_port = ports[0]
+        self._hosts = _listed_hosts(access.network)
+        self._proxy = Proxy(self._hosts, lambda: self._connect(self._model_port))
         self._outbox: SimpleQueue[bytes] = SimpleQueue()
-        self._complaints = b""
-        gateway.wait(self._start(wire))
+        self._relay_stderr = b""
+        self._open_calls: set[asyncio.Task[object]] = set()
+        gateway.wait(self._start())
 
     @property
     def env(self) -> dict[str, str]:
-        return stand_ins(self.access.providers) | (self.hosts.env if self.hosts.rules else {})
+        """Returns the variables that point the container's programs at the relay."""
+        env = container_env(self.access.providers)
+        if self._hosts.rules:
+            env |= self._hosts.env
+        return env
 
     @property
     def traffic(self) -> Traffic:
         return Traffic(
-            last_status=self.endpoint.blame.last_status,
+            last_status=self.endpoint.faults.last_status,
             retries=self.endpoint.retrier.retries,
-            refused_hosts=list(self.proxy.refused),
+            refused_hosts=list(self._proxy.refused),
             scripted=isinstance(self.access.stand_in, ScriptedModel),
-            control_usage=self.endpoint.blame.control_usage,
+            control_usage=self.endpoint.faults.control_usage,
         )
 
     @property
     def seconds(self) -> dict[str, float]:
-        waited = self.endpoint.retrier.waiting.seconds
-        return {"model": max(self.endpoint.calling.seconds - waited, 0.0), "retry": waited}
+        """Returns how long the trial waited for its model's replies, and how long between retries."""
+        retrying = self.endpoint.retrier.waiting.seconds
+        return {"model": max(self.endpoint.calling.seconds - retrying, 0.0), "retry": retrying}
 
     def settle(self) -> None:
-        """Ends the open calls, settles `endpoint.fault`, and raises what went wrong on Airlock's side."""
-        self.gateway.wait(self._hang_up())
-        if self.endpoint.breakdown:
-            raise self.endpoint.breakdown
-        if self._linked.done():
+        """Ends the open calls once the agent has stopped. After this, `endpoint.fault` is final.
+
+        Raises any error that happened on Airlock's side during the trial.
+        """
+        self.gateway.wait(self._end_connections(GRACE_SECONDS))
+        if self.endpoint.internal_error:
+            raise self.endpoint.internal_error
+        if self._relay_task.done():
             raise Fault("engine", "the relay to the gateway ended during the trial", transient=True)
         if self.access.afterwards is not None:
-            self._narrow(self.access.afterwards)
+            self._restrict_to(self.access.afterwards)
         self.provider_fault()
 
     def provider_fault(self) -> Fault | None:
-        """Returns the provider's fault, if the agent has not recovered from one. It may make a control."""
+        """Returns the provider's fault, if the agent has not recovered from one. May make a control call."""
         return self.gateway.wait(self.endpoint.find_fault())
 
-    def _narrow(self, network: Network) -> None:
-        """What the agent left running loses its model, and reaches no more than the checks do."""
+    def close(self) -> None:
+        self._outbox.put(_END_OF_OUTPUT)
+        if self.gateway.loop.is_running():
+            self.gateway.wait(self._stop())
+
+    def _restrict_to(self, network: Network) -> None:
+        """Takes the model from whatever the agent left running, and gives it only the checks' network."""
         self.access.providers = ()
         if network != "open":
-            self.proxy.hosts = HostList(network if isinstance(network, list) else [])
+            self._proxy.hosts = _listed_hosts(network)
             if self.access.network == "open":
                 self.set_online(False)
 
-    def close(self) -> None:
-        self._outbox.put(b"")
-        if self.gateway.loop.is_running():
-            self.gateway.wait(self._hang_up(for_good=True))
-
-    async def _start(self, wire: Wire) -> None:
+    async def _start(self) -> None:
+        # These objects bind to the event loop, so they are made on its thread.
         self.endpoint = Endpoint(self.gateway, self.access)
-        self._calls: set[asyncio.Task[object]] = set()
-        self._server = web.Server(self._handle, access_log=None, logger=_SILENT)
+        self._server = web.Server(self._handle_call, access_log=None, logger=_SILENT_LOGGER)
         reader = asyncio.StreamReader()
-        self._link = relay.Link(reader, self._outbox.put)
-        threading.Thread(target=self._read, args=(wire, reader), daemon=True).start()
-        threading.Thread(target=self._write, args=(wire,), daemon=True).start()
-        self._linked = asyncio.create_task(self._link.run(self._connect))
-        ready = asyncio.create_task(self._link.ready.wait())
-        await asyncio.wait([ready, self._linked], timeout=_READY_SECONDS, return_when="FIRST_COMPLETED")
-        if ready.cancel():
-            self._outbox.put(b"")
-            raise Fault("engine", f"the relay did not start: {tail(self._complaints)}", transient=True)
+        self._multiplexer = relay.Multiplexer(reader, self._outbox.put)
 
-    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        threading.Thread(target=self._read_from_relay, args=(reader,), daemon=True).start()
+        threading.Thread(target=self._write_to_relay, daemon=True).start()
+        self._relay_task = asyncio.create_task(self._multiplexer.run(self._connect))
+        ready = asyncio.create_task(self._multiplexer.ready.wait())
+        await asyncio.wait([ready, self._relay_task], timeout=_READY_SECONDS, return_when="FIRST_COMPLETED")
+        if not ready.done():
+            ready.cancel()
+            self._outbox.put(_END_OF_OUTPUT)
+            raise Fault("engine", f"the relay did not start: {tail(self._relay_stderr)}", transient=True)
+
+    async def _stop(self) -> None:
+        self._relay_task.cancel()
+        await self._end_connections(grace_seconds=0)
+
+    async def _handle_call(self, request: web.BaseRequest) -> web.StreamResponse:
         task = asyncio.current_task()
         assert task
-        self._calls.add(task)
+        self._open_calls.add(task)
         try:
             return await self.endpoint.handle(request)
         finally:
-            self._calls.discard(task)
+            self._open_calls.discard(task)
 
     async def _connect(self, port: int) -> relay.Streams:
-        near, far = socket.socketpair()
-        if port == self.ports[0]:
-            await self.gateway.loop.connect_accepted_socket(self._server, far)
+        """Opens a connection, inside this process, to the server for one of the relay's ports."""
+        client_end, server_end = socket.socketpair()
+        if port == self._model_port:
+            await self.gateway.loop.connect_accepted_socket(self._server, server_end)
         else:
-            self._link.spawn(self.proxy.serve(*await asyncio.open_connection(sock=far)))
-        return await asyncio.open_connection(sock=near)
+            reader, writer = await asyncio.open_connection(sock=server_end)
+            self._multiplexer.spawn(self._proxy.serve(reader, writer))
+        return await asyncio.open_connection(sock=client_end)
 
-    async def _hang_up(self, for_good: bool = False) -> None:
-        if for_good:
-            self._linked.cancel()
-        await self._link.close()
-        if calls := set(self._calls):
-            await asyncio.wait(calls, timeout=0 if for_good else _GRACE_SECONDS)
+    async def _end_connections(self, grace_seconds: float) -> None:
+        await self._multiplexer.close_connections()
+        if calls := set(self._open_calls):
+            await asyncio.wait(calls, timeout=grace_seconds)
             for call in calls:
                 call.cancel()
             await asyncio.wait(calls)
 
-    def _read(self, wire: Wire, reader: asyncio.StreamReader) -> None:
-        # The link's windows bound what can wait in `reader`, and in the outbox.
+    def _read_from_relay(self, reader: asyncio.StreamReader) -> None:
+        # The multiplexer's flow control bounds what can wait in `reader`, and in the outbox.
         loop = self.gateway.loop
+        # The loop raises RuntimeError once it has closed.
         with suppress(RuntimeError):
-            for channel, data in wire.frames():
+            for channel, data in self._stdio.frames():
                 if channel == _STDOUT:
                     loop.call_soon_threadsafe(reader.feed_data, data)
                 else:
-                    self._complaints = (self._complaints + data)[-2000:]
+                    self._relay_stderr = (self._relay_stderr + data)[-_KEPT_STDERR_BYTES:]
             loop.call_soon_threadsafe(reader.feed_eof)
 
-    def _write(self, wire: Wire) -> None:
+    def _write_to_relay(self) -> None:
         with suppress(OSError, ValueError):
-            for data in iter(self._outbox.get, b""):
-                wire.write(data)
+            for data in iter(self._outbox.get, _END_OF_OUTPUT):
+                self._stdio.write(data)
+
+
+def _listed_hosts(network: Network) -> HostList:
+    return HostList(network if isinstance(network, list) else [])

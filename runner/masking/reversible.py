@@ -10,52 +10,66 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
-from runner.masking.masker import MASK, Found, Masker, Range, map_strings
-from runner.masking.search import Match, escaped, parts_of
+from runner.masking.masker import FILE_CHUNK_BYTES, MASK, ByteRange, Masker, Occurrence, map_strings
+from runner.masking.search import PartMatch, escaped, parts_of, positions_of
 
 _OPENING = MASK + b"{"
 _PLACEHOLDER = re.compile(
     re.escape(_OPENING) + rb"(\w*)(?::(\d{1,6}):([0-9a-z]*)(?::(\d{1,9}):(\d{1,9}))?)?\}"
 )
 _LONGEST_PLACEHOLDER = 1 << 16
-_JSON_FIELD = re.compile(rb'"(\w+)": ?"((?:[^"\\\n]++|\\.)*+)"')
+_JSON_FIELD = re.compile(rb'"(?P<key>\w+)": ?"(?P<value>(?:[^"\\\n]++|\\.)*+)"')
 
 
 class ReversibleMasker(Masker):
+    """Replaces secrets by placeholders, from which an `Unmasker` restores the exact bytes."""
+
     def __init__(self, secrets: Mapping[str, str]) -> None:
         super().__init__(secrets)
         # The names of the secrets that it has masked so far.
         self.used: set[str] = set()
 
-    def find(self, data: bytes) -> list[Found]:
-        lookalikes = re.finditer(re.escape(_OPENING), data) if self.secrets and _OPENING in data else ()
-        return [*super().find(data), *(Found("", Match(*m.span(), 0), [m.span()]) for m in lookalikes)]
+    def find(self, data: bytes) -> list[Occurrence]:
+        """Also finds text that looks like a placeholder. That is escaped, as a secret with no name."""
+        occurrences = super().find(data)
+        if self.secrets:
+            for start in positions_of(_OPENING, data):
+                end = start + len(_OPENING)
+                occurrences.append(Occurrence("", PartMatch(start, end, part=0), [ByteRange(start, end)]))
+        return occurrences
 
-    def placeholder(self, found: Found, start: int, end: int) -> bytes:
-        match, details = found.match, ""
-        if match.offset is not None or end - start < match.end - match.start:
+    def placeholder(self, occurrence: Occurrence, start: int, end: int) -> bytes:
+        match = occurrence.match
+        is_partial = match.offset is not None or end - start < match.end - match.start
+        if is_partial:
             offset = match.offset or 0
             details = f":{match.part}:{match.escaping}:{offset + start}:{offset + end}"
         elif match.part or match.escaping:
             details = f":{match.part}:{match.escaping}"
-        if found.name:
-            self.used.add(found.name)
-        return _OPENING + f"{found.name}{details}}}".encode()
+        else:
+            details = ""
+        if occurrence.name:
+            self.used.add(occurrence.name)
+        return _OPENING + f"{occurrence.name}{details}".encode() + b"}"
 
 
 class ReplyMasker(ReversibleMasker):
     """Masks a model's streamed reply, which spreads a text over one field of many JSON events."""
 
-    def find(self, data: bytes) -> list[Found]:
-        fields: dict[bytes, list[Range]] = defaultdict(list)
-        for field in _JSON_FIELD.finditer(data) if self.secrets else ():
-            fields[field[1]].append(field.span(2))
-        spread = (found for ranges in fields.values() for found in self._find_across(data, ranges))
-        return [*super().find(data), *spread]
+    def find(self, data: bytes) -> list[Occurrence]:
+        if not self.secrets:
+            return []
+        values_by_key: dict[bytes, list[ByteRange]] = defaultdict(list)
+        for field in _JSON_FIELD.finditer(data):
+            values_by_key[field["key"]].append(ByteRange(field.start("value"), field.end("value")))
+        occurrences = super().find(data)
+        for ranges in values_by_key.values():
+            occurrences += self._find_across(data, ranges)
+        return occurrences
 
 
 class Unmasker:
-    """Undoes a ReversibleMasker, given the values by name. The placeholders of other names stay."""
+    """Undoes a ReversibleMasker, given the values by name. It leaves the placeholders of other names."""
 
     def __init__(self, secrets: Mapping[str, str]) -> None:
         self._parts = {name.encode(): parts_of(value) for name, value in secrets.items()}
@@ -70,24 +84,28 @@ class Unmasker:
         return map_strings(self.text, value, keys=True)
 
     def file(self, source: IO[bytes]) -> Iterator[bytes]:
-        data = b""
-        while chunk := source.read(1 << 20):
-            data += chunk
-            cut = data.rfind(b"[", -_LONGEST_PLACEHOLDER)
-            yield self(data[:cut] if cut >= 0 else data)
-            data = data[cut:] if cut >= 0 else b""
-        yield self(data)
+        """Yields a file's content, with its secrets restored."""
+        held = b""
+        while chunk := source.read(FILE_CHUNK_BYTES):
+            data = held + chunk
+            # The last bracket may open a placeholder that the next chunk completes.
+            last_bracket = data.rfind(b"[", -_LONGEST_PLACEHOLDER)
+            cut = last_bracket if last_bracket >= 0 else len(data)
+            yield self(data[:cut])
+            held = data[cut:]
+        yield self(held)
 
     def _original(self, placeholder: re.Match[bytes]) -> bytes:
-        name, part, escaping, start, end = placeholder.groups()
-        if name and name not in self._parts:
-            return placeholder[0]
-        if name:
-            # A value that has changed since may have fewer parts.
-            parts = self._parts[name]
-            whole = escaped(parts[int(part or 0) % len(parts)], (escaping or b"").decode())
-        else:
+        name, part, escaping, start, end = placeholder.groups(default=b"")
+        if not name:
             whole = _OPENING
+        elif name in self._parts:
+            parts = self._parts[name]
+            # A value that has changed since may have fewer parts.
+            index = int(part or 0) % len(parts)
+            whole = escaped(parts[index], escaping.decode())
+        else:
+            return placeholder[0]
         return whole[int(start) : int(end)] if start else whole
 
 
