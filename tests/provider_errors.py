@@ -1,4 +1,4 @@
-"""Calls and errors in each of the four protocols, shaped as the providers' SDKs define them."""
+"""Builds calls and errors in each of the four protocols, shaped as the providers' SDKs define them."""
 
 import json
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tests.provider import CHAT, MESSAGES, RESPONSES, Canned, working
 
 # For each status: Anthropic's type, OpenAI's code and Google's status.
-_KINDS = {
+_ERROR_CODES = {
     400: ("invalid_request_error", "invalid_prompt", "INVALID_ARGUMENT"),
     401: ("authentication_error", "invalid_api_key", "UNAUTHENTICATED"),
     402: ("billing_error", "billing_not_active", "FAILED_PRECONDITION"),
@@ -17,26 +17,29 @@ _KINDS = {
     500: ("api_error", "server_error", "INTERNAL"),
 }
 # How many events of a working stream come before its output.
-_OPENING = {"messages": 2, "responses": 2, "chat": 1, "gemini": 0}
+_EVENTS_BEFORE_OUTPUT = {"messages": 2, "responses": 2, "chat": 1, "gemini": 0}
 
 
 @dataclass(frozen=True)
-class Protocol:
+class MockProtocol:
+    """Builds the requests and the failing replies of one protocol."""
+
     name: str
-    # One that has a price.
+    # The default model, which has a price.
     model: str
 
     def call(self, model=None, stream=False):
-        """Returns the path and the body."""
-        model, said = model or self.model, [{"role": "user", "content": "Work."}]
+        """Returns the path and the body of a call."""
+        model = model or self.model
         if self.name == "gemini":
             method = "streamGenerateContent?alt=sse" if stream else "generateContent"
             return f"/v1beta/models/{model}:{method}", {"contents": [{"parts": [{"text": "Work."}]}]}
         path = {"messages": MESSAGES, "responses": RESPONSES, "chat": CHAT}[self.name]
-        return path, {"model": model, "stream": stream, "input" if path == RESPONSES else "messages": said}
+        history_key = "input" if self.name == "responses" else "messages"
+        return path, {"model": model, "stream": stream, history_key: [{"role": "user", "content": "Work."}]}
 
     def error_body(self, status, message):
-        anthropic, openai, google = _KINDS[status]
+        anthropic, openai, google = _ERROR_CODES[status]
         if self.name == "messages":
             return {"type": "error", "error": {"type": anthropic, "message": message}, "request_id": "req_1"}
         if self.name == "gemini":
@@ -47,6 +50,7 @@ class Protocol:
         return Canned(self.error_body(status, message), status, headers or {})
 
     def error_event(self, status, message):
+        """Returns the bytes of an error that comes inside a stream."""
         body = self.error_body(status, message)
         if self.name == "responses":
             error = {"code": body["error"]["code"], "message": message}
@@ -56,7 +60,7 @@ class Protocol:
         return f"{name}data: {json.dumps(body)}\n\n".encode()
 
     def stream(self, *tail, after_output=False):
-        """A reply that starts as a working stream does, and then has these pieces."""
+        """Returns a reply that starts as a working stream does, and then has the pieces in `tail`."""
 
         def reply(request):
             events = [event + b"\n\n" for event in b"".join(working(request).body).split(b"\n\n")]
@@ -64,14 +68,17 @@ class Protocol:
                 events = [b'data: {"candidates": [{"content": {"parts": [{"text": "O"}]}}]}\n\n']
             if self.name == "chat":
                 events.insert(0, b'data: {"choices": [{"delta": {"role": "assistant", "content": ""}}]}\n\n')
-            return Canned([*events[: _OPENING[self.name] + after_output], *tail], kind="text/event-stream")
+            count = _EVENTS_BEFORE_OUTPUT[self.name]
+            if after_output:
+                count += 1
+            return Canned([*events[:count], *tail], kind="text/event-stream")
 
         return reply
 
 
 PROTOCOLS = [
-    Protocol("messages", "claude-sonnet-4-5"),
-    Protocol("responses", "gpt-5"),
-    Protocol("chat", "gpt-4o"),
-    Protocol("gemini", "gemini-2.5-pro"),
+    MockProtocol("messages", "claude-sonnet-4-5"),
+    MockProtocol("responses", "gpt-5"),
+    MockProtocol("chat", "gpt-4o"),
+    MockProtocol("gemini", "gemini-2.5-pro"),
 ]

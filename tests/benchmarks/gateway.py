@@ -1,4 +1,4 @@
-"""What the gateway adds to a call from a real container, and its memory as a reply grows."""
+"""Measures the time that the gateway adds to a container's call, and its memory as a reply grows."""
 
 import json
 import os
@@ -16,7 +16,7 @@ CALLS = 200
 USAGE = b'data: {"usage": {"input_tokens": 1000, "output_tokens": 100}, "type": "message_stop"}\n\n'
 DELTA = b'data: {"type": "content_block_delta", "delta": {"text": "%s"}}\n\n' % (b"word " * 190)
 MEGABYTE = DELTA * ((1 << 20) // len(DELTA))
-# Arguments: calls, and kilobytes in a request. Prints the seconds of each call.
+# This program takes the number of calls and the kilobytes in a request, and prints each call's seconds.
 CLIENT = """\
 import http.client, json, os, sys, time
 calls, kilobytes = map(int, sys.argv[1:])
@@ -37,7 +37,7 @@ print(json.dumps(seconds))
 
 
 def through_gateway(provider, calls, kilobytes):
-    """The median call's seconds, and what Airlock's process used."""
+    """Returns the median call's seconds, and the resource usage of Airlock's process."""
     with tempfile.TemporaryDirectory() as scratch:
         airlock = Airlock(Path(scratch), provider.env)
         agent = f'--agent-cmd=python3 -c "$CLIENT" {calls} {kilobytes} && touch done.txt'
@@ -52,19 +52,21 @@ def through_gateway(provider, calls, kilobytes):
 
 
 def direct(provider, calls, kilobytes):
+    """Returns the median call's seconds with no gateway in between."""
     command = [sys.executable, "-c", CLIENT, str(calls), str(kilobytes)]
     return statistics.median(json.loads(subprocess.check_output(command, env=provider.env)))
 
 
 def main():
-    # First, since a child's peak memory starts from this process's, which grows with each request.
+    # Memory is measured first, since a child's peak memory starts from this process's, which keeps growing.
     for size in (1, 256):
         with Provider(Canned(chain(repeat(MEGABYTE, size), [USAGE]), kind="text/event-stream")) as provider:
             _, used = through_gateway(provider, 1, 1)
         print(f"A reply of {size} MB: {used.ru_maxrss / 1024:.0f} MB at the peak", flush=True)
     for kilobytes in (1, 100, 400):
         with Provider(Canned([DELTA * 4, USAGE], kind="text/event-stream")) as provider:
-            added = through_gateway(provider, CALLS, kilobytes)[0] - direct(provider, CALLS, kilobytes)
+            seconds, _ = through_gateway(provider, CALLS, kilobytes)
+            added = seconds - direct(provider, CALLS, kilobytes)
         load = os.getloadavg()[0]
         print(
             f"A request of {kilobytes} kB: {added * 1000:.1f} ms added at the median (load {load:.1f})",

@@ -1,4 +1,4 @@
-"""Without `network: open`, a call cannot reach the web through the provider."""
+"""Tests that, without `network: open`, a call cannot reach the web through the provider."""
 
 import pytest
 
@@ -13,38 +13,41 @@ RETURNS = {"properties": {"file_id": {"type": "string"}, "search": {"type": "str
 DECLARED = {"functionDeclarations": [{"name": "fetch", "parameters": {"url": LINK}, "response": RETURNS}]}
 
 
-def said(*parts, key="messages"):
+def user_message(*parts, key="messages"):
     return {key: [{"role": "user", "content": list(parts)}]}
 
 
-def added(tool):
+def tool_addition(tool):
     return {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": tool}}
 
 
-def gemini(*parts):
+def gemini_message(*parts):
     return {"contents": [{"parts": list(parts)}]}
 
 
 REFUSED = [
-    (MESSAGES, said(added(SEARCH)) | {"tools": [BASH]}),
-    (MESSAGES, said(added({"type": "crawler_20270101", "name": "crawl"}))),
-    (MESSAGES, said({"type": "compaction", "tool_changes": [added(SEARCH)]})),
-    (MESSAGES, said({"type": "a_new_block", "offer": {"type": "web_fetch_20260318"}})),
-    (MESSAGES, {"system": [added(SEARCH)]}),
-    (MESSAGES, said({"type": "tool_result", "content": [{"type": "image", "source": {"url": LINK}}]})),
-    (MESSAGES, said({"type": "document", "source": {"type": "file", "file_id": "file_1"}})),
+    (MESSAGES, user_message(tool_addition(SEARCH)) | {"tools": [BASH]}),
+    (MESSAGES, user_message(tool_addition({"type": "crawler_20270101", "name": "crawl"}))),
+    (MESSAGES, user_message({"type": "compaction", "tool_changes": [tool_addition(SEARCH)]})),
+    (MESSAGES, user_message({"type": "a_new_block", "offer": {"type": "web_fetch_20260318"}})),
+    (MESSAGES, {"system": [tool_addition(SEARCH)]}),
+    (
+        MESSAGES,
+        user_message({"type": "tool_result", "content": [{"type": "image", "source": {"url": LINK}}]}),
+    ),
+    (MESSAGES, user_message({"type": "document", "source": {"type": "file", "file_id": "file_1"}})),
     (MESSAGES, {"tools": [BASH], "container": "container_1"}),
-    (RESPONSES, said({"type": "input_audio", "audio_url": LINK}, key="input")),
+    (RESPONSES, user_message({"type": "input_audio", "audio_url": LINK}, key="input")),
     (RESPONSES, {"input": [{"type": "function_call_output", "output": [{"file_url": "a.test/x"}]}]}),
     (RESPONSES, {"instructions": [{"content": [{"image_url": LINK}]}]}),
     (RESPONSES, {"prompt": {"id": "pmpt_1"}}),
-    (CHAT, said({"type": "audio_url", "audio_url": {"url": LINK}})),
-    (CHAT, said({"type": "file", "file": {"file_data": LINK}})),
-    (CHAT, said({"type": "hologram", "frames": [INLINE, LINK]})),
+    (CHAT, user_message({"type": "audio_url", "audio_url": {"url": LINK}})),
+    (CHAT, user_message({"type": "file", "file": {"file_data": LINK}})),
+    (CHAT, user_message({"type": "hologram", "frames": [INLINE, LINK]})),
     (CHAT, {"webhookUrl": LINK}),
     (CHAT, {"model": "gpt-4o-search-preview"}),
     (CHAT, {"model": "gpt-4o", "models": ["gpt-5:online"]}),
-    (GEMINI, gemini({"functionResponse": {"name": "f", "parts": [{"fileData": {"fileUri": LINK}}]}})),
+    (GEMINI, gemini_message({"functionResponse": {"name": "f", "parts": [{"fileData": {"fileUri": LINK}}]}})),
     (GEMINI, {"system_instruction": {"parts": [{"file_data": {"file_uri": "files/1"}}]}}),
     (GEMINI, {"cachedContent": "cachedContents/1"}),
     # The answers to these would be taken for search results.
@@ -57,38 +60,53 @@ REFUSED = [
     (GEMINI, {"generateContentRequest": {"tools": [{"urlContext": {}}]}}),
 ]
 UNCHANGED = [
-    (MESSAGES, said(added(BASH), {"type": "tool_addition", "tool": {"type": "tool_reference", "name": "a"}})),
-    (MESSAGES, said({"type": "tool_use", "name": "Fetch", "input": {"url": LINK, "tools": [SEARCH]}})),
-    (MESSAGES, said({"type": "text", "text": LINK}, {"type": "tool_result", "content": LINK})),
-    (MESSAGES, said({"type": "document", "source": {"type": "text", "data": LINK}, "a_new_hint": 1})),
+    (
+        MESSAGES,
+        user_message(
+            tool_addition(BASH), {"type": "tool_addition", "tool": {"type": "tool_reference", "name": "a"}}
+        ),
+    ),
+    (
+        MESSAGES,
+        user_message({"type": "tool_use", "name": "Fetch", "input": {"url": LINK, "tools": [SEARCH]}}),
+    ),
+    (MESSAGES, user_message({"type": "text", "text": LINK}, {"type": "tool_result", "content": LINK})),
+    (MESSAGES, user_message({"type": "document", "source": {"type": "text", "data": LINK}, "a_new_hint": 1})),
     (MESSAGES, {"tools": [BASH, {"type": "bash_20250124"}], "metadata": {"repo_url": LINK}, "mood": "calm"}),
     (MESSAGES, {"context_management": {"edits": [{"type": "clear_20250919", "exclude_tools": ["Bash"]}]}}),
-    (RESPONSES, said({"type": "input_image", "image_url": INLINE, "file_id": None}, key="input")),
+    (RESPONSES, user_message({"type": "input_image", "image_url": INLINE, "file_id": None}, key="input")),
     (RESPONSES, {"input": [{"type": "local_shell_call", "action": {"command": ["curl", LINK]}}]}),
     (RESPONSES, {"input": LINK, "tools": [{"type": "custom", "format": {"definition": "start: /.+/"}}]}),
-    (CHAT, said({"type": "audio_url", "audio_url": {"url": INLINE}}) | {"enable_search": False, "tools": []}),
-    (GEMINI, gemini({"functionCall": {"args": {"url": LINK}}}) | {"tools": [DECLARED]}),
-    (GEMINI, gemini({"functionResponse": {"name": "fetch", "response": {"url": LINK}}}, {"text": LINK})),
+    (
+        CHAT,
+        user_message({"type": "audio_url", "audio_url": {"url": INLINE}})
+        | {"enable_search": False, "tools": []},
+    ),
+    (GEMINI, gemini_message({"functionCall": {"args": {"url": LINK}}}) | {"tools": [DECLARED]}),
+    (
+        GEMINI,
+        gemini_message({"functionResponse": {"name": "fetch", "response": {"url": LINK}}}, {"text": LINK}),
+    ),
 ]
 
 
-def test_the_providers_own_tools_and_data_that_is_not_inline_are_refused_wherever_they_stand(serve):
+@pytest.mark.parametrize(("path", "body"), REFUSED)
+def test_a_hosted_tool_or_linked_data_is_refused_wherever_it_stands(serve, path, body):
     provider, session = serve()
-    for path, body in REFUSED:
-        status, reply = session.post(path, body)
-        assert status == 400 and b"network: open" in reply, body
+    status, reply = session.post(path, body)
+    assert status == 400 and b"network: open" in reply
     session.settle()
     assert (provider.requests, session.endpoint.fault) == ([], None)
 
 
-def test_the_agents_own_tools_and_inline_data_and_new_fields_pass_unchanged(serve):
+@pytest.mark.parametrize(("path", "body"), UNCHANGED)
+def test_the_agents_own_tools_and_inline_data_and_new_fields_pass_unchanged(serve, path, body):
     provider, session = serve()
-    for path, body in UNCHANGED:
-        assert session.post(path, body)[0] == 200, body
-        assert provider.requests[-1].body == body
+    assert session.post(path, body)[0] == 200
+    assert [request.body for request in provider.requests] == [body]
 
 
-def test_the_providers_tools_are_taken_out_from_among_the_agents_own(serve):
+def test_hosted_tools_are_removed_from_among_the_agents_own(serve):
     own = [
         BASH,
         {"type": "function", "name": "web_search"},

@@ -1,8 +1,9 @@
-"""The scripted model, and recordings of it played back."""
+"""Tests the scripted model, and the recording and replaying of calls."""
 
 import http.client
 import json
 import random
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -17,14 +18,14 @@ from runner.gateway.replay import Replay
 from runner.gateway.script import Script, load_script
 from runner.gateway.scripted import ScriptedModel
 from runner.masking import Masker
-from tests.provider import local_session
+from tests.provider import CHAT, MESSAGES, RESPONSES, local_session
 
-CHAT = "/v1/chat/completions"
 BASH = {"type": "function", "function": {"name": "bash"}}
 
 
 @contextmanager
 def answered_by(model, **access):
+    """Yields a session whose calls go to a replay, or to a script that is given as a dict."""
     if isinstance(model, dict):
         model = ScriptedModel(Script.model_validate(model))
     access = Access(providers=list(PROVIDERS), stand_in=model, is_replay=isinstance(model, Replay), **access)
@@ -34,8 +35,9 @@ def answered_by(model, **access):
 
 
 def converse(session, prompt, output="ok", tools=(BASH,), headers=None):
-    """A small agent. Returns the commands that it was given, and then the last words or the HTTP status."""
-    messages, heard = [{"role": "user", "content": prompt}], []
+    """Acts as a small agent. Returns the commands that it got, and then the last text or the HTTP status."""
+    messages = [{"role": "user", "content": prompt}]
+    heard = []
     while True:
         status, body = session.post(CHAT, {"messages": messages, "tools": list(tools)}, headers)
         if status != 200:
@@ -52,50 +54,71 @@ def steps(name):
 
 
 def played(name):
+    """Returns what `converse` returns for `steps(name)`."""
     return [f"{name} 1", f"{name} 2", name]
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_script_plays_in_each_protocol_with_exact_tokens(stream):
-    usage = {"input": 1000, "cache_read": 600, "output": 7}
-    gemini = f"/v1beta/models/m:{'streamGenerateContent?alt=sse' if stream else 'generateContent'}"
-    cases = [
-        ("/v1/messages", "messages", {"name": "Bash"}, {"role": "assistant"}),
-        ("/v1/responses", "input", {"type": "function", "name": "exec_command"}, {"type": "function_call"}),
+@pytest.mark.parametrize(
+    ("path", "history_key", "tool", "model_turn"),
+    [
+        (MESSAGES, "messages", {"name": "Bash"}, {"role": "assistant"}),
+        (RESPONSES, "input", {"type": "function", "name": "exec_command"}, {"type": "function_call"}),
         (CHAT, "messages", BASH, {"role": "assistant"}),
-        (gemini, "contents", {"functionDeclarations": [{"name": "run_shell_command"}]}, {"role": "model"}),
-    ]
+        (
+            "/v1beta/models/m:generateContent",
+            "contents",
+            {"functionDeclarations": [{"name": "run_shell_command"}]},
+            {"role": "model"},
+        ),
+    ],
+)
+def test_a_script_plays_in_each_protocol_with_exact_tokens(path, history_key, tool, model_turn, stream):
+    if stream:
+        path = path.replace("generateContent", "streamGenerateContent?alt=sse")
+    usage = {"input": 1000, "cache_read": 600, "output": 7}
+    settings = {"tools": [tool], "stream": stream}
+    prompt = {"role": "user", "content": "Work."}
     with answered_by({"usage": usage, "steps": [{"run": "the-command"}, {"say": "the-end"}]}) as session:
-        for path, key, tool, turn in cases:
-            body = {"tools": [tool], "stream": stream, key: [{"role": "user", "content": path}]}
-            first = session.post(path, body)[1]
-            second = session.post(path, body | {key: [*body[key], turn, {"role": "user"}]})[1]
-            assert b"the-command" in first and b"the-end" not in first and b"the-end" in second
-            assert (b"data: " in first) == stream
-        total = session.endpoint.usage
-        assert (total.calls, total.input_tokens, total.cache_read_tokens, total.output_tokens) == (
-            8,
-            8000,
-            4800,
-            56,
-        )
-        assert total.cost_usd is None and session.traffic.scripted
+        _, first = session.post(path, settings | {history_key: [prompt]})
+        _, second = session.post(path, settings | {history_key: [prompt, model_turn, {"role": "user"}]})
+    assert b"the-command" in first and b"the-end" not in first and b"the-end" in second
+    assert (b"data: " in first) == stream
+    total = session.endpoint.usage
+    assert (total.input_tokens, total.cache_read_tokens, total.output_tokens) == (2000, 1200, 14)
+    assert (total.calls, total.cost_usd, session.traffic.scripted) == (2, None, True)
 
 
-def test_conversations_are_chosen_in_order_or_by_their_prompt_and_asides_take_none():
+def test_conversations_are_played_in_order_until_none_is_left():
     conversations = [
         {"steps": steps("first")},
         {"steps": [{"say": "second"}]},
-        {"when": "review", "repeat": True, "steps": steps("review")},
+        {"when": "review", "steps": steps("review")},
         {"provider": "gemini", "steps": steps("gemini")},
     ]
     with answered_by({"conversations": conversations}) as session:
+        assert converse(session, "go") == played("first")
+        assert converse(session, "go", tools=()) == ["second"]
+        assert converse(session, "go") == [400]
+    assert session.endpoint.fault is None
+
+
+def test_a_conversation_that_names_the_prompt_comes_first_and_may_repeat():
+    conversations = [{"steps": steps("any")}, {"when": "review", "repeat": True, "steps": steps("review")}]
+    with answered_by({"conversations": conversations}) as session:
+        assert [converse(session, "please review") for _ in range(2)] == [played("review")] * 2
+
+
+def test_a_call_without_tools_does_not_use_up_a_conversation_that_needs_them():
+    with answered_by({"conversations": [{"steps": steps("first")}]}) as session:
         assert "not played" in converse(session, "a title", tools=())[0]
         assert converse(session, "go") == played("first")
+
+
+def test_a_known_agents_side_call_does_not_use_up_any_conversation():
+    with answered_by({"conversations": [{"steps": [{"say": "first"}]}]}) as session:
         assert "not played" in converse(session, "go", tools=(), headers={"user-agent": "claude-cli/2"})[0]
-        assert [converse(session, "please review") for _ in range(2)] == [played("review")] * 2
-        assert [converse(session, "go", tools=()) for _ in range(2)] == [["second"], [400]]
-        assert session.endpoint.fault is None
+        assert converse(session, "go") == ["first"]
 
 
 def test_parallel_conversations_with_one_prompt_never_mix():
@@ -104,12 +127,17 @@ def test_parallel_conversations_with_one_prompt_never_mix():
         assert sorted(pool.map(converse, [session] * 6, ["same"] * 6)) == [played(name) for name in "abcdef"]
 
 
-def test_scripted_faults_are_retried_and_a_last_one_stays():
-    passing = [{"fault": 429, "times": 2, "retry_after": 0}, {"run": "ls"}, {"fault": 500, "retry_after": 0}]
-    with answered_by(
-        {"conversations": [{"steps": [*passing, {"say": "end"}]}, {"steps": passing}]}
-    ) as session:
-        assert (converse(session, "go"), session.traffic.retries) == (["ls", "end"], 3)
+FAULTY_STEPS = [{"fault": 429, "times": 2, "retry_after": 0}, {"run": "ls"}, {"fault": 500, "retry_after": 0}]
+
+
+def test_scripted_faults_are_retried():
+    with answered_by({"steps": [*FAULTY_STEPS, {"say": "end"}]}) as session:
+        assert converse(session, "go") == ["ls", "end"]
+    assert (session.traffic.retries, session.endpoint.fault) == (3, None)
+
+
+def test_a_fault_that_is_the_last_step_never_clears():
+    with answered_by({"steps": FAULTY_STEPS}) as session:
         assert converse(session, "go") == ["ls", 500]
         assert session.endpoint.fault.category == "provider"
 
@@ -133,9 +161,14 @@ def test_a_bad_script_is_explained(tmp_path, text, message):
 
 
 def test_a_recording_gives_back_each_request_and_stores_each_message_once(tmp_path):
-    chance, recorder, sent = random.Random(3), Recorder(tmp_path, Masker({"PW": "hunter2"})), [[]]
+    chance = random.Random(3)
+    recorder = Recorder(tmp_path, Masker({"PW": "hunter2"}))
+    sent = [[]]
     for number in range(1, 200):
-        history = chance.choice(sent[-3:])[: chance.choice([None] * 30 + [2])]
+        # Each call continues one of the last three. Now and then it first drops most of that history.
+        history = chance.choice(sent[-3:])
+        if chance.random() < 1 / 30:
+            history = history[:2]
         sent.append([*history, {"content": f"message-{number}- hunter2"}])
         call = Call("chat", CHAT, {"tools": ["the-tools"], "messages": sent[-1]})
         recorder.add(Exchange(call=number, ts=0, protocol="chat", path=CHAT), call)
@@ -150,7 +183,7 @@ def test_a_recording_gives_back_each_request_and_stores_each_message_once(tmp_pa
 
 @pytest.fixture(scope="module")
 def recording(tmp_path_factory):
-    """Calls 1 to 6 are two like conversations, 7 is an aside, and three more conversations follow."""
+    """Records two similar conversations (calls 1 to 6), a side call (7), and three more conversations."""
     folder = tmp_path_factory.mktemp("recording")
     with answered_by(
         {"conversations": [{"steps": steps(name)} for name in "abcde"]}, recording=folder
@@ -168,10 +201,8 @@ def test_a_replay_follows_conversations_whatever_their_order_and_dates(recording
     with answered_by(replay) as session, ThreadPoolExecutor(3) as pool:
         prompts = [f"part {number} at 11:30:00" for number in (3, 2, 1)]
         assert list(pool.map(converse, [session] * 3, prompts)) == [played(name) for name in "edc"]
-        assert [converse(session, "loop at 11:30:02", "took 2.5s") for _ in "ab"] == [
-            played("a"),
-            played("b"),
-        ]
+        for name in ("a", "b"):
+            assert converse(session, "loop at 11:30:02", "took 2.5s") == played(name)
         assert (replay.drift, replay.gap) == (None, (7, "the agent never made this recorded call"))
         converse(session, "a title", tools=())
         assert replay.gap is None
@@ -183,7 +214,7 @@ def test_a_replay_names_the_call_at_which_it_diverged(recording):
         assert converse(session, "loop at 11:30:02", "failed 0.1s") == played("a")
         assert converse(session, "go", tools=[{"type": "function", "function": {"name": "new"}}]) == [400]
     assert replay.drift == (2, "the agent sent 'failed' where the recording has 'took'")
-    assert replay.gap[0] == 4
+    assert replay.gap.call == 4
 
 
 def test_a_replay_stops_before_the_call_that_was_asked_for(recording):
@@ -196,7 +227,7 @@ def test_a_replay_stops_before_the_call_that_was_asked_for(recording):
 
 @pytest.mark.parametrize("name", ["calls.jsonl", "pieces.jsonl", "2.gz"])
 def test_a_damaged_recording_is_refused(recording, tmp_path, name):
-    for path in recording.iterdir():
-        (tmp_path / path.name).write_bytes(path.read_bytes()[: -20 if path.name == name else None])
+    shutil.copytree(recording, tmp_path, dirs_exist_ok=True)
+    (tmp_path / name).write_bytes((recording / name).read_bytes()[:-20])
     with pytest.raises(BadInput, match="the recording is damaged"):
         Replay(tmp_path)

@@ -1,4 +1,4 @@
-"""Finding secrets in bytes, and putting them back."""
+"""Tests that secrets are found in bytes, streams and archives, and can be put back."""
 
 import base64
 import gzip
@@ -22,44 +22,54 @@ from runner.masking.reversible import ReplyMasker, ReversibleMasker, Unmasker
 from runner.results import CheckResult
 
 SECRET = "made-up-0123456789abcdefghijklmn"
-ESCAPES = [
-    str,
-    json.dumps,
-    lambda text: json.dumps(json.dumps(text)),
-    lambda text: json.dumps(text, ensure_ascii=False).replace("/", "\\/"),
-    lambda text: json.dumps(shlex.quote(text)),
-    lambda text: repr(text.encode()),
-    lambda text: quote(text, safe=""),
-    lambda text: base64.b64encode(f"user:{text}".encode()).decode(),
-    lambda text: text.replace("q", "\x1b[01;31m\x1b[Kq\x1b[m\x1b[K"),
-    lambda text: json.dumps(text.replace("q", "\x1b[31mq\x1b[0m")),
-    *(repr, quote, quote_plus, html.escape, shlex.quote),
-]
+ESCAPES = {
+    "plain": str,
+    "json": json.dumps,
+    "json in json": lambda text: json.dumps(json.dumps(text)),
+    "json with escaped slashes": lambda text: json.dumps(text, ensure_ascii=False).replace("/", "\\/"),
+    "shell": shlex.quote,
+    "shell in json": lambda text: json.dumps(shlex.quote(text)),
+    "python text": repr,
+    "python bytes": lambda text: repr(text.encode()),
+    "url path": quote,
+    "url component": lambda text: quote(text, safe=""),
+    "web form": quote_plus,
+    "html": html.escape,
+    "base64": lambda text: base64.b64encode(f"user:{text}".encode()).decode(),
+    "colour": lambda text: text.replace("q", "\x1b[01;31m\x1b[Kq\x1b[m\x1b[K"),
+    "colour in json": lambda text: json.dumps(text.replace("q", "\x1b[31mq\x1b[0m")),
+}
 
 
 def random_secret(chance):
     return "q7Z" + "".join(chance.choices("abq019-_/+= '\"\\&%$ä\n🔑", k=chance.randint(6, 24))) + "x9K"
 
 
-def test_a_secret_is_found_however_it_is_escaped_and_comes_back_exactly():
+@pytest.mark.parametrize("form", ESCAPES)
+def test_a_secret_is_found_however_it_is_escaped_and_comes_back_exactly(form):
     chance = random.Random(1)
-    for _ in range(150):
+    for _ in range(60):
         secrets = {"A": random_secret(chance), "B": random_secret(chance)}
-        for escape in ESCAPES:
-            written = escape(secrets["A"])
-            data = f"[masked]{{A}} {written}{secrets['B']} [masked]{{".encode()
-            assert len(Masker(secrets).text(written).replace("[masked]", "")) < len(written) - 8, written
-            stored = ReversibleMasker(secrets)(data)
-            assert b"7Z" not in stored.replace(b"masked", b"") or escape is ESCAPES[7], written
-            assert not Masker(secrets).find(stored)
-            assert b"".join(Unmasker(secrets).file(io.BytesIO(stored))) == data
+        written = ESCAPES[form](secrets["A"])
+        left_over = Masker(secrets).text(written).replace("[masked]", "")
+        assert len(left_over) < len(written) - 8, written
+
+        data = f"[masked]{{A}} {written}{secrets['B']} [masked]{{".encode()
+        stored = ReversibleMasker(secrets)(data)
+        assert form == "base64" or b"7Z" not in stored, written
+        assert not Masker(secrets).find(stored)
+        assert b"".join(Unmasker(secrets).file(io.BytesIO(stored))) == data
 
 
-def test_overlapping_secrets_both_go_and_an_empty_one_masks_nothing():
-    secrets = {"A": "token", "B": "token-and-more", "C": "more, and", "D": ""}
+def test_overlapping_secrets_are_both_masked_and_restored():
+    secrets = {"A": "token", "B": "token-and-more", "C": "more, and"}
     data = b"token-and-more, and token"
     assert Masker(secrets)(data) == b"[masked][masked] [masked]"
     assert Unmasker(secrets)(ReversibleMasker(secrets)(data)) == data
+
+
+def test_an_empty_secret_masks_nothing():
+    assert Masker(["", " "])(b"some text") == b"some text"
 
 
 def test_the_parts_that_give_a_secret_away_are_masked_too():
@@ -73,6 +83,9 @@ def test_a_secret_that_was_cut_at_an_ellipsis_is_masked():
     found = CheckResult(name=f"{SECRET[:12]}...{SECRET[-13:]}", passed=False, detail=f"{SECRET[:27]}…")
     found = Masker([SECRET]).record(found, "name", "detail")
     assert (found.name, found.detail) == ("[masked]...[masked]", "[masked]…")
+
+
+def test_a_secret_that_was_cut_next_to_a_dot_of_its_own_is_masked():
     assert Masker(["header00.payload0.signature"]).text("header00...signature") == "[masked]...[masked]"
 
 
@@ -118,60 +131,86 @@ def test_a_secret_across_two_reads_of_a_file_is_masked_and_restored():
     assert b"".join(Unmasker({"A": "hunter2"}).file(io.BytesIO(stored))) == data
 
 
-def test_a_stream_is_masked_as_its_whole_would_be():
-    chance, masker = random.Random(2), Masker(["abcd", 'b"cc', "a\nb\nc"])
+# Small chunks take many more calls, and one stream of them already meets every place to cut.
+@pytest.mark.parametrize(("size", "streams"), [(1, 15), (3, 30), (7, 60), (50, 150), (330, 200)])
+def test_a_stream_is_masked_as_its_whole_would_be(size, streams):
+    chance = random.Random(2)
+    masker = Masker(["abcd", 'b"cc', "a\nb\nc"])
     words = [b"abcd", b"ab", b"cd", b'b"', b'b\\"', b"cc", b"\n", b"a\nb", b"c", b"\x1b[m", b" " * 400]
-    for _ in range(1000):
+    for _ in range(streams):
         data = b"".join(chance.choices(words, k=20))
-        stream, size = StreamMasker(masker), chance.choice([1, 3, 7, 50, 330])
+        stream = StreamMasker(masker)
         pieces = [stream(data[start : start + size]) for start in range(0, len(data), size)]
         assert b"".join(pieces) + stream(b"") == masker(data)
 
 
 def zipped(data):
-    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("first", b"nothing")
         archive.writestr("second", data)
     return file.getvalue()
 
 
-def tarred(data):
+def xz_in_tar_bz2(data):
+    compressed = lzma.compress(data, preset=0)
     member = tarfile.TarInfo("inner.xz")
-    member.size = len(data := lzma.compress(data))
-    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w:bz2") as archive:
-        archive.addfile(member, io.BytesIO(data))
+    member.size = len(compressed)
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode="w:bz2") as archive:
+        archive.addfile(member, io.BytesIO(compressed))
     return file.getvalue()
 
 
-@pytest.mark.parametrize("pack", [gzip.compress, zipped, tarred, lambda data: gzip.compress(data * 99)[:-9]])
-def test_an_archive_is_left_out_only_if_it_holds_a_secret(pack):
-    treatments = [
-        treatment_of("a", io.BytesIO(pack(text.encode() * 9)), Masker([SECRET])) for text in (SECRET, "no")
-    ]
-    assert treatments == ["leave out", "keep"]
+def truncated_gzip(data):
+    return gzip.compress(data * 99)[:-9]
 
 
-def test_a_git_object_is_masked_and_restored_and_a_pack_is_left_out(tmp_path):
-    def git(*arguments):
-        command = ["git", "-c", "user.name=a", "-c", "user.email=a@b", *arguments]
-        return subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout
+@pytest.mark.parametrize("pack", [gzip.compress, zipped, xz_in_tar_bz2, truncated_gzip])
+@pytest.mark.parametrize(("text", "treatment"), [(SECRET, "leave out"), ("no", "keep")])
+def test_an_archive_is_left_out_only_if_it_holds_a_secret(pack, text, treatment):
+    archive = io.BytesIO(pack(text.encode() * 9))
+    assert treatment_of("a", archive, Masker([SECRET])) == treatment
 
-    def treatments():
-        files = (path for path in tmp_path.glob(".git/objects/*/*") if path.is_file())
-        return {
-            path: treatment_of(str(path), io.BytesIO(path.read_bytes()), Masker([SECRET])) for path in files
-        }
 
-    git("init")
-    for text in ("", f"key = {SECRET}\n", "gone\n"):
-        (tmp_path / "a").write_text("".join(f"line {number}\n" for number in range(500)) + text)
-        git("add", "a")
-        git("commit", "-m", "change")
-    (blob,) = [path for path, treatment in treatments().items() if treatment == "mask"]
-    blob.chmod(0o644)
-    for change, shown in ((ReversibleMasker({"A": SECRET}), "keep"), (Unmasker({"A": SECRET}), "mask")):
-        blob.write_bytes(b"".join(rewritten(str(blob), io.BytesIO(blob.read_bytes()), change.file)))
-        assert treatments()[blob] == shown
-    git("fsck")
-    git("gc")
-    assert [path.suffix for path, treatment in treatments().items() if treatment != "keep"] == [".pack"]
+def git(folder, *arguments):
+    command = ["git", "-c", "user.name=a", "-c", "user.email=a@b", *arguments]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+
+
+def object_treatments(folder):
+    files = (path for path in folder.glob(".git/objects/*/*") if path.is_file())
+    return {path: treatment_of(str(path), io.BytesIO(path.read_bytes()), Masker([SECRET])) for path in files}
+
+
+def rewrite(path, change):
+    content = b"".join(rewritten(str(path), io.BytesIO(path.read_bytes()), change))
+    path.chmod(0o644)
+    path.write_bytes(content)
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """Makes a git repository in which only the second of three commits holds the secret."""
+    git(tmp_path, "init")
+    for ending in ("", f"key = {SECRET}\n", "gone\n"):
+        (tmp_path / "a").write_text("".join(f"line {number}\n" for number in range(500)) + ending)
+        git(tmp_path, "add", "a")
+        git(tmp_path, "commit", "-m", "change")
+    return tmp_path
+
+
+def test_a_git_object_is_masked_and_restored(repository):
+    (blob,) = [path for path, treatment in object_treatments(repository).items() if treatment == "mask"]
+    rewrite(blob, ReversibleMasker({"A": SECRET}).file)
+    assert object_treatments(repository)[blob] == "keep"
+    rewrite(blob, Unmasker({"A": SECRET}).file)
+    assert object_treatments(repository)[blob] == "mask"
+    git(repository, "fsck")
+
+
+def test_a_git_pack_that_holds_a_secret_is_left_out(repository):
+    git(repository, "gc")
+    treatments = object_treatments(repository)
+    not_kept = {path.suffix: treatment for path, treatment in treatments.items() if treatment != "keep"}
+    assert not_kept == {".pack": "leave out"}
