@@ -1,10 +1,12 @@
+"""Tests the causes, hints and groups that a report gives for failed trials."""
+
 import pytest
 
 from runner.report import write_reports
 from tests.support import write_files
-from tests.unit.stored_runs import LETTERS, command, graded, stored_run
+from tests.unit.stored_runs import TRIAL_KINDS, command, graded, stored_run
 
-IN_CLINES_FORMAT = """version: "1.0"
+PATTERN_FILE = """version: "1.0"
 patterns:
   - name: "rate_limit"
     pattern: "(?<code>429) slow.?down \\\\k<code>"
@@ -15,15 +17,16 @@ patterns:
 
 
 def error(category, message="no", **fields):
-    return LETTERS["E"] | {"error": {"category": category, "message": message}} | fields
+    return TRIAL_KINDS["E"] | {"error": {"category": category, "message": message}} | fields
 
 
-def printing(output):
+def with_output(output):
     return {"files": {"output.log": output}}
 
 
-def test_causes_come_from_facts(tmp_path):
-    cases = [
+@pytest.mark.parametrize(
+    ("trial", "category", "kind"),
+    [
         (error("auth"), "auth", "error"),
         (error("provider", traffic={"last_status": 529}), "transient", "error"),
         (error("provider", traffic={"last_status": 404}), "provider_bug", "error"),
@@ -35,27 +38,32 @@ def test_causes_come_from_facts(tmp_path):
         ("C", "task_failure", "complete_timeout"),
         ("L", "task_failure", "no_changes"),
         ("F", "task_failure", "checks"),
-    ]
-    report = write_reports(stored_run(tmp_path, {"a": {"t": [case[0] for case in cases]}}))
-    assert [(t.cause.category, t.cause.kind) for t in report.trials] == [case[1:] for case in cases]
+    ],
+)
+def test_a_cause_comes_from_recorded_facts(tmp_path, trial, category, kind):
+    cause = write_reports(stored_run(tmp_path, {"a": {"t": [trial]}})).trials[0].cause
+    assert (cause.category, cause.kind) == (category, kind)
 
 
 def test_printing_429_is_an_ordinary_failure(tmp_path):
-    trial = printing("FAILED test_rate_limit.py\n429\n") | {"stop": "crashed", "exit_code": 1}
+    trial = with_output("FAILED test_rate_limit.py\n429\n") | {"stop": "crashed", "exit_code": 1}
     report = write_reports(stored_run(tmp_path, {"a": {"t": [trial, "P"]}}))
     assert (report.agents[0].pass_rate, report.agents[0].errors) == (0.5, 0)
     assert (report.trials[0].cause.category, report.trials[0].cause.hints) == ("task_failure", [])
 
 
-def test_a_pattern_hints_and_changes_nothing(tmp_path):
-    run = stored_run(tmp_path, {"a": {"t": [printing("x" * 5000 + " API Error: 429 SlowDown 429\nbye")]}})
-    write_files(tmp_path, {"own.yaml": IN_CLINES_FORMAT})
-    for files, issue in (([], None), ([tmp_path / "own.yaml"], "https://example.com/1")):
-        (trial,) = write_reports(run, files).trials
-        (hint,) = trial.cause.hints
-        assert (trial.status, trial.cause.category) == ("fail", "task_failure")
-        assert (hint.name, hint.category, hint.issue) == ("rate_limit", "transient", issue)
-        assert hint.excerpt.endswith("429 SlowDown 429") and len(hint.excerpt) < 300
+@pytest.mark.parametrize(
+    ("files", "issue"), [([], None), (["own.yaml"], "https://example.com/1")], ids=["built in", "the user's"]
+)
+def test_a_matching_pattern_gives_a_hint_but_no_cause(tmp_path, files, issue):
+    run = stored_run(tmp_path, {"a": {"t": [with_output("x" * 5000 + " API Error: 429 SlowDown 429\nbye")]}})
+    write_files(tmp_path, {"own.yaml": PATTERN_FILE})
+    (trial,) = write_reports(run, [tmp_path / name for name in files]).trials
+    (hint,) = trial.cause.hints
+    assert (trial.status, trial.cause.category) == ("fail", "task_failure")
+    assert (hint.name, hint.category, hint.issue) == ("rate_limit", "transient", issue)
+    assert hint.excerpt.endswith("429 SlowDown 429")
+    assert len(hint.excerpt) < 300
 
 
 @pytest.mark.parametrize(
@@ -71,7 +79,7 @@ def test_a_pattern_hints_and_changes_nothing(tmp_path):
 )
 def test_a_bad_pattern_file_is_explained(tmp_path, old, new, words):
     run = stored_run(tmp_path, {"a": {"t": "P"}})
-    write_files(tmp_path, {"own.yaml": IN_CLINES_FORMAT.replace(old, new)})
+    write_files(tmp_path, {"own.yaml": PATTERN_FILE.replace(old, new)})
     assert words in command("report", run.folder, "--patterns", tmp_path / "own.yaml", code=2).stderr
 
 

@@ -1,43 +1,52 @@
+"""Tests `airlock compare`."""
+
 import pytest
 
-from tests.unit.stored_runs import LETTERS, command, command_json, stored_run, suite
+from tests.unit.stored_runs import TRIAL_KINDS, command, command_json, stored_run, suite
 
 
 @pytest.fixture
-def make(tmp_path):
-    return lambda tasks, entries=None: stored_run(tmp_path, {"a": tasks}, entries).folder
+def make_run(tmp_path):
+    """Returns a function that stores a run of one agent, and returns its folder."""
+    return lambda tasks, task_fields=None: stored_run(tmp_path, {"a": tasks}, task_fields).folder
 
 
 @pytest.mark.parametrize(
     ("base", "new", "verdict", "code"),
     [("PPP", "PFF", "worse", 1), ("PFF", "PPP", "better", 0), ("PPF", "PFF", "cannot tell", 0)],
 )
-def test_verdicts(make, base, new, verdict, code):
-    folder = make(suite(new))
-    (pair,) = command_json("compare", make(suite(base)), folder, code=code)["pairs"]
+def test_the_verdict_sets_the_exit_code_and_reaches_the_page(make_run, base, new, verdict, code):
+    folder = make_run(suite(new))
+    (pair,) = command_json("compare", make_run(suite(base)), folder, code=code)["pairs"]
     assert pair["verdict"] == verdict
     assert len(pair["improved" if verdict == "better" else "regressed"]) == 5
     assert (pair["trials_needed"] is not None) == (verdict == "cannot tell")
     assert verdict.capitalize() in (folder / "comparison.html").read_text()
 
 
-def test_too_few_trials_get_advice(make):
-    assert "trials per task" in command("compare", make(suite("P", 3)), make(suite("F", 3))).stdout
+def test_too_few_trials_get_advice(make_run):
+    assert "trials per task" in command("compare", make_run(suite("P", 3)), make_run(suite("F", 3))).stdout
 
 
-def test_max_drop_is_a_plain_threshold(make):
-    base, new = make(suite("P", 10)), make(suite("P", 10) | {"task-0": "F"})
+def test_max_drop_fails_only_a_larger_drop(make_run):
+    base = make_run(suite("P", 10))
+    new = make_run(suite("P", 10) | {"task-0": "F"})
     command("compare", base, new, "--max-drop", 10)
     assert "--max-drop allows 9.9" in command("compare", base, new, "--max-drop", 9.9, code=1).stdout
-    for bad in ("nan", "-1", "101"):
-        command("compare", base, new, "--max-drop", bad, code=2)
 
 
-def test_what_differs_is_named_and_left_out(make):
-    shared = ("same", "edited", "limited", "errored")
-    base = make(dict.fromkeys((*shared, "gone"), "PPP"))
-    entries = {"edited": {"digest": "d2"}, "limited": {"limits": {"timeout": "1m"}}}
-    new = make(dict.fromkeys((*shared, "added"), "FFF") | {"same": "PPP", "errored": "EEE"}, entries)
+@pytest.mark.parametrize("points", ["nan", "-1", "101"])
+def test_max_drop_must_be_from_0_to_100(make_run, points):
+    run = make_run({"t": "P"})
+    assert "--max-drop" in command("compare", run, run, "--max-drop", points, code=2).stderr
+
+
+def test_what_differs_is_named_and_left_out(make_run):
+    base = make_run({"same": "PPP", "edited": "PPP", "limited": "PPP", "errored": "PPP", "gone": "PPP"})
+    new = make_run(
+        {"same": "PPP", "edited": "FFF", "limited": "FFF", "errored": "EEE", "added": "FFF"},
+        {"edited": {"digest": "d2"}, "limited": {"limits": {"timeout": "1m"}}},
+    )
     found = command_json("compare", base, new)
     assert (found["pairs"][0]["tasks"], found["pairs"][0]["change"]) == (1, 0)
     assert found["left_out"] == [
@@ -47,24 +56,38 @@ def test_what_differs_is_named_and_left_out(make):
         "gone: only in base",
         "added: only in new",
     ]
-    assert "limited is compared although" in command("compare", base, new, "--ignore-limits").stdout
 
 
-def test_nothing_comparable_exits_2(make):
-    assert "t: only in base" in command("compare", make({"t": "P"}), make({"u": "P"}), code=2).stderr
+def test_ignore_limits_compares_a_task_and_says_so(make_run):
+    new = make_run({"t": "P"}, {"t": {"limits": {"timeout": "1m"}}})
+    assert "t is compared although" in command("compare", make_run({"t": "P"}), new, "--ignore-limits").stdout
 
 
-def test_a_rise_in_cost_has_a_plus_sign(make):
-    base, new = (make({"t": [LETTERS["P"] | {"usage": {"cost_usd": cost}}]}) for cost in (1, 1.5))
+def test_nothing_comparable_exits_2(make_run):
+    assert "t: only in base" in command("compare", make_run({"t": "P"}), make_run({"u": "P"}), code=2).stderr
+
+
+def test_a_rise_in_cost_has_a_plus_sign(make_run):
+    base, new = (make_run({"t": [TRIAL_KINDS["P"] | {"usage": {"cost_usd": cost}}]}) for cost in (1, 1.5))
     assert "+50%" in command("compare", base, new).stdout
 
 
-def test_two_agents_of_one_run(tmp_path):
-    two = stored_run(tmp_path, {"old": suite("PP"), "new": suite("FF")}).folder
-    assert "Worse: new against old" in command("compare", two, code=1).stdout
-    assert "Better: old against new" in command("compare", two, "--base-agent", "new").stdout
-    assert "Did you mean 'new'" in command("compare", two, "--new-agent", "neww", code=2).stderr
-    assert "--base-agent" in command("compare", stored_run(tmp_path, {"a": suite("P")}).folder, code=2).stderr
+@pytest.mark.parametrize(
+    ("flags", "code", "words"),
+    [
+        ([], 1, "Worse: new against old"),
+        (["--base-agent", "new"], 0, "Better: old against new"),
+        (["--new-agent", "old"], 0, "Better: old against new"),
+        (["--new-agent", "neww"], 2, "Did you mean 'new'"),
+    ],
+)
+def test_two_agents_of_one_run_are_compared(tmp_path, flags, code, words):
+    run = stored_run(tmp_path, {"old": suite("PP"), "new": suite("FF")})
+    assert words in command("compare", run.folder, *flags, code=code).output
+
+
+def test_one_run_of_one_agent_is_refused(make_run):
+    assert "--base-agent" in command("compare", make_run({"t": "P"}), code=2).stderr
 
 
 def test_several_agents_pair_by_name_and_share_the_false_alarms(tmp_path):

@@ -1,4 +1,4 @@
-"""Reading a test report that the code under test may have written."""
+"""Tests how a check reads a JUnit report, which the code under test may have written."""
 
 import random
 from contextlib import suppress
@@ -15,7 +15,7 @@ REPORT = b"""<testsuites><testsuite>
 </testsuite></testsuites>"""
 
 
-def test_only_a_case_with_no_problem_passes_and_a_twin_hides_no_failure():
+def test_each_case_gives_one_result_even_if_its_name_repeats():
     assert [(test.name, test.passed, test.skipped) for test in read_report(REPORT)] == [
         ("a.ok", True, False),
         ("failed", False, False),
@@ -37,20 +37,21 @@ def test_only_a_case_with_no_problem_passes_and_a_twin_hides_no_failure():
     ],
     ids=["none", "text", "html", "cut", "entity", "large"],
 )
-def test_what_is_no_report_is_refused(data):
+def test_anything_but_a_junit_report_is_refused(data):
     with pytest.raises(BadReport):
         read_report(data)
 
 
 def test_a_damaged_report_is_read_or_refused():
-    dice, read = random.Random(3), 0
+    rng = random.Random(3)
+    readable = 0
     for _ in range(500):
         data = bytearray(REPORT)
-        at = dice.randrange(len(data))
-        data[at : at + dice.randrange(4)] = dice.randbytes(dice.randrange(2))
+        position = rng.randrange(len(data))
+        data[position : position + rng.randrange(4)] = rng.randbytes(rng.randrange(2))
         with suppress(BadReport):
-            read += bool(read_report(bytes(data)))
-    assert 0 < read < 500
+            readable += bool(read_report(bytes(data)))
+    assert 0 < readable < 500
 
 
 def test_a_collection_failure_shows_its_cause():

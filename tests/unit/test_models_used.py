@@ -1,11 +1,11 @@
-"""No result is reported under the name of a model that never ran."""
+"""Tests that no result is reported under the name of a model that never ran."""
 
 import json
 
 import pytest
 from junitparser import JUnitXml
 
-from tests.unit.stored_runs import HOSTILE, LETTERS, command, command_json, stored_run
+from tests.unit.stored_runs import HOSTILE, TRIAL_KINDS, command, command_json, stored_run
 
 LABEL = "claude@old-4"
 TRUE_NAME = f"{LABEL} (answered by new-5, small-1)"
@@ -17,71 +17,105 @@ def trial(letter="P", model="new-5", flags=("model_changed",), **more):
         model: {"calls": 2, "output_tokens": 100, "cost_usd": 1.0},
     }
     usage = {"calls": 3, "output_tokens": 105, "cost_usd": 1.25, "models": models}
-    return LETTERS[letter] | {"flags": list(flags), "usage": usage} | more
+    return TRIAL_KINDS[letter] | {"flags": list(flags), "usage": usage} | more
+
+
+UNCHANGED = trial(model="old-4", flags=())
 
 
 @pytest.fixture
-def make(tmp_path, monkeypatch):
+def make_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    """Returns a function that stores a run of one agent on one task, and returns its folder."""
     return lambda *trials, label=LABEL: stored_run(tmp_path, {label: {"task": trials}}).folder
 
 
-def test_every_report_of_a_run_names_the_model_that_answered(make, tmp_path):
-    run = make(trial(), trial("F"))
-    terminal = command("report", run).stdout
-    command("triage", run, "--output", "todo")
-    (order,) = (tmp_path / "todo").iterdir()
-    for text in (terminal, *(file.read_text() for file in (run / "SUMMARY.md", run / "report.html", order))):
-        assert TRUE_NAME in text
-    assert "model_changed" in terminal
-    assert all("new-5" in line or "small-1" in line for line in terminal.split("\n") if f"{LABEL} " in line)
-    (suite,) = JUnitXml.fromfile(str(run / "junit.xml"))
+@pytest.fixture
+def changed_run(make_run):
+    """Returns the folder of a reported run in which another model answered every trial."""
+    run = make_run(trial(), trial("F"))
+    command("report", run)
+    return run
+
+
+def test_the_terminal_never_shows_the_label_without_the_model_that_answered(changed_run):
+    output = command("report", changed_run).stdout
+    assert TRUE_NAME in output
+    assert "model_changed" in output
+    assert all("new-5" in line or "small-1" in line for line in output.split("\n") if f"{LABEL} " in line)
+
+
+@pytest.mark.parametrize("file", ["SUMMARY.md", "report.html"])
+def test_a_written_report_names_the_model_that_answered(changed_run, file):
+    assert TRUE_NAME in (changed_run / file).read_text()
+
+
+def test_triage_names_the_model_that_answered(changed_run, tmp_path):
+    command("triage", changed_run, "--output", "todo")
+    (code_task,) = (tmp_path / "todo").iterdir()
+    assert TRUE_NAME in code_task.read_text()
+
+
+def test_junit_names_the_model_that_answered(changed_run):
+    (suite,) = JUnitXml.fromfile(str(changed_run / "junit.xml"))
     assert {suite.name, *(case.classname for case in suite)} == {TRUE_NAME}
     assert all("model_changed" in case.system_out for case in suite)
-    for file in ("report.json", "task.json"):
-        report = json.loads((run / file).read_text())
-        (agent,) = report["agents"]
-        assert (agent["label"], agent["model_changed"]) == (LABEL, 2)
-        assert {model: usage["cost_usd"] for model, usage in agent["models"].items()} == {
-            "new-5": 2,
-            "small-1": 0.5,
-        }
-        assert report["trials"][0]["models"] == agent["answered_by"] == ["new-5", "small-1"]
 
 
-def test_only_the_trials_that_changed_are_renamed(make):
-    honest = trial(model="old-4", flags=())
-    assert "answered by new-5, small-1 in 1 of 2 trials" in command("report", make(trial(), honest)).stdout
-    plain = command("report", make(honest)).stdout
-    assert "(answered by" not in plain and "small-1" in plain
+@pytest.mark.parametrize("file", ["report.json", "task.json"])
+def test_json_keeps_the_label_and_lists_the_models_that_answered(changed_run, file):
+    report = json.loads((changed_run / file).read_text())
+    (agent,) = report["agents"]
+    assert (agent["label"], agent["model_changed"]) == (LABEL, 2)
+    costs = {model: usage["cost_usd"] for model, usage in agent["models"].items()}
+    assert costs == {"new-5": 2, "small-1": 0.5}
+    assert report["trials"][0]["models"] == agent["answered_by"] == ["new-5", "small-1"]
 
 
-def test_comparisons_and_baselines_name_it_too(make):
-    base, new = make(trial(model="old-4", flags=())), make(trial())
-    assert f"{TRUE_NAME} against {LABEL}\n" in command("compare", base, new).stdout
+def test_the_name_counts_the_trials_if_only_some_changed_model(make_run):
+    assert (
+        "answered by new-5, small-1 in 1 of 2 trials"
+        in command("report", make_run(trial(), UNCHANGED)).stdout
+    )
+
+
+def test_a_second_model_is_listed_but_does_not_rename_the_agent(make_run):
+    output = command("report", make_run(UNCHANGED)).stdout
+    assert "small-1" in output
+    assert "(answered by" not in output
+
+
+def test_a_comparison_names_the_model_that_answered(make_run):
+    new = make_run(trial())
+    assert f"{TRUE_NAME} against {LABEL}\n" in command("compare", make_run(UNCHANGED), new).stdout
     assert all(TRUE_NAME in (new / f"comparison.{kind}").read_text() for kind in ("md", "html", "json"))
-    command("baseline", "promote", new)
+
+
+def test_a_baseline_names_the_model_that_answered(make_run):
+    command("baseline", "promote", make_run(trial()))
     assert TRUE_NAME in command("baseline", "history").stdout
-    assert command_json("compare", "baseline.json", base)["pairs"][0]["base"]["name"] == TRUE_NAME
+    assert (
+        command_json("compare", "baseline.json", make_run(UNCHANGED))["pairs"][0]["base"]["name"] == TRUE_NAME
+    )
 
 
-def test_a_comparison_says_when_an_agents_default_model_has_moved(make):
-    base, new = (make(trial(model=model, flags=()), label="claude") for model in ("old-4", "new-5"))
+def test_a_comparison_says_when_an_agents_default_model_has_moved(make_run):
+    base, new = (make_run(trial(model=model, flags=()), label="claude") for model in ("old-4", "new-5"))
     assert command_json("compare", base, new)["notices"] == [
         "claude ran on old-4 in base, and on new-5 in new."
     ]
 
 
-def test_control_calls_are_shown_apart_from_the_agents_cost(make):
-    run = make(trial(traffic={"control_usage": {"calls": 1, "cost_usd": 0.5}}), trial())
+def test_control_calls_are_shown_apart_from_the_agents_cost(make_run):
+    run = make_run(trial(traffic={"control_usage": {"calls": 1, "cost_usd": 0.5}}), trial())
     (agent,) = command_json("report", run)["agents"]
     assert (agent["cost_usd"]["total"], agent["control_usage"]["cost_usd"]) == (2.5, 0.5)
     for file in ("SUMMARY.md", "report.html"):
         assert "control calls" in (run / file).read_text()
 
 
-def test_a_models_name_stays_text(make):
-    run = make(trial(model=HOSTILE))
+def test_a_models_name_stays_text(make_run):
+    run = make_run(trial(model=HOSTILE))
     assert "\x1b" not in command("report", run).stdout + command("compare", run, run).stdout
     for file in ("report.html", "comparison.html"):
         assert "<img" not in (run / file).read_text()

@@ -1,6 +1,9 @@
+"""Tests the estimators and the significance test against brute force and simulation."""
+
 import random
 from fractions import Fraction
 from itertools import combinations, product
+from math import comb
 from statistics import fmean
 
 import pytest
@@ -13,7 +16,8 @@ from tests.benchmarks.statistics_table import POPULATIONS, power, run, simulate
 def test_estimators_agree_with_drawing_every_subset():
     for n in range(1, 9):
         for passes in range(n + 1):
-            at, hat = stats.pass_at_k(passes, n), stats.pass_hat_k(passes, n)
+            at = stats.pass_at_k(passes, n)
+            hat = stats.pass_hat_k(passes, n)
             assert list(at) == list(hat) == list(range(1, n + 1))
             for k in at:
                 draws = list(combinations([True] * passes + [False] * (n - passes), k))
@@ -23,19 +27,29 @@ def test_estimators_agree_with_drawing_every_subset():
 
 @pytest.mark.parametrize("chance", [0.1, 0.5, 0.85])
 def test_estimators_are_unbiased(chance):
-    outcomes = [(sum(o), chance ** sum(o) * (1 - chance) ** (5 - sum(o))) for o in product((0, 1), repeat=5)]
-    for k in range(1, 6):
-        assert sum(p * stats.pass_at_k(c, 5)[k] for c, p in outcomes) == pytest.approx(1 - (1 - chance) ** k)
-        assert sum(p * stats.pass_hat_k(c, 5)[k] for c, p in outcomes) == pytest.approx(chance**k)
+    n = 5
+    binomial = {
+        passes: comb(n, passes) * chance**passes * (1 - chance) ** (n - passes) for passes in range(n + 1)
+    }
+    for k in range(1, n + 1):
+        expected_at = sum(weight * stats.pass_at_k(passes, n)[k] for passes, weight in binomial.items())
+        expected_hat = sum(weight * stats.pass_hat_k(passes, n)[k] for passes, weight in binomial.items())
+        assert expected_at == pytest.approx(1 - (1 - chance) ** k)
+        assert expected_hat == pytest.approx(chance**k)
 
 
 def test_flakiness_is_the_entropy_in_bits():
     assert [round(stats.flakiness(rate), 3) for rate in (0, 1 / 3, 0.5, 1)] == [0, 0.918, 1, 0]
 
 
-def test_the_interval_has_width_at_the_ends_and_holds_the_mean():
-    assert stats.interval([1] * 5)[0] < 0.55 and stats.interval([1] * 5)[1] == 1
-    assert stats.interval([0] * 5)[1] > 0.45 and stats.interval([0] * 5)[0] == 0
+@pytest.mark.parametrize("rate", [0, 1])
+def test_the_interval_is_wide_even_if_five_tasks_agree(rate):
+    low, high = stats.interval([rate] * 5)
+    assert rate in (low, high)
+    assert high - low > 0.45
+
+
+def test_the_interval_holds_the_mean():
     rng = random.Random(1)
     for _ in range(300):
         rates = [rng.choice([0, 1, 1, rng.random()]) for _ in range(rng.randint(1, 40))]
@@ -43,33 +57,35 @@ def test_the_interval_has_width_at_the_ends_and_holds_the_mean():
         assert 0 <= low <= fmean(rates) <= high <= 1 and low < high
 
 
-def _dealt_every_way(pairs):
-    def changes(base, new):
+def _p_value_by_brute_force(pairs):
+    def possible_changes(base, new):
         passes = base.passes + new.passes
         trials = [1] * passes + [0] * (base.n + new.n - passes)
-        hands = map(sum, combinations(trials, new.n))
-        return [Fraction(hand, new.n) - Fraction(passes - hand, base.n) for hand in hands]
+        passes_on_new_side = map(sum, combinations(trials, new.n))
+        return [Fraction(on_new, new.n) - Fraction(passes - on_new, base.n) for on_new in passes_on_new_side]
 
-    seen = sum(Fraction(new.passes, new.n) - Fraction(base.passes, base.n) for base, new in pairs)
-    totals = list(map(sum, product(*(changes(*pair) for pair in pairs))))
-    return min(1, 2 * fmean(total >= seen if seen > 0 else total <= seen for total in totals))
+    observed = sum(Fraction(new.passes, new.n) - Fraction(base.passes, base.n) for base, new in pairs)
+    totals = [sum(changes) for changes in product(*(possible_changes(base, new) for base, new in pairs))]
+    direction = 1 if observed > 0 else -1
+    return min(1, 2 * fmean(direction * total >= direction * observed for total in totals))
 
 
-def test_the_p_value_agrees_with_dealing_the_trials_every_way():
+def test_the_p_value_agrees_with_trying_every_permutation():
     rng = random.Random(2)
     for _ in range(80):
-        sizes = (
-            [(rng.randint(1, 3), rng.randint(1, 3))] * 3 if rng.random() < 0.6 else [(1, 1), (2, 2), (1, 2)]
-        )
+        if rng.random() < 0.6:
+            sizes = [(rng.randint(1, 3), rng.randint(1, 3))] * 3
+        else:
+            sizes = [(1, 1), (2, 2), (1, 2)]
         pairs = [tuple(Count(rng.randint(0, n), n) for n in size) for size in sizes]
-        assert stats.p_value(pairs) == pytest.approx(_dealt_every_way(pairs))
+        assert stats.p_value(pairs) == pytest.approx(_p_value_by_brute_force(pairs))
 
 
 def test_the_normal_curve_agrees_with_the_exact_sum(monkeypatch):
     pairs = [(Count(5, 10), Count(passes, 10)) for passes in [3, 6, 4, 5, 4, 4] * 5]
-    quick = stats.p_value(pairs)
+    approximate = stats.p_value(pairs)
     monkeypatch.setattr(stats, "_MIN_VARIANCE_FOR_NORMAL", 10**9)
-    assert quick != stats.p_value(pairs) == pytest.approx(quick, abs=0.001)
+    assert 0 < abs(approximate - stats.p_value(pairs)) <= 0.001
 
 
 def test_gains_on_well_sampled_tasks_never_prove_a_drop():
@@ -78,7 +94,7 @@ def test_gains_on_well_sampled_tasks_never_prove_a_drop():
 
 
 @pytest.mark.parametrize(("tasks", "trials"), [(5, 1), (5, 10), (20, 3), (200, 1)])
-def test_coverage_and_false_alarms(tasks, trials):
+def test_intervals_cover_the_truth_and_false_alarms_are_rare(tasks, trials):
     coverage, _, alarms = zip(*(simulate(name, tasks, trials, 100) for name in POPULATIONS), strict=True)
     assert fmean(coverage) >= 0.93 and fmean(alarms) <= 0.05
 
@@ -94,5 +110,8 @@ def test_a_total_collapse_needs_few_trials():
 def test_the_advised_trials_give_the_promised_power():
     rng = random.Random(3)
     trials = stats.trials_needed([(Count(3, 5), Count(2, 5))] * 5, 0.2)
-    samples = (zip(run(rng, [0.6] * 5, trials), run(rng, [0.4] * 5, trials), strict=True) for _ in range(200))
-    assert 0.75 <= fmean(stats.p_value(list(pairs)) <= stats.ALPHA for pairs in samples) <= 0.95
+    found = []
+    for _ in range(200):
+        pairs = list(zip(run(rng, [0.6] * 5, trials), run(rng, [0.4] * 5, trials), strict=True))
+        found.append(stats.p_value(pairs) <= stats.ALPHA)
+    assert 0.75 <= fmean(found) <= 0.95
