@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from runner.agents.selection import AgentSelection, select_agents
+from runner.agents.protocol import AgentSelection
+from runner.agents.selection import select_agents
 from runner.errors import BadInput, Fault
 from runner.report import Report
 from runner.results import Result
@@ -11,7 +12,7 @@ from runner.run.execute import Outcome, execute, open_executor
 from runner.run.plan import Plan, overridden
 from runner.run.prices import checked_prices, is_amount
 from runner.run.progress import Progress
-from runner.run.settings import RunSettings
+from runner.run.settings import RunSettings, TaskOverrides
 from runner.store import Run
 from runner.task.discovery import load_tasks
 from runner.task.model import Task
@@ -43,14 +44,14 @@ def run(
         jobs=jobs,
         max_cost=max_cost,
         prices=checked_prices(prices or {}),
-        overrides={"limits": dict(limits)} if limits else {},
+        overrides=TaskOverrides(limits=dict(limits or {})),
     )
     tasks = [overridden(task, settings.overrides) for task in tasks]
     plan = Plan(tasks, select_agents(AgentSelection(agents, commands, models), tasks), settings, trials)
     plan.check_host()
     progress = Progress(quiet=True)
-    with open_executor(settings, progress) as site:
-        return execute(plan.store(Path(out)), settings, site, progress)
+    with open_executor(settings, progress) as executor:
+        return execute(plan.store(Path(out)), settings, executor, progress)
 
 
 def read_results(folder: str | Path) -> list[Result]:

@@ -1,8 +1,8 @@
 """Finds the plug-ins, which add agents, checks, grading modes and commands without a change to the core.
 
 A plug-in is a module with a variable `PLUGIN`. Those in `runner.plugins` are always loaded, and the variable
-AIRLOCK_PLUGINS names further ones. A plug-in gives each of its parts as an import path, `module:name`, so that
-a part is imported only by a command that uses it.
+AIRLOCK_PLUGINS names further ones. A plug-in gives each of its parts as an import path, `module:name`, so
+that a part is imported only by a command that uses it.
 """
 
 import importlib
@@ -28,6 +28,8 @@ class CommandEntry(NamedTuple):
     import_path: str
     # `airlock --help` shows this sentence beside the command's name.
     summary: str
+    # airlock.yaml gives defaults for these parameters of the command, beside `out` and `build_network`.
+    project_defaults: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -1,63 +1,68 @@
-"""What the trials of one process share, each made once: images, graders and agents' installs."""
+"""Keeps what the trials of a run share, so that each image is built and each agent installed only once."""
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Generic, TypeVar
 
 from runner.agents.config import AgentConfig
-from runner.agents.install import AgentInstall
+from runner.agents.install import AgentInstall, install_agent
 from runner.errors import Fault
-from runner.gateway.gateway import Gateway
 from runner.grading.grader import Grader
-from runner.sandbox.docker.engine import Engine
+from runner.sandbox.protocols import Backend
 from runner.sandbox.task_image import TaskImage
 from runner.task.model import Task
 from runner.task.tree import Tree
 
-Made = TypeVar("Made")
+Value = TypeVar("Value")
 
 
 class RunCache:
-    """Serves one run, in which names tell tasks apart."""
+    """Holds one grader for each task and one install for each agent. Trials on many threads share it."""
 
-    def __init__(self, engine: Engine, gateway: Gateway) -> None:
-        self.engine, self.gateway = engine, gateway
-        self._made: dict[Hashable, Any] = {}
-        self._locks: dict[Hashable, threading.Lock] = defaultdict(threading.Lock)
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._graders = _OncePerKey[Grader]()
+        self._installs = _OncePerKey[AgentInstall]()
 
     def grader(self, task: Task) -> Grader:
-        """Raises a Fault if no agent should be run on the task."""
+        """Builds the task's image and its grader. Raises a Fault if no agent should be run on the task."""
 
-        def checked() -> Grader:
-            grader = Grader(TaskImage(self.engine, task))
+        def build_and_check() -> Grader:
+            grader = Grader(TaskImage(self.backend, task))
             grader.require_something_to_do()
             grader.require_working_reference()
             return grader
 
-        return self._once(task.name, checked)
+        return self._graders.get(task.name, build_and_check)
 
-    def kit(self, environment: TaskImage, setup: AgentConfig, files: Tree) -> AgentInstall:
-        return self._once(
-            ("kit", setup.model_dump_json()), lambda: AgentInstall.install(environment, setup, files)
-        )
+    def agent_install(self, task_image: TaskImage, config: AgentConfig, files: Tree) -> AgentInstall:
+        return self._installs.get(config.model_dump_json(), lambda: install_agent(task_image, config, files))
 
     def forget(self) -> None:
-        """After the engine failed, an image or a volume may be gone."""
-        self._made = {key: made for key, made in self._made.copy().items() if isinstance(made, Fault)}
+        """Drops all that was made, since an image or a volume may be gone after the engine has failed."""
+        self._graders.values.clear()
+        self._installs.values.clear()
 
-    def _once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+
+class _OncePerKey(Generic[Value]):
+    """Makes each value once. A lasting failure is remembered too, so that no trial repeats the build."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, Value] = {}
+        self._failures: dict[str, Fault] = {}
+        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def get(self, key: str, make: Callable[[], Value]) -> Value:
         with self._locks[key]:
-            made = self._made.get(key)
-            if made is None:
+            if failure := self._failures.get(key):
+                raise Fault(failure.category, str(failure))
+            value = self.values.get(key)
+            if value is None:
                 try:
-                    made = make()
+                    value = self.values[key] = make()
                 except Fault as fault:
-                    if fault.transient:
-                        raise
-                    # A build that failed is not paid for again by each trial.
-                    made = fault
-                self._made[key] = made
-        if isinstance(made, Fault):
-            raise Fault(made.category, str(made))
-        return made
+                    if not fault.transient:
+                        self._failures[key] = fault
+                    raise
+            return value

@@ -1,239 +1,175 @@
-"""One trial. `Trial.run` is the whole of it."""
+"""Runs one trial, which is one agent on one task, once. `Trial.run` lists its steps."""
 
 import tempfile
-import traceback
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from pathlib import Path
 
 from runner.agents import records
-from runner.agents import registry as kinds
 from runner.agents.config import AgentConfig
-from runner.agents.context import AgentContext, AgentOutcome, claims_done
-from runner.agents.install import AgentInstall
+from runner.agents.context import AgentContext, AgentOutcome
 from runner.agents.logs import OutputLog
-from runner.agents.notes import Notes
-from runner.agents.start import provider_keys, seat
-from runner.agents.start_check import start_fault
-from runner.errors import BadInput, Fault, Interrupted, is_disk_full
-from runner.files import write_text
+from runner.agents.notes import NoteWriter
+from runner.agents.registry import load_agent
+from runner.agents.start import start_agent
+from runner.errors import Fault
+from runner.gateway.gateway import Gateway
 from runner.gateway.replay import Replay
 from runner.grading.blame import grade_with_control
-from runner.grading.grader import Grader
-from runner.grading.judgement import with_verdict
-from runner.masking import Masker
-from runner.outcome import checks_decide, decide
-from runner.results import Error, Resources, Result
+from runner.grading.grader import Grader, Verdict
+from runner.outcome import checks_decide
+from runner.results import Result
 from runner.run_cache import RunCache
-from runner.sandbox.changes import FILE_NAME, Changes
-from runner.sandbox.clock import awake_time
-from runner.sandbox.diff import write_diff
-from runner.sandbox.docker.process import Sink
-from runner.sandbox.masked_changes import place_to_collect, store_changes, unmasked
-from runner.sandbox.snapshot_search import holds_secret
+from runner.sandbox.changes import Changes
+from runner.sandbox.masked_changes import place_to_collect, unmasked
+from runner.sandbox.model import Sink
 from runner.sandbox.submission import Submission
-from runner.store import ERROR_LOG, RESULT, UNGRADED
-from runner.task.checks import AnswerCheck
+from runner.store import TrialPaths
 from runner.task.model import Task
 from runner.task.tree import Tree
-from runner.text import one_line, printable
-
-_CHECKPOINT_SECONDS = 600
+from runner.trial_record import TrialRecord
 
 
-@dataclass
-class Trial:
-    bench: RunCache
+@dataclass(frozen=True)
+class TrialJob:
+    """Says what one attempt at a trial is to do: which agent runs on which task, and where the files go."""
+
     task: Task
-    setup: AgentConfig
+    config: AgentConfig
+    # These are the files of --agent-dir.
     agent_files: Tree
-    folder: Path
-    # Names the trial, and is filled in as it goes. If it has a `stop`, the agent's part is done and stored.
-    result: Result
+    paths: TrialPaths
+    # The trial fills this in. It names the trial, and has what an earlier attempt stored about the agent.
+    initial_result: Result
+
+    @property
+    def grades_stored_work(self) -> bool:
+        """This is true if the agent has finished before, as in a regrade, so that only grading is left."""
+        return self.initial_result.stop is not None
+
+
+@dataclass(frozen=True)
+class TrialOptions:
+    """Holds the choices that the caller makes, and that are no part of the task or the agent."""
+
+    # This gets a live copy of the agent's and the grader's output.
     echo: Sink | None = None
+    # This recording answers the agent's model calls in the providers' place.
     replay: Replay | None = None
+    # A snapshot is otherwise kept only if the trial does not pass.
     keep_snapshot: bool = False
-    # Where the unmasked Changes go, if the caller needs them. By default they are deleted after grading.
+    # The unmasked Changes are left in this folder. By default they are deleted after grading.
     scratch: Path | None = None
-    _until_graded: ExitStack = field(init=False)
+
+
+class Trial:
+    """Carries out one TrialJob: builds the image, runs the agent, grades the work and records the result."""
+
+    def __init__(self, job: TrialJob, cache: RunCache, gateway: Gateway, options: TrialOptions) -> None:
+        self._job = job
+        self._cache = cache
+        self._gateway = gateway
+        self._options = options
+        self._mask = job.config.masker_on(job.task)
+        self._record = TrialRecord(job.task, job.paths, job.initial_result, self._mask, cache.backend)
 
     def run(self) -> Result:
-        """Raises Interrupted, and leaves no result, if the run ended under it."""
-        with self._recorded(), ExitStack() as self._until_graded, ExitStack() as containers:
-            scratch = self.scratch or Path(self._until_graded.enter_context(tempfile.TemporaryDirectory()))
-            with self._phase("build"):
-                grader = self.bench.grader(self.task)
-                kit = (
-                    None
-                    if self.result.stop
-                    else self.bench.kit(grader.environment, self.setup, self.agent_files)
-                )
-            if kit is None:
-                work = self._stored_work(scratch)
+        """Returns the stored result. Raises Interrupted, and stores none, if the run ends first."""
+        with self._record.saved_at_end(), ExitStack() as cleanup:
+            grader = self._build()
+            if self._job.grades_stored_work:
+                submission = self._load_submission(cleanup)
             else:
-                with self._phase("start"):
-                    desk = containers.enter_context(self._seat(grader, kit))
-                with self._phase("agent"):
-                    outcome = kinds.work(desk)
-                with self._phase("collect"):
-                    work = self._collect(grader, desk, outcome, scratch)
-                    self._record_agent(desk, kit, outcome, work)
-                if not work.live:
-                    containers.close()
-            with self._phase("grade"):
-                self._grade(grader, work)
-            containers.close()
-            if kit and self.result.status == "pass" and not self.keep_snapshot:
-                work.drop_snapshot(self.bench.engine)
-                self.result.snapshot = None
-        return self.result
+                submission = self._run_agent(grader, cleanup)
+            verdict = self._grade(grader, submission)
+            self._record.add_verdict(verdict, submission)
+        return self._record.result
 
-    @cached_property
-    def _mask(self) -> Masker:
-        return self.setup.masker_on(self.task)
+    def _build(self) -> Grader:
+        """Builds the task's image and installs the agent, unless an earlier trial has done so."""
+        job = self._job
+        with self._record.timing("build"):
+            grader = self._cache.grader(job.task)
+            if not job.grades_stored_work:
+                self._cache.agent_install(grader.task_image, job.config, job.agent_files)
+        return grader
 
-    def _stored_work(self, scratch: Path) -> Submission:
-        if self.result.snapshot and self.bench.engine.image(self.result.snapshot) is None:
-            (self.folder / UNGRADED).unlink(missing_ok=True)
+    def _run_agent(self, grader: Grader, cleanup: ExitStack) -> Submission:
+        """Starts a sandbox, runs the agent in it, and collects what the agent left there."""
+        job, record = self._job, self._record
+        install = self._cache.agent_install(grader.task_image, job.config, job.agent_files)
+        scratch = self._scratch_folder(cleanup)
+        with ExitStack() as sandbox_cleanup:
+            with record.timing("start"):
+                record.add_agent_settings(grader.task_image, install)
+                context = sandbox_cleanup.enter_context(
+                    start_agent(
+                        grader.task_image,
+                        install,
+                        self._gateway,
+                        job.paths,
+                        job.initial_result.trial,
+                        graded_in_place=grader.mode.grades_in_place,
+                        echo=self._options.echo,
+                        replay=self._options.replay,
+                    )
+                )
+                # The money is spent however the trial ends.
+                sandbox_cleanup.callback(record.add_usage, context)
+            with record.timing("agent"):
+                outcome = load_agent(job.config.kind).run(context)
+            with record.timing("collect"):
+                submission = self._collect(grader, context, outcome, scratch, cleanup)
+                record.add_agent_outcome(context, install, outcome, submission)
+            if submission.live:
+                # The checks run in this sandbox, so it must last until they are done.
+                cleanup.enter_context(sandbox_cleanup.pop_all())
+        return submission
+
+    def _collect(
+        self, grader: Grader, context: AgentContext, outcome: AgentOutcome, scratch: Path, cleanup: ExitStack
+    ) -> Submission:
+        """Returns the work exactly as the agent left it, and stores a copy without its secrets."""
+        notes = NoteWriter(self._job.paths, self._mask)
+        changes_file = place_to_collect(self._job.paths.folder, scratch, self._mask)
+        submission = grader.mode.capture(context.sandbox, changes_file, outcome.final_message, notes)
+        cleanup.callback(self._remove_unneeded_snapshot, submission)
+        self._record.add_submission(context, submission, notes.not_stored)
+        return submission
+
+    def _load_submission(self, cleanup: ExitStack) -> Submission:
+        """Returns the work that an earlier attempt stored, with its secrets put back."""
+        paths, earlier = self._job.paths, self._job.initial_result
+        if earlier.snapshot and not self._cache.backend.has_image(earlier.snapshot):
+            # Without this file, the next attempt runs the agent again.
+            paths.ungraded_result.unlink(missing_ok=True)
             raise Fault(
                 "engine", "the snapshot of the agent's container is not on this engine", transient=True
             )
-        if self.result.not_stored:
-            raise Fault("task", f"the work cannot be graded again: {self.result.what_is_not_stored}.")
-        return Submission(unmasked(Changes.open(self.folder / FILE_NAME), scratch), self.result.snapshot)
+        if earlier.not_stored:
+            raise Fault("task", f"the work cannot be graded again: {earlier.what_is_not_stored}.")
+        changes = unmasked(Changes.open(paths.changes), self._scratch_folder(cleanup))
+        return Submission(changes, earlier.snapshot)
 
-    @contextmanager
-    def _seat(self, grader: Grader, kit: AgentInstall) -> Iterator[AgentContext]:
-        records.write_surroundings(self.folder, grader.environment, kit, self.result, self._mask)
-        place = (grader.environment, kit, self.bench.gateway, self.folder, self.result.trial)
-        # A loop's checkpoints are taken off the clock.
-        pauses = _CHECKPOINT_SECONDS if self.setup.kind == "multimodel" else 0
-        with seat(*place, echo=self.echo, replay=self.replay, extra_seconds=pauses) as desk:
+    def _grade(self, grader: Grader, submission: Submission) -> Verdict:
+        """Runs the task's checks. If they decide the trial's status, a failure gets a control too."""
+        job, result = self._job, self._record.result
+        log = OutputLog(job.paths.grader_log, job.task.spec.limits.output, echo=self._options.echo)
+        with self._record.timing("grade"), closing(log):
             try:
-                yield desk
+                if checks_decide(result.stop, result.error):
+                    return grade_with_control(grader, submission, log, self._mask)
+                return grader.grade(submission, log, self._mask)
             finally:
-                # Money was spent, however the trial ends.
-                if desk.session:
-                    self.result.usage, self.result.traffic = desk.session.endpoint.usage, desk.session.traffic
+                records.read_output(job.paths, job.task, job.config, result, self._mask)
 
-    def _collect(
-        self, grader: Grader, desk: AgentContext, outcome: AgentOutcome, scratch: Path
-    ) -> Submission:
-        """Returns the work as the agent left it, and stores it without its secrets."""
-        result, mask, container = self.result, self._mask, desk.shell.container
-        notes = Notes(self.folder, mask)
-        file = place_to_collect(self.folder, scratch, mask)
-        work = grader.mode.capture(desk.shell, file, outcome.final_message, notes)
-        result.snapshot = work.snapshot
-        grades_message = any(isinstance(check, AnswerCheck) for check in self.task.spec.checks)
-        result.not_stored = store_changes(work.changes, self.folder, mask, grades_message=grades_message)
-        result.not_stored += notes.not_stored
-        if work.snapshot and holds_secret(container, work.snapshot, mask):
-            self._until_graded.callback(work.drop_snapshot, self.bench.engine)
-            result.snapshot, result.not_stored = None, ["the snapshot", *result.not_stored]
-        write_diff(desk.environment, work.changes, self.folder / "changes.diff", mask)
-        ran_out = outcome.stop == "crashed" and container.ran_out_of_memory()
-        outcome.stop = "disk" if work.passed_disk_limit else "oom" if ran_out else outcome.stop
-        return work
+    def _remove_unneeded_snapshot(self, submission: Submission) -> None:
+        """Removes a snapshot that the result does not name, because the trial passed or it holds a secret."""
+        result = self._record.result
+        if result.status == "pass" and not self._options.keep_snapshot:
+            result.snapshot = None
+        if result.snapshot is None:
+            submission.remove_snapshot(self._cache.backend)
 
-    def _record_agent(
-        self, desk: AgentContext, kit: AgentInstall, outcome: AgentOutcome, work: Submission
-    ) -> None:
-        """Fills in how the agent ended, and stores the result so far."""
-        result, spec, container = self.result, self.task.spec, desk.shell.container
-        self._settle_traffic(desk)
-        if container.disturbance and not result.error:
-            result.error = Error.of(container.disturbance)
-        if not (work.changes.edits or result.usage.calls or result.error):
-            fault = start_fault(desk.environment, kit, outcome)
-            result.error = Error.of(fault) if fault else None
-        result.stop, result.exit_code = outcome.stop, outcome.exit_code
-        result.final_message = self._mask.text(outcome.final_message)[-4000:]
-        if result.stop == "crashed":
-            result.complaint = one_line(self._mask(outcome.complaint).strip().rpartition(b"\n")[2], 120)
-        claimed = claims_done(outcome.final_message, spec.prompt, spec.promise)
-        result.claims_done = claimed if outcome.claims_done is None else outcome.claims_done
-        flags = {
-            "model_changed": desk.session and desk.session.endpoint.model_changed,
-            "output_cut": desk.output.was_cut,
-        }
-        result.flags = [flag for flag, is_set in flags.items() if is_set]
-        result.resources = Resources(
-            peak_memory_bytes=container.peak_memory, cpu_seconds=container.cpu_seconds
-        )
-        records.write_metrics(self.folder, outcome, result)
-        self._write(UNGRADED)
-
-    def _settle_traffic(self, desk: AgentContext) -> None:
-        if not desk.session:
-            return
-        desk.session.settle()
-        endpoint, result = desk.session.endpoint, self.result
-        result.usage, result.traffic = endpoint.usage, desk.session.traffic
-        result.seconds |= {name: round(seconds, 3) for name, seconds in desk.session.seconds.items()}
-        if endpoint.halted == "run" and not endpoint.fault:
-            raise Interrupted
-        result.error = Error.of(endpoint.fault) if endpoint.fault else None
-
-    def _grade(self, grader: Grader, work: Submission) -> None:
-        try:
-            with closing(
-                OutputLog(self.folder / "grader.log", self.task.spec.limits.output, echo=self.echo)
-            ) as log:
-                if checks_decide(self.result.stop, self.result.error):
-                    verdict = grade_with_control(grader, work, log, self._mask)
-                else:
-                    verdict = grader.grade(work, log, self._mask)
-        finally:
-            records.read_output(self.folder, self.task, self.setup, self.result, self._mask)
-        self.result = with_verdict(self.result, verdict, work)
-
-    def _write(self, name: str) -> None:
-        mask = self._mask | provider_keys()
-        self.result = mask.record(self.result, "withheld", "not_stored", "traffic")
-        if self.result.error:
-            self.result.error = mask.record(self.result.error, "message")
-        self.result.write(self.folder / name)
-
-    @contextmanager
-    def _phase(self, name: str) -> Iterator[None]:
-        began = awake_time()
-        try:
-            yield
-        finally:
-            self.result.seconds[name] = round(awake_time() - began, 3)
-
-    @contextmanager
-    def _recorded(self) -> Iterator[None]:
-        """Whatever goes wrong inside Airlock makes an `error`, never a verdict."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        earlier = sum(self.result.seconds.get(phase, 0) for phase in ("start", "agent", "collect"))
-        try:
-            with self._phase("total"):
-                yield
-        except Exception as error:
-            self.bench.engine.check_running()
-            if isinstance(error, Interrupted) or is_disk_full(error):
-                raise
-            self.result.error = Error.of(_as_fault(error))
-            self.result.status = decide(self.result.stop, self.result.error, "ungraded").status
-            write_text(
-                self.folder / ERROR_LOG,
-                printable((self._mask | provider_keys()).text(traceback.format_exc())),
-            )
-        # Once the run is closing its containers, a dead agent or a failed check proves nothing.
-        self.bench.engine.check_running()
-        self.result.seconds["total"] = round(self.result.seconds["total"] + earlier, 3)
-        self._write(RESULT)
-        if self.result.grade:
-            (self.folder / UNGRADED).unlink(missing_ok=True)
-
-
-def _as_fault(error: Exception) -> Fault:
-    if isinstance(error, Fault):
-        return error
-    if isinstance(error, BadInput):
-        return Fault("task", str(error))
-    return Fault("internal", f"{type(error).__name__}: {error}")
+    def _scratch_folder(self, cleanup: ExitStack) -> Path:
+        return self._options.scratch or Path(cleanup.enter_context(tempfile.TemporaryDirectory()))

@@ -1,1 +1,4 @@
-"""Agents: what they are, how one is seated in a container, and what it says."""
+"""Defines what an agent is, installs and starts one in a sandbox, and records what it prints.
+
+Start reading at protocol.py.
+"""

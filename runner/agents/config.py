@@ -1,9 +1,9 @@
-"""All that it takes to run one agent again: stored in run.json, with no secret's value."""
+"""Defines the settings that it takes to run an agent again. run.json stores them, with no secret's value."""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from runner import secrets
 from runner.agents.spec import AgentSpec
@@ -14,69 +14,85 @@ from runner.masking import Masker
 from runner.masking.masker import map_strings
 from runner.masking.reversible import Unmasker
 from runner.results import Record
+from runner.store import AgentVariant
 from runner.task.limits import Limits
 from runner.task.model import Task
 from runner.task.tree import Tree, read_tree
 
-# The copy of --agent-dir, in the run's folder.
-FILES_FOLDER = "agent-files"
-# Shorter values would be masked wherever they occur by chance.
+# In a table by task, this key stands for every task.
+ALL_TASKS = ""
+# A shorter value would be masked wherever it occurs by chance.
 _SHORTEST_SECRET = 4
+# A user may have written a secret into these fields of the config, and of each of its programs.
 _FREE_TEXT = ("env", "options", "script")
 _FREE_TEXT_OF_PROGRAM = ("install", "command", "check", "env")
 
 
 class AgentConfig(Record):
-    # A key of `runner.agents.registry.WORKERS`.
+    """Holds all settings of one agent with one model: its class, its programs and its variables."""
+
+    # `registry.load_agent` finds the agent's class by this name or import path.
     kind: str
-    # The first is the one that runs. A loop has its backends here too.
+    # These are the command-line agents that it runs. The first is the main one.
     programs: list[AgentSpec] = []
-    # What the programs are told that their model is called.
+    # The programs are given this as the name of their model.
     model: str | None = None
     script: Script | None = None
+    # This says whether the run has an --agent-dir.
     has_files: bool = False
-    # A null value is taken from the host when a trial starts.
+    # A variable whose value is None is taken from the host when a trial starts.
     env: dict[str, str | None] = {}
-    # The names given to --secret, and those given to --env that are named like a secret.
+    # These are the names given to --secret, and the names given to --env that look like a secret's.
     secrets: list[str] = []
-    # The variables whose values were taken out of this setup, or are in the agent's files.
+    # The values of these variables were replaced by placeholders, in this config or in the agent's files.
     masked: list[str] = []
-    # The agent's own limits in USD, by task. The key "" serves all.
+    # These are the agent's own limits in USD, by task or for ALL_TASKS.
     cost_limits: dict[str, float] = {}
-    # The kind's own settings.
+    # These are the settings of the agent's class, as JSON. The class parses them into a model of its own.
     options: dict[str, Any] = {}
+
+    @classmethod
+    def of(cls, variant: AgentVariant) -> Self:
+        return cls.model_validate(variant.setup)
+
+    def as_stored(self) -> dict[str, Any]:
+        """Returns the JSON that run.json holds for this config."""
+        return self.model_dump(mode="json", exclude_defaults=True, round_trip=True)
 
     @property
     def providers(self) -> list[ProviderName]:
+        """These are the providers that the gateway serves. A program that has a login calls its own."""
         served = (program for program in self.programs if program.logins.keys().isdisjoint(self.secrets))
         return list(dict.fromkeys(name for program in served for name in program.providers))
 
     @property
     def hosts(self) -> list[str]:
-        """Those that the programs call by themselves."""
-        by_login = [program.logins.get(name, []) for program in self.programs for name in self.secrets]
-        return [
-            host for hosts in (*(program.hosts for program in self.programs), *by_login) for host in hosts
-        ]
+        """These are the hosts that the programs call by themselves, and not through the gateway."""
+        hosts = [host for program in self.programs for host in program.hosts]
+        for program in self.programs:
+            for secret in self.secrets:
+                hosts += program.logins.get(secret, [])
+        return hosts
 
     @property
     def given_env(self) -> dict[str, str | None]:
-        """All variables from --env and --secret. A null value is taken from the host."""
+        """These are all variables from --env and --secret. A value of None is taken from the host."""
         return dict.fromkeys(self.secrets) | self.env
 
     @property
     def host_variables(self) -> list[str]:
-        """The names of all variables that the agent needs from the host."""
+        """These are the names of all variables that the agent needs from the host."""
         from_host = [name for name, value in self.given_env.items() if value is None]
         return list(dict.fromkeys([*from_host, *self.masked]))
 
     def limits_on(self, task: Task) -> Limits:
         """Returns the task's limits, with the agent's own cost limit if that is lower."""
-        costs = (task.spec.limits.cost, self.cost_limits.get("") or self.cost_limits.get(task.name))
-        return task.spec.limits.model_copy(update={"cost": min(filter(None, costs), default=None)})
+        own_cost = self.cost_limits.get(ALL_TASKS) or self.cost_limits.get(task.name)
+        costs = [cost for cost in (task.spec.limits.cost, own_cost) if cost]
+        return task.spec.limits.model_copy(update={"cost": min(costs, default=None)})
 
     def usable_providers(self) -> list[ProviderName]:
-        """Raises BadInput if the agent needs a key, and this host has none."""
+        """Returns the providers for which this host has a key. Raises BadInput if it has none."""
         if self.script or not self.providers:
             return self.providers
         return ready_providers(self.providers, self.programs[0].name)
@@ -90,21 +106,26 @@ class AgentConfig(Record):
         """Returns a masker for all secrets of a trial on this task: the task's and the agent's."""
         return task.masker() | self.masker()
 
-    def unmasked(self) -> "AgentConfig":
-        """Returns the setup as it was given. Raises BadInput that names a variable which this host lacks."""
+    def unmasked(self) -> Self:
+        """Returns the config as it was given. Raises BadInput that names a variable which this host lacks."""
         return self.with_texts(Unmasker(secrets.required(self.masked, "The agent")).text)
 
-    def with_texts(self, change: Callable[[str], str]) -> "AgentConfig":
-        """Returns a copy with a change to each text in which a user may have written a secret."""
-        stored = self.model_dump(mode="json", exclude_defaults=True, round_trip=True)
-        for holder, keys in [
-            (stored, _FREE_TEXT),
-            *((p, _FREE_TEXT_OF_PROGRAM) for p in stored.get("programs", [])),
-        ]:
-            holder |= {key: map_strings(change, holder[key]) for key in keys if key in holder}
-        return AgentConfig.model_validate(stored)
+    def with_texts(self, change: Callable[[str], str]) -> Self:
+        """Returns a copy with a change applied to each text in which a user may have written a secret."""
+
+        def change_fields(fields: dict[str, Any], names: tuple[str, ...]) -> None:
+            for name in names:
+                if name in fields:
+                    fields[name] = map_strings(change, fields[name])
+
+        stored = self.as_stored()
+        change_fields(stored, _FREE_TEXT)
+        for program in stored.get("programs", []):
+            change_fields(program, _FREE_TEXT_OF_PROGRAM)
+        return self.model_validate(stored)
 
     def variables(self) -> dict[str, str]:
+        """Returns the variables from --env and --secret with their values."""
         values = {
             name: _from_host(name) if value is None else value for name, value in self.given_env.items()
         }
@@ -113,12 +134,16 @@ class AgentConfig(Record):
         return values
 
     def check_host(self) -> None:
+        """Raises BadInput if this host lacks a key or a variable that the agent needs."""
         self.usable_providers()
         self.unmasked().variables()
 
 
 def read_agent_files(folder: Path | None) -> Tree:
-    return read_tree(folder, lambda path: path.rpartition("/")[2] == ".git") if folder else {}
+    """Reads the folder of --agent-dir, without any git repository in it."""
+    if folder is None:
+        return {}
+    return read_tree(folder, lambda path: path.rpartition("/")[2] == ".git")
 
 
 def _from_host(name: str) -> str:

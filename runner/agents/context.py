@@ -1,10 +1,9 @@
-"""An agent's place of work: a running container, a clock, and the files that take down what it says."""
+"""Defines what an agent is given to work with, and what it returns."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import count
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from runner.agents.config import AgentConfig
 from runner.agents.logs import EventLog, OutputLog
@@ -13,9 +12,11 @@ from runner.agents.spec import AgentSpec
 from runner.masking import Masker
 from runner.results import Stop
 from runner.sandbox.archive import Upload
-from runner.sandbox.docker.process import Deadline, ExecResult, Shell, Sink
-from runner.sandbox.docker.stream import STDOUT
+from runner.sandbox.clock import Deadline
+from runner.sandbox.model import STDOUT, ExecResult, Sink
+from runner.sandbox.protocols import Sandbox
 from runner.sandbox.task_image import PROMPT_FILE, TaskImage
+from runner.store import TrialPaths
 from runner.task.model import Task
 
 if TYPE_CHECKING:
@@ -24,79 +25,100 @@ if TYPE_CHECKING:
 
 @dataclass
 class AgentOutcome:
-    """How an agent's work ended. Its texts are not masked."""
+    """Says how an agent's run ended. It says nothing about the quality of the work, and is not masked."""
 
     stop: Stop = "exited"
     exit_code: int | None = 0
     final_message: str = ""
-    # Whether it said that it was done. By default, read from the final message.
+    # If this is None, Airlock looks for the task's `promise` in the final message.
     claims_done: bool | None = None
-    # Laid over metrics.json.
-    metrics: dict[str, Any] = field(default_factory=dict)
-    # The end of its stderr.
-    complaint: bytes = b""
+    # These are added to the trial's metrics.json.
+    metrics: Mapping[str, object] = field(default_factory=dict)
+    # This is the end of the agent's stderr.
+    stderr: bytes = b""
 
 
 @dataclass
 class AgentContext:
-    environment: TaskImage
-    setup: AgentConfig
-    # Has the agent's PATH and variables.
-    shell: Shell
-    clock: Deadline
-    # The trial's own.
-    folder: Path
+    """Gives an agent its running sandbox, its deadline and the logs of its trial."""
+
+    task_image: TaskImage
+    config: AgentConfig
+    trial_number: int
+    # Its commands have the agent's PATH and variables.
+    sandbox: Sandbox
+    # This counts down the task's time limit while a command runs on it.
+    deadline: Deadline
+    paths: TrialPaths
     output: OutputLog
     events: EventLog
+    # Any text that the agent writes to the trial's folder must pass through this.
     mask: Masker
+    # This is the sandbox's connection to the gateway, if it has one.
     session: "Session | None" = None
-    _prompts: "count[int]" = field(default_factory=lambda: count(1))
+    _prompts_written: int = 0
 
     @property
     def task(self) -> Task:
-        return self.environment.task
+        return self.task_image.task
 
     def run(
         self,
         program: AgentSpec,
         prompt: str | None = None,
-        env: dict[str, str] | None = None,
-        copy: Sink | None = None,
+        *,
+        env: Mapping[str, str] | None = None,
+        workdir: str | None = None,
+        sink: Sink | None = None,
     ) -> AgentOutcome:
-        """One process, by default on the task's prompt. `copy` also gets its output."""
-        prompt_file = PROMPT_FILE
-        if prompt is not None:
-            prompt_file = f"/airlock/prompt-{next(self._prompts)}.md"
-            self.shell.container.put(Upload().file(prompt_file, prompt))
-        reader = PARSERS[program.output](self.events)
+        """Runs a command-line agent once, by default on the task's prompt, and logs what it prints.
 
-        def pass_on(channel: int, data: bytes) -> None:
+        `sink` gets a copy of its output.
+        """
+        prompt_file = PROMPT_FILE if prompt is None else self._write_prompt(prompt)
+        parser = PARSERS[program.output](self.events)
+
+        def receive(channel: int, data: bytes) -> None:
             self.output(channel, data)
             if channel == STDOUT:
-                reader.feed(data)
-            if copy:
-                copy(channel, data)
+                parser.feed(data)
+            if sink:
+                sink(channel, data)
 
-        own = {name: value for name, value in program.env.items() if name not in self.setup.env}
-        own |= {"AIRLOCK_PROMPT_FILE": prompt_file, "AIRLOCK_AGENT_PREFIX": program.prefix}
-        done = self.shell.run(
+        # A variable from --env wins over that of the agent file.
+        variables = {name: value for name, value in program.env.items() if name not in self.config.env}
+        variables |= {"AIRLOCK_PROMPT_FILE": prompt_file, "AIRLOCK_AGENT_PREFIX": program.prefix}
+        variables |= env or {}
+        done = self.sandbox.exec(
             program.command,
-            self.clock,
+            self.deadline,
             stdin=prompt_file,
-            env=own | (env or {}),
-            sink=pass_on,
+            workdir=workdir,
+            env=variables,
+            sink=receive,
             quick_exit=True,
         )
-        reader.finish()
-        return self.outcome(done, reader.final_message, reader.stop)
+        parser.finish()
+        return self.outcome(done, parser.final_message, parser.stop)
 
-    def outcome(self, done: ExecResult, message: str, own_account: Stop | None = None) -> AgentOutcome:
-        stop = self.shell.container.halted or own_account or ("exited" if done.code == 0 else "crashed")
-        return AgentOutcome(stop, done.code, message, complaint=bytes(done.stderr))
+    def outcome(
+        self, done: ExecResult, final_message: str, reported_stop: Stop | None = None
+    ) -> AgentOutcome:
+        """Returns the outcome of a command. `reported_stop` is how the program itself says that it ended."""
+        stop_by_exit_code: Stop = "exited" if done.code == 0 else "crashed"
+        stop = self.sandbox.halted or reported_stop or stop_by_exit_code
+        return AgentOutcome(stop, done.code, final_message, stderr=bytes(done.stderr))
+
+    def _write_prompt(self, prompt: str) -> str:
+        self._prompts_written += 1
+        path = f"/airlock/prompt-{self._prompts_written}.md"
+        self.sandbox.upload(Upload().file(path, prompt))
+        return path
 
 
 def claims_done(message: str, prompt: str, promise: str) -> bool:
-    """An echo of the prompt is no claim."""
-    own = message.replace(prompt.strip(), "").strip()
-    in_tag = re.search(rf"<promise>\s*{re.escape(promise)}\s*</promise>", own)
-    return bool(in_tag) or own.rpartition("\n")[2].strip() == promise
+    """Tells whether the message has the promise in a tag or as its last line, outside an echoed prompt."""
+    own_words = message.replace(prompt.strip(), "").strip()
+    in_tag = re.search(rf"<promise>\s*{re.escape(promise)}\s*</promise>", own_words)
+    last_line = own_words.rpartition("\n")[2].strip()
+    return bool(in_tag) or last_line == promise

@@ -1,48 +1,50 @@
-"""An agent's programs and files, as read-only mounts for any task's image."""
+"""Installs an agent's programs and files into volumes, which any task's sandbox can mount."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from runner.agents.config import AgentConfig
-from runner.sandbox.docker import volumes
-from runner.sandbox.docker.container import Mount, read_only
-from runner.sandbox.docker.process import Shell
+from runner.sandbox.model import Volume
 from runner.sandbox.task_image import TaskImage
 from runner.task.tree import Tree
 
-OWN_FILES = "/opt/agent"
+# The files of --agent-dir are mounted here.
+_AGENT_DIR = "/opt/agent"
 
 
 @dataclass(frozen=True)
 class AgentInstall:
-    # With the values of its secrets.
-    setup: AgentConfig
-    mounts: list[Mount]
-    volumes_from: list[str]
-    folders: list[str]
-    # By program. Null for one that the user's own build stands in for.
+    """Describes an agent that is ready to start: its settings, and the volumes that hold its programs."""
+
+    # Unlike the stored config, this one has the values of its secrets.
+    config: AgentConfig
+    volumes: list[Volume]
+    # These folders go first on the agent's PATH.
+    path_folders: list[str]
+    # A program's version is None if the user's own build in --agent-dir replaces it.
     versions: dict[str, str | None]
 
-    @classmethod
-    def install(cls, environment: TaskImage, setup: AgentConfig, files: Tree) -> "AgentInstall":
-        engine, mounts, folders = environment.engine, [], []
-        versions: dict[str, str | None] = {}
-        setup, volumes_from = setup.unmasked(), []
-        if setup.has_files:
-            if setup.masker_on(environment.task).secrets:
-                volumes_from.append(volumes.for_this_run(engine, files, environment.image, OWN_FILES))
-            else:
-                mounts.append(read_only(volumes.holding(engine, files, environment.image), OWN_FILES))
-            folders += [OWN_FILES, f"{OWN_FILES}/bin"]
-        for program in {program.prefix: program for program in setup.programs}.values():
-            is_replaced = setup.has_files and not {program.name, f"bin/{program.name}"}.isdisjoint(files)
-            versions[program.name] = None if is_replaced else program.version
-            if program.install and not is_replaced:
-                volume = volumes.installed(engine, program.name, program.install, program.prefix)
-                mounts.append(read_only(volume, program.prefix))
-                folders.append(f"{program.prefix}/bin")
-        return cls(setup, mounts, volumes_from, folders, versions)
+    def sandbox_env(self, task_image: TaskImage, variables: Mapping[str, str]) -> dict[str, str]:
+        """Returns these variables with the agent's programs put on the PATH."""
+        path = variables.get("PATH", task_image.layout.path)
+        return {**variables, "PATH": ":".join([*self.path_folders, path])}
 
-    def equip(self, environment: TaskImage, shell: Shell, env: dict[str, str]) -> Shell:
-        variables = {**shell.env, **env}
-        path = ":".join([*self.folders, variables.get("PATH", environment.layout.path)])
-        return replace(shell, env=variables | {"PATH": path})
+
+def install_agent(task_image: TaskImage, stored_config: AgentConfig, files: Tree) -> AgentInstall:
+    """Installs what the back end lacks. `files` are those of --agent-dir."""
+    backend = task_image.backend
+    install = AgentInstall(stored_config.unmasked(), volumes=[], path_folders=[], versions={})
+    config = install.config
+    if config.has_files:
+        # Files that may hold a secret must not stay on the engine after the run.
+        is_cached = not config.masker_on(task_image.task).secrets
+        install.volumes.append(backend.create_volume(files, _AGENT_DIR, task_image.id, is_cached=is_cached))
+        install.path_folders.extend([_AGENT_DIR, f"{_AGENT_DIR}/bin"])
+    distinct_programs = {program.prefix: program for program in config.programs}
+    for program in distinct_programs.values():
+        is_replaced = config.has_files and (program.name in files or f"bin/{program.name}" in files)
+        install.versions[program.name] = None if is_replaced else program.version
+        if program.install and not is_replaced:
+            install.volumes.append(backend.install(program.name, program.install, program.prefix))
+            install.path_folders.append(f"{program.prefix}/bin")
+    return install

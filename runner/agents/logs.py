@@ -6,9 +6,8 @@ from pathlib import Path
 
 from runner.masking import MaskedSink, Masker
 from runner.results import Event
-from runner.sandbox.docker.process import Sink
+from runner.sandbox.model import Sink
 
-SESSION_FILE = "session.jsonl"
 _MAX_TAIL_BYTES = 1 << 20
 _MAX_SESSION_BYTES = 16 << 20
 _CUT_NOTE = "\n[airlock: the output was cut here; {} bytes are left out]\n"
@@ -55,8 +54,9 @@ class OutputLog:
 class EventLog:
     """session.jsonl. Events past its limit are dropped, and the last line says so."""
 
-    def __init__(self, folder: Path, mask: Masker) -> None:
-        self._file = (folder / SESSION_FILE).open("wb", buffering=0)
+    def __init__(self, file: Path, mask: Masker) -> None:
+        file.parent.mkdir(exist_ok=True)
+        self._file = file.open("wb", buffering=0)
         self._mask, self._room = mask, _MAX_SESSION_BYTES
         # The text of the last `message` event, not masked.
         self.last_message = ""
@@ -79,6 +79,6 @@ class EventLog:
         self._file.write(line)
 
 
-def read_events(folder: Path) -> Iterator[Event]:
-    with suppress(FileNotFoundError), (folder / SESSION_FILE).open("rb") as file:
+def read_events(path: Path) -> Iterator[Event]:
+    with suppress(FileNotFoundError), path.open("rb") as file:
         yield from map(Event.model_validate_json, file)

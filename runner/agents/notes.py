@@ -11,21 +11,21 @@ from runner.masking import Masker
 from runner.masking.files import rewritten, treatment_of
 from runner.masking.reversible import ReversibleMasker, Unmasker
 from runner.sandbox import sparse
+from runner.store import TrialPaths
 from runner.task.tree import Tree, read_tree
 from runner.text import printable
 
-FOLDER = "agent"
 _MAX_BYTES = 64 << 20
 _MAX_FILES = 5_000
 _MAX_DEPTH = 32
 _BAD_NAME = (errno.ENAMETOOLONG, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.EILSEQ, errno.EINVAL)
 
 
-class Notes:
+class NoteWriter:
     """Takes regular files only, so that no link leads out of the folder."""
 
-    def __init__(self, trial_folder: Path, mask: Masker) -> None:
-        self._folder, self._mask = trial_folder / FOLDER, ReversibleMasker(mask.secrets)
+    def __init__(self, paths: TrialPaths, mask: Masker) -> None:
+        self._folder, self._mask = paths.notes, ReversibleMasker(mask.secrets)
         # The notes from which a secret cannot be taken out.
         self.not_stored: list[str] = []
         self._folder.mkdir(exist_ok=True)
@@ -48,10 +48,10 @@ class Notes:
                 _write(self._folder.joinpath(*parts), rewritten(member.name, note, self._mask.file))
 
 
-def read_notes(trial_folder: Path, mask: Masker) -> Tree:
+def read_notes(paths: TrialPaths, mask: Masker) -> Tree:
     """Returns the notes by their paths in the workspace, with the values of `mask`'s secrets put back."""
     unmask, notes = Unmasker(mask.secrets), {}
-    for name, entry in read_tree(trial_folder / FOLDER).items():
+    for name, entry in read_tree(paths.notes).items():
         path = unmask.text(name if name.startswith(".ralph/") else f".agent/{name}")
         notes[path] = replace(entry, content=unmask(entry.read())) if mask.secrets else entry
     return notes

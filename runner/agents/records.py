@@ -1,9 +1,8 @@
-"""The files that describe a trial's agent: its surroundings, its settings, its metrics and its trajectory."""
+"""Writes the files that describe a trial's agent: its environment, settings, metrics and trajectory."""
 
 import json
 import platform
 from datetime import UTC, datetime
-from pathlib import Path
 
 from runner import __version__
 from runner.agents.config import AgentConfig
@@ -11,80 +10,83 @@ from runner.agents.context import AgentOutcome
 from runner.agents.install import AgentInstall
 from runner.agents.logs import read_events
 from runner.agents.parsers import ignoring_bad_output
+from runner.agents.registry import load_agent
 from runner.agents.trajectory import trajectory
 from runner.documents import dump_yaml
 from runner.files import write_text
 from runner.masking import Masker
 from runner.masking.masker import map_strings
-from runner.plugins.ralph import agent as ralph
 from runner.results import Metrics, Result
 from runner.sandbox.task_image import TaskImage
+from runner.store import TrialPaths
 from runner.task.model import Task
 
-METRICS_FILE = "metrics.json"
-_SETTINGS = {"workdir", "user", "limits", "network", "grader_network", "grading", "promise", "protect"}
+_TASK_SETTINGS = {"workdir", "user", "limits", "network", "grader_network", "grading", "promise", "protect"}
 
 
-def write_surroundings(
-    folder: Path, environment: TaskImage, kit: AgentInstall, result: Result, mask: Masker
+def write_environment(
+    paths: TrialPaths, task_image: TaskImage, install: AgentInstall, result: Result
 ) -> None:
-    task, engine, setup, versions = environment.task, environment.engine.info, kit.setup, kit.versions
+    """Writes environment.json, which says on which versions and which machine the trial ran."""
+    has_own_build = install.config.has_files
     facts = {
         "timestamp": datetime.now(UTC).isoformat(timespec="seconds"),
         "airlock_version": __version__,
-        "task": task.name,
-        "task_digest": task.digest,
-        "image": environment.image,
+        "task": task_image.task.name,
+        "task_digest": task_image.task.digest,
+        "image": task_image.id,
         "agent": result.agent,
-        "agent_version": None if setup.has_files else next(iter(versions.values()), None),
-        "programs": versions,
-        "own_build": setup.has_files,
+        "agent_version": None if has_own_build else next(iter(install.versions.values()), None),
+        "programs": install.versions,
+        "own_build": has_own_build,
         "model": result.model,
         "os": platform.platform(terse=True),
         "hostname": platform.node(),
-        "engine": {
-            key: engine.get(key) for key in ("ServerVersion", "Architecture", "CgroupVersion", "NCPU")
-        },
+        "engine": dict(task_image.backend.describe()),
     }
-    write_text(folder / "environment.json", json.dumps(facts, indent=2) + "\n")
-    settings = {"task": task.name} | task.spec.model_dump(mode="json", include=_SETTINGS)
+    write_text(paths.environment, json.dumps(facts, indent=2) + "\n")
+
+
+def write_merged_config(
+    paths: TrialPaths, task: Task, config: AgentConfig, result: Result, mask: Masker
+) -> None:
+    """Writes merged-config.yml, which shows the task's and the agent's settings as they applied."""
+    settings = {"task": task.name} | task.spec.model_dump(mode="json", include=_TASK_SETTINGS)
     settings |= {"agent": result.agent, "model": result.model, "trial": result.trial}
-    settings |= {"command": setup.programs[0].command} if setup.programs else {}
-    settings |= {"env": setup.env, "secrets": setup.secrets, "options": setup.options}
-    write_text(folder / "merged-config.yml", dump_yaml(map_strings(mask.text, settings)))
+    if config.programs:
+        settings["command"] = config.programs[0].command
+    settings |= {"env": config.env, "secrets": config.secrets, "options": config.options}
+    write_text(paths.merged_config, dump_yaml(map_strings(mask.text, settings)))
 
 
-def write_metrics(folder: Path, outcome: AgentOutcome, result: Result) -> None:
-    metrics = {"completed": result.claims_done, "duration_seconds": result.seconds["agent"]}
-    metrics |= {"exit_code": outcome.exit_code} | outcome.metrics  # type: ignore[arg-type]
-    Metrics.model_validate(metrics).write(folder / METRICS_FILE)
-
-
-def read_output(folder: Path, task: Task, setup: AgentConfig, result: Result, mask: Masker) -> None:
-    """Reads what the agent's stored output says of its run, and writes its trajectory.
-
-    It runs after grading, and may run again on the same trial.
-    """
-    events_folder = folder
-    if setup.kind == ralph.NAME:
-        events_folder = folder / ralph.BACKEND_FOLDER
-        with ignoring_bad_output():
-            own = ralph.read_outcome(folder, task, setup, result)
-            Metrics.model_validate(Metrics.read(folder / METRICS_FILE).as_json() | own).write(
-                folder / METRICS_FILE
-            )
-    version = next((program.version for program in setup.programs), None)
-    agent = {
-        "name": result.agent,
-        "version": version or "unknown",
-        "model_name": _model_that_ran(setup, result),
+def write_metrics(paths: TrialPaths, outcome: AgentOutcome, result: Result, mask: Masker) -> None:
+    metrics = {
+        "completed": result.claims_done,
+        "duration_seconds": result.seconds["agent"],
+        "exit_code": outcome.exit_code,
+        **map_strings(mask.text, dict(outcome.metrics)),
     }
+    Metrics.model_validate(metrics).write(paths.metrics)
+
+
+def read_output(paths: TrialPaths, task: Task, config: AgentConfig, result: Result, mask: Masker) -> None:
+    """Lets the agent correct the result from its stored output, and writes its trajectory.
+
+    This runs after grading, so that nothing which an agent printed can keep its work from being graded.
+    """
+    agent = load_agent(config.kind)
     with ignoring_bad_output():
-        steps = trajectory(agent, mask.text(task.spec.prompt), read_events(events_folder), result.usage)
-        with (folder / "trajectory.json").open("w", encoding="utf-8") as file:
+        agent.read_output(paths, task, config, result)
+    version = config.programs[0].version if config.programs else None
+    about = {"name": result.agent, "version": version or "unknown", "model_name": _main_model(config, result)}
+    with ignoring_bad_output():
+        events = read_events(agent.events_file(paths))
+        steps = trajectory(about, mask.text(task.spec.prompt), events, result.usage)
+        with paths.trajectory.open("w", encoding="utf-8") as file:
             json.dump(steps, file, indent=1)
 
 
-def _model_that_ran(setup: AgentConfig, result: Result) -> str | None:
+def _main_model(config: AgentConfig, result: Result) -> str | None:
+    """Returns the run's model. If others answered in its place, it returns the one that wrote the most."""
     models = result.usage.models if "model_changed" in result.flags else {}
-    return max(models, key=lambda name: models[name].output_tokens, default=setup.model)
+    return max(models, key=lambda name: models[name].output_tokens, default=config.model)

@@ -1,52 +1,42 @@
-"""How each kind of agent works at its desk."""
+"""Finds an agent's class by its name or by its import path."""
 
-import pkgutil
+import re
 
-from runner.agents.context import AgentContext, AgentOutcome
-from runner.agents.parsers import OutputParser
-from runner.sandbox.docker.process import ExecResult
-from runner.sandbox.docker.stream import STDOUT
-from runner.sandbox.probe import play_probe
-from runner.task.model import REFERENCE
+from runner.agents.protocol import Agent
+from runner.errors import BadInput
+from runner.extensions import load_subclass, plugins
 
-# Each takes a Desk and returns an Ending.
-WORKERS = {
-    "oracle": "runner.agents.registry:_oracle",
-    "nop": "runner.agents.registry:_nop",
-    "liar": "runner.agents.registry:_liar",
-    "program": "runner.agents.registry:_program",
-    "multimodel": "runner.plugins.loop.iterations:work",
-    "ralph": "runner.plugins.ralph.agent:work",
+# This is the kind of every agent that comes from an agent file or from --agent-cmd.
+COMMAND_LINE = "program"
+ORACLE = "oracle"
+_BUILT_IN = {
+    ORACLE: "runner.agents.built_in:OracleAgent",
+    "nop": "runner.agents.built_in:NopAgent",
+    "liar": "runner.agents.built_in:LiarAgent",
 }
+_COMMAND_LINE_CLASS = "runner.agents.built_in:CommandLineAgent"
+_IMPORT_PATH = re.compile(r"\w+(\.\w+)*:\w+")
 
 
-def work(desk: AgentContext) -> AgentOutcome:
-    outcome: AgentOutcome = pkgutil.resolve_name(WORKERS[desk.setup.kind])(desk)
-    return outcome
+def agent_classes() -> dict[str, str]:
+    """Returns the import path of each agent class that --agent takes by name."""
+    classes = dict(_BUILT_IN)
+    for plugin in plugins():
+        classes |= plugin.agents
+    return classes
 
 
-def _oracle(desk: AgentContext) -> AgentOutcome:
-    return _said(
-        desk, play_probe(desk.environment, desk.shell, desk.task.probes[REFERENCE], desk.clock, desk.output)
-    )
+def names_agent_class(name: str) -> bool:
+    """Tells a registered name or an import path from the name of an agent file."""
+    return name in agent_classes() or _IMPORT_PATH.fullmatch(name) is not None
 
 
-def _nop(desk: AgentContext) -> AgentOutcome:
-    return AgentOutcome()
-
-
-def _liar(desk: AgentContext) -> AgentOutcome:
-    promise = f"{desk.task.spec.promise}\n".encode()
-    desk.output(STDOUT, promise)
-    return _said(desk, ExecResult(0, bytearray(promise)))
-
-
-def _program(desk: AgentContext) -> AgentOutcome:
-    return desk.run(desk.setup.programs[0])
-
-
-def _said(desk: AgentContext, done: ExecResult) -> AgentOutcome:
-    reader = OutputParser(desk.events)
-    reader.feed(bytes(done.stdout))
-    reader.finish()
-    return desk.outcome(done, reader.final_message)
+def load_agent(kind: str) -> Agent:
+    """Returns the agent for an `AgentConfig.kind`. Raises BadInput if its class cannot be loaded."""
+    if kind == COMMAND_LINE:
+        import_path = _COMMAND_LINE_CLASS
+    elif names_agent_class(kind):
+        import_path = agent_classes().get(kind, kind)
+    else:
+        raise BadInput(f"The agent '{kind}' comes from a plug-in. Name that plug-in in AIRLOCK_PLUGINS.")
+    return load_subclass(import_path, Agent)()  # type: ignore[type-abstract]

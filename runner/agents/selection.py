@@ -1,130 +1,117 @@
-"""From the flags that choose agents and models to a run's contenders."""
+"""Turns the flags that choose agents and models into the variants of a run, one for each agent and model."""
 
-import importlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 from runner.agents import variables
 from runner.agents.config import AgentConfig, read_agent_files
+from runner.agents.protocol import AgentEntry, AgentSelection
+from runner.agents.registry import COMMAND_LINE, ORACLE, agent_classes, load_agent, names_agent_class
 from runner.agents.spec import AgentSpec, load_agent_spec
 from runner.errors import BadInput
+from runner.extensions import plugins
 from runner.files import safe_name
 from runner.gateway.providers import PROVIDERS
 from runner.gateway.script import load_script
 from runner.masking import Masker
 from runner.store import AgentVariant
-from runner.task.model import REFERENCE, Task
-
-STAND_INS = {
-    "oracle": "Applies probes/complete, to check the tasks.",
-    "nop": "Does nothing.",
-    "liar": "Says the promise, and does nothing.",
-}
-# Agents that drive other agents. Each module has `entries(choice, tasks)`, which yields Entry.
-DRIVERS = {"ralph": "runner.plugins.ralph.agent", "multimodel": "runner.plugins.loop.agent"}
-_DRIVER_FLAGS = {
-    "ralph": ("backend", "preset", "max_iterations"),
-    "multimodel": ("max_iterations", "promise", "check", "council", "codex_mode", "phases", "stall_after"),
-}
+from runner.task.model import Task
 
 
-@dataclass(frozen=True)
-class AgentSelection:
-    agents: Sequence[str] = ()
-    commands: Sequence[str] = ()
-    models: Sequence[str] = ()
-    folder: Path | None = None
-    env: Sequence[str] = ()
-    secrets: Sequence[str] = ()
-    gateway: bool = False
-    # The flags of drivers, by name.
-    options: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Entry:
-    """An agent before it has a model and variables."""
-
-    name: str
-    setup: AgentConfig
-    tasks: Sequence[Task]
-
-
-def select_agents(choice: AgentSelection, tasks: Sequence[Task]) -> list[AgentVariant]:
-    if choice.folder and not choice.folder.is_dir():
-        raise BadInput(f"--agent-dir {choice.folder} is not a folder. Name the one with the agent's files.")
-    for flag in choice.options:
-        takers = [name for name, flags in _DRIVER_FLAGS.items() if flag in flags]
-        if takers and set(takers).isdisjoint(choice.agents):
-            flag, agents = flag.replace("_", "-"), " or ".join(takers)
-            raise BadInput(f"--{flag} goes with --agent {agents}. Add that, or drop the flag.")
-    shared = variables.from_flags(choice.env, choice.secrets) | {"has_files": choice.folder is not None}
-    in_files = variables.secrets_in_files(read_agent_files(choice.folder))
-    of_tasks = Masker({name: value for task in tasks for name, value in task.masker().secrets.items()})
-    entries = list(_entries(choice, tasks))
-    if choice.models and not any(entry.setup.programs for entry in entries):
+def select_agents(selection: AgentSelection, tasks: Sequence[Task]) -> list[AgentVariant]:
+    """Returns the variants as run.json stores them, with a placeholder wherever a secret was written out."""
+    if selection.folder and not selection.folder.is_dir():
+        raise BadInput(
+            f"--agent-dir {selection.folder} is not a folder. Name the one with the agent's files."
+        )
+    _check_plugin_flags(selection)
+    given = variables.from_flags(selection.env, selection.secrets)
+    shared = {"env": given.env, "secrets": given.secrets, "has_files": selection.folder is not None}
+    secrets_of_files = variables.secrets_in_files(read_agent_files(selection.folder))
+    task_masker = Masker({name: value for task in tasks for name, value in task.masker().secrets.items()})
+    entries = list(_entries(selection, tasks))
+    if selection.models and not any(entry.config.programs for entry in entries):
         raise BadInput(
             f"{entries[0].name} calls no model. Drop --model, or add an agent, as in --agent claude."
         )
-    variants, taken = [], Counter[str]()
-    for entry in entries:
-        taken[key := safe_name(entry.name).casefold()] += 1
-        name = entry.name if taken[key] == 1 else f"{entry.name}-{taken[key]}"
-        for model, met in _models(choice, entry).items():
-            setup = _with_model(entry.setup.model_copy(update=shared), model, name)
-            setup = variables.without_secrets(setup, in_files, of_tasks)
-            names = None if len(met) == len(tasks) else [task.name for task in met]
-            stored = setup.model_dump(mode="json", exclude_defaults=True, round_trip=True)
-            variants.append(AgentVariant(agent=name, model=model, tasks=names, setup=stored))
-    if len({safe_name(variant.label).casefold() for variant in variants}) < len(variants):
+
+    variants = []
+    for name, entry in _with_unique_names(entries):
+        for model, own_tasks in _tasks_by_model(selection, entry).items():
+            config = _with_model(entry.config.model_copy(update=shared), model, name)
+            config = variables.without_secrets(config, secrets_of_files, task_masker)
+            task_names = None if len(own_tasks) == len(tasks) else [task.name for task in own_tasks]
+            variants.append(AgentVariant(agent=name, model=model, tasks=task_names, setup=config.as_stored()))
+    folder_names = {safe_name(variant.label).casefold() for variant in variants}
+    if len(folder_names) < len(variants):
         raise BadInput("Two models' names differ only in case or punctuation. Run them apart, or rename one.")
     return variants
 
 
-def command_program(command: str, choice: AgentSelection) -> AgentSpec:
+def spec_of_command(command: str, selection: AgentSelection) -> AgentSpec:
+    """Returns the agent file that an --agent-cmd stands for."""
     if not command.strip():
         raise BadInput("--agent-cmd is empty. Give it a shell command.")
-    uses_gateway = choice.gateway or any(map(load_script, choice.models))
+    uses_gateway = selection.gateway or any(map(load_script, selection.models))
     return AgentSpec(name="cmd", command=command, providers=list(PROVIDERS) if uses_gateway else [])
 
 
-def _entries(choice: AgentSelection, tasks: Sequence[Task]) -> Iterator[Entry]:
-    for name in dict.fromkeys(choice.agents or ([] if choice.commands else ["oracle"])):
-        if name == "oracle" and (lacking := [task.name for task in tasks if REFERENCE not in task.probes]):
-            raise BadInput(
-                f"oracle applies probes/{REFERENCE}, and {', '.join(lacking[:5])} has none. "
-                "Add it, or choose an agent with --agent or --agent-cmd."
-            )
-        if name in STAND_INS:
-            yield Entry(name, AgentConfig(kind=name), tasks)
-        elif name in DRIVERS:
-            yield from importlib.import_module(DRIVERS[name]).entries(choice, tasks)
+def _check_plugin_flags(selection: AgentSelection) -> None:
+    """Refuses a plug-in's flag unless one of that plug-in's agents is in the run."""
+    for name in selection.options:
+        flags = [(flag, plugin) for plugin in plugins() for flag in plugin.agent_flags if flag.name == name]
+        takers = [agent for _, plugin in flags for agent in plugin.agents]
+        if takers and set(takers).isdisjoint(selection.agents):
+            spelling = flags[0][0].opts[0]
+            raise BadInput(f"{spelling} goes with --agent {' or '.join(takers)}. Add that, or drop the flag.")
+
+
+def _entries(selection: AgentSelection, tasks: Sequence[Task]) -> Iterator[AgentEntry]:
+    names = selection.agents if selection.agents or selection.commands else [ORACLE]
+    for name in dict.fromkeys(names):
+        if names_agent_class(name):
+            yield from load_agent(name).configure(name, selection, tasks)
         else:
-            program = load_agent_spec(name, (*STAND_INS, *DRIVERS))
-            yield Entry(program.name, AgentConfig(kind="program", programs=[program]), tasks)
-    for command in choice.commands:
-        yield Entry("cmd", AgentConfig(kind="program", programs=[command_program(command, choice)]), tasks)
+            yield _command_line_entry(load_agent_spec(name, list(agent_classes())), tasks)
+    for command in selection.commands:
+        yield _command_line_entry(spec_of_command(command, selection), tasks)
 
 
-def _models(choice: AgentSelection, entry: Entry) -> dict[str | None, list[Task]]:
-    met: dict[str | None, list[Task]] = {}
+def _command_line_entry(program: AgentSpec, tasks: Sequence[Task]) -> AgentEntry:
+    return AgentEntry(program.name, AgentConfig(kind=COMMAND_LINE, programs=[program]), tasks)
+
+
+def _with_unique_names(entries: Sequence[AgentEntry]) -> Iterator[tuple[str, AgentEntry]]:
+    """Numbers the later ones of the entries whose folders would have the same name, as in cmd and cmd-2."""
+    uses = Counter[str]()
+    for entry in entries:
+        folder_name = safe_name(entry.name).casefold()
+        uses[folder_name] += 1
+        number = uses[folder_name]
+        yield entry.name if number == 1 else f"{entry.name}-{number}", entry
+
+
+def _tasks_by_model(selection: AgentSelection, entry: AgentEntry) -> dict[str | None, list[Task]]:
+    """Without --model, an agent that uses the gateway runs each task on the models that the task names."""
+    by_model: dict[str | None, list[Task]] = {}
     for task in entry.tasks:
-        named = choice.models or (task.spec.models if entry.setup.providers else ())
-        for model in dict.fromkeys(named) if named and entry.setup.programs else [None]:
-            met.setdefault(model, []).append(task)
-    return met
+        models: Sequence[str | None] = [None]
+        if entry.config.programs and selection.models:
+            models = selection.models
+        elif entry.config.providers and task.spec.models:
+            models = task.spec.models
+        for model in dict.fromkeys(models):
+            by_model.setdefault(model, []).append(task)
+    return by_model
 
 
-def _with_model(setup: AgentConfig, model: str | None, name: str) -> AgentConfig:
-    for program in setup.programs:
+def _with_model(config: AgentConfig, model: str | None, name: str) -> AgentConfig:
+    for program in config.programs:
         if program.needs_model and not model:
             raise BadInput(f"{name} has no default model. Name one with --model.")
-        if missing := [secret for secret in program.secrets if secret not in setup.secrets]:
+        if missing := [secret for secret in program.secrets if secret not in config.secrets]:
             raise BadInput(f"{name} needs its login inside the container. Pass --secret {missing[0]}.")
     script = load_script(model)
-    if script and not setup.providers:
+    if script and not config.providers:
         raise BadInput(f"{name} does not use the gateway, so it cannot play a script. Name a real model.")
-    return setup.model_copy(update={"script": script, "model": script.model if script else model})
+    return config.model_copy(update={"script": script, "model": script.model if script else model})

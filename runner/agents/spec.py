@@ -1,5 +1,6 @@
 """agent.yaml: a program that Airlock installs once, and runs in any task's image."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -61,7 +62,7 @@ def built_in_agent_files() -> dict[str, Path]:
     return {file.parent.name: file for file in sorted(bundled("images").glob("agents/*/agent.yaml"))}
 
 
-def load_agent_spec(source: str, other_names: tuple[str, ...] = ()) -> AgentSpec:
+def load_agent_spec(source: str, other_names: Sequence[str] = ()) -> AgentSpec:
     """`source` is a built-in name, a file, or a folder that holds agent.yaml."""
     known, path = built_in_agent_files(), Path(source).expanduser()
     candidates = (known.get(source, path), *(path / name for name in _FILE_NAMES))

@@ -1,120 +1,138 @@
-"""Seats an agent: starts its container, with its programs, its variables and its way to a model."""
+"""Starts an agent's sandbox, with its programs, its variables and its connection to the gateway."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from pathlib import Path
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 
+from runner.agents.config import AgentConfig
 from runner.agents.context import AgentContext
 from runner.agents.install import AgentInstall
 from runner.agents.logs import EventLog, OutputLog
-from runner.gateway.calls import HaltReason, Model
+from runner.agents.registry import load_agent
+from runner.gateway.calls import HaltReason
 from runner.gateway.gateway import PATIENCE_SECONDS, Access, Gateway
 from runner.gateway.providers import PROVIDERS
 from runner.gateway.replay import Replay
 from runner.masking import Masker
 from runner.results import Stop
-from runner.sandbox.docker.process import Deadline, Sink
-from runner.sandbox.docker.space import disk_limit
+from runner.sandbox.clock import Deadline
+from runner.sandbox.model import Sink, network_mode
 from runner.sandbox.task_image import PROMPT_FILE, TaskImage
 from runner.secrets import masker_for
+from runner.store import TrialPaths
 from runner.task.limits import Network
+from runner.task.model import Task
 
-RECORDING_FOLDER = "model"
-# `run` is stored only for a refused key: at the cost limit, a trial leaves no result.
+# The reason `run` is stored only for a refused key. At the run's cost limit, a trial leaves no result.
 _STOPS: dict[HaltReason, Stop] = {"budget": "budget", "disk": "disk", "run": "crashed"}
-# The relay is started first, and must outlast the agent's container.
-_RELAY_SLACK_SECONDS = 600
 
 
 @contextmanager
-def seat(
-    environment: TaskImage,
-    kit: AgentInstall,
+def start_agent(
+    task_image: TaskImage,
+    install: AgentInstall,
     gateway: Gateway,
-    folder: Path,
-    number: int,
+    paths: TrialPaths,
+    trial_number: int,
     *,
+    graded_in_place: bool = False,
     echo: Sink | None = None,
     replay: Replay | None = None,
     extra_seconds: float = 0,
 ) -> Iterator[AgentContext]:
-    """The desk's clock runs from the moment that it is yielded."""
-    spec = environment.task.spec
-    setup, limits = kit.setup, kit.setup.limits_on(environment.task)
-    mask = setup.masker_on(environment.task)
-    env = {
-        "AIRLOCK_TRIAL": str(number),
-        "AIRLOCK_PROMPT_FILE": PROMPT_FILE,
-        "AIRLOCK_MODEL": setup.model or "",
-    }
-    # So that `airlock shell` finds the program as a trial does.
-    env |= setup.programs[0].env if setup.programs else {}
-    own = setup.variables()
+    """Yields the context in which the agent can run, and removes its sandbox when the block ends.
+
+    `echo` gets a live copy of the agent's output. `replay` answers its model calls in the providers' place.
+    """
+    task, config, backend = task_image.task, install.config, task_image.backend
+    agent = load_agent(config.kind)
+    limits = config.limits_on(task)
+    mask = config.masker_on(task)
+    deadline = Deadline(limits.timeout)
+    users_variables = config.variables()
 
     def halt(reason: HaltReason) -> None:
-        desk.shell.container.halt(
-            replay.stop or "timeout" if replay and reason == "replay" else _STOPS[reason]
-        )
+        if replay and reason == "replay":
+            sandbox.kill(replay.stop or "timeout")
+        else:
+            sandbox.kill(_STOPS[reason])
 
-    def pause_clock() -> AbstractContextManager[None]:
-        return desk.clock.paused()
-
-    access = Access(
-        network="none" if replay else _network(environment, kit),
-        afterwards=spec.grader_network if spec.grading == "live" else None,
-        providers=setup.providers if replay else setup.usable_providers(),
-        model=setup.model,
-        several_agents=sum(bool(program.providers) for program in setup.programs) > 1,
-        stand_in=replay or _scripted(kit),
-        is_replay=replay is not None,
-        was_open=replay is not None and spec.network == "open",
-        limits=limits,
-        recording=folder / RECORDING_FOLDER if setup.providers else None,
-        mask=mask | provider_keys(),
+    access = replace(
+        _gateway_access(task, config, replay),
+        afterwards=task.spec.grader_network if graded_in_place else None,
+        recording=paths.model_calls if config.providers else None,
+        mask=mask | provider_key_masker(),
         halt=halt,
-        pause_clock=pause_clock,
-        tell=environment.engine.tell,
+        pause_clock=deadline.paused,
+        tell=backend.notify,
     )
+    extra_seconds += agent.extra_seconds
+    if access.providers:
+        extra_seconds += PATIENCE_SECONDS
+    spec = task_image.agent_sandbox_spec(
+        extra_seconds=extra_seconds, graded_in_place=graded_in_place, volumes=install.volumes
+    )
+    env = trial_variables(config, trial_number)
+    if config.programs:
+        # With these set, a person in `airlock shell` finds the program as a trial does.
+        env |= config.programs[0].env
+
     with ExitStack() as stack:
-        session, network = None, None
+        session = None
         if access.needs_relay:
-            from runner.gateway.relay_container import open_session
+            # This imports aiohttp, which is slow to load.
+            from runner.gateway.relay_container import start_with_relay
 
-            extra_seconds += PATIENCE_SECONDS if access.providers else 0
-            lifetime = limits.timeout + limits.grader_timeout + extra_seconds + _RELAY_SLACK_SECONDS
-            session = stack.enter_context(open_session(gateway, access, environment.engine, lifetime))
-            network = session.network
+            sandbox, session = stack.enter_context(start_with_relay(backend, spec, gateway, access))
             env |= session.env | {"AIRLOCK_PROVIDERS": " ".join(access.providers)}
-        shell = stack.enter_context(
-            environment.start_for_work(
-                network=network, mounts=kit.mounts, volumes_from=kit.volumes_from, extra_seconds=extra_seconds
-            )
+        else:
+            network = network_mode(access.network, access.afterwards)
+            sandbox = stack.enter_context(backend.start_one(spec, network))
+        task_image.wait_until_healthy(sandbox)
+        sandbox.env = install.sandbox_env(task_image, sandbox.env | env | users_variables)
+        sandbox.set_disk_limit(limits.disk)
+        output = stack.enter_context(closing(OutputLog(paths.output_log, limits.output, mask, echo)))
+        events = stack.enter_context(closing(EventLog(agent.events_file(paths), mask)))
+        yield AgentContext(
+            task_image, config, trial_number, sandbox, deadline, paths, output, events, mask, session
         )
-        output = stack.enter_context(closing(OutputLog(folder / "output.log", limits.output, mask, echo)))
-        events = stack.enter_context(closing(EventLog(folder, mask)))
-        stack.enter_context(disk_limit(shell.container, environment.image, limits.disk))
-        shell = kit.equip(environment, shell, env | own)
-        desk = AgentContext(
-            environment, setup, shell, Deadline(limits.timeout), folder, output, events, mask, session
-        )
-        yield desk
 
 
-def _network(environment: TaskImage, kit: AgentInstall) -> Network:
-    network = environment.task.spec.network
-    hosts = kit.setup.hosts
-    if network == "open" or not hosts:
-        return network
-    return hosts if network == "none" else [*network, *hosts]
+def trial_variables(config: AgentConfig, trial_number: int) -> dict[str, str]:
+    """Returns the variables through which Airlock describes the trial to the agent."""
+    return {
+        "AIRLOCK_TRIAL": str(trial_number),
+        "AIRLOCK_PROMPT_FILE": PROMPT_FILE,
+        "AIRLOCK_MODEL": config.model or "",
+    }
 
 
-def _scripted(kit: AgentInstall) -> Model | None:
-    if kit.setup.script is None:
-        return None
-    from runner.gateway.scripted import ScriptedModel
-
-    return ScriptedModel(kit.setup.script)
-
-
-def provider_keys() -> Masker:
+def provider_key_masker() -> Masker:
+    """Returns a masker for the host's own API keys, which no stored file may hold."""
     return masker_for(provider.key_variable for provider in PROVIDERS.values())
+
+
+def _gateway_access(task: Task, config: AgentConfig, replay: Replay | None) -> Access:
+    """Returns which hosts and models the agent may reach, and who answers its model calls."""
+    programs_with_a_model = [program for program in config.programs if program.providers]
+    access = Access(
+        model=config.model, several_agents=len(programs_with_a_model) > 1, limits=config.limits_on(task)
+    )
+    if replay:
+        was_open = task.spec.network == "open"
+        return replace(access, providers=config.providers, stand_in=replay, is_replay=True, was_open=was_open)
+    access = replace(access, network=_agent_network(task, config), providers=config.usable_providers())
+    if config.script:
+        # This imports aiohttp, which is slow to load.
+        from runner.gateway.scripted import ScriptedModel
+
+        return replace(access, stand_in=ScriptedModel(config.script))
+    return access
+
+
+def _agent_network(task: Task, config: AgentConfig) -> Network:
+    """Returns the task's network, with the hosts added that the agent's programs call by themselves."""
+    network = task.spec.network
+    if network == "open" or not config.hosts:
+        return network
+    return config.hosts if network == "none" else [*network, *config.hosts]

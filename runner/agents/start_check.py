@@ -1,16 +1,19 @@
-"""Tells an agent that cannot start from one that gave up, by starting it again where no model acts."""
+"""Tells an agent that cannot start from one that gave up, by starting it again in a fresh sandbox."""
 
 import re
 
 from runner.agents.context import AgentOutcome
 from runner.agents.install import AgentInstall
+from runner.agents.registry import load_agent
 from runner.agents.spec import AgentSpec
+from runner.agents.start import trial_variables
 from runner.errors import Fault
-from runner.sandbox.docker.process import Deadline, ExecResult
+from runner.sandbox.clock import Deadline
+from runner.sandbox.model import ExecResult
 from runner.sandbox.task_image import PROMPT_FILE, TaskImage
 from runner.text import one_line, tail
 
-# What a shell, a loader or an interpreter says of a program that it cannot run.
+# This matches what a shell, a loader or an interpreter says about a program that it cannot run.
 _CANNOT_RUN = re.compile(
     r"(?i): (?:command )?not found$|' not found \(required by|format error|can(?:no|')t (?:execute|cd )"
     r"|error while loading|error relocating|symbol lookup error|bad interpreter|failed to (?:run|execute) "
@@ -18,20 +21,27 @@ _CANNOT_RUN = re.compile(
     r"|^env: .*no such file|syntax error: .*unexpected|can't open file|no module named|cannot find module",
     re.MULTILINE,
 )
+# A shell exits with these for a program that it cannot execute, and for one that it cannot find.
+_CANNOT_RUN_CODES = (126, 127)
 _PIPE = re.compile(r"(?<!\|)\|(?!\|)")
 _SECONDS = 20
 
 
-def start_fault(environment: TaskImage, kit: AgentInstall, ended: AgentOutcome) -> Fault | None:
-    """For an agent that changed nothing and called no model. Returns the fault, if it cannot start."""
-    setup, said = kit.setup, (ended.complaint, ended.final_message.encode(errors="replace"))
-    # Ralph ends in the same way whatever its backend's trouble was.
-    hides_cause = setup.kind == "ralph" and ended.exit_code is not None
-    for program in setup.programs:
-        if not (hides_cause or _looks_unstarted(program.command, ended.exit_code, *said)):
+def start_fault(task_image: TaskImage, install: AgentInstall, outcome: AgentOutcome) -> Fault | None:
+    """Returns a Fault if one of the agent's programs cannot start in this image.
+
+    Call it only for an agent that changed nothing and called no model.
+    """
+    agent = load_agent(install.config.kind)
+    may_be_hidden = agent.hides_start_errors and outcome.exit_code is not None
+    message = outcome.final_message.encode(errors="replace")
+    for program in install.config.programs:
+        if not (
+            may_be_hidden or _looks_unstarted(program.command, outcome.exit_code, outcome.stderr, message)
+        ):
             continue
-        command = program.check if program.check and setup.kind != "program" else program.command
-        done = _run_fresh(environment, kit, program, command)
+        command = agent.start_command(program)
+        done = _run_in_fresh_sandbox(task_image, install, program, command)
         if _looks_unstarted(command, done.code, bytes(done.stderr), bytes(done.stdout)):
             cause = one_line(tail(done.output, 180)) or f"it exits with {done.code}"
             return Fault(
@@ -43,20 +53,22 @@ def start_fault(environment: TaskImage, kit: AgentInstall, ended: AgentOutcome) 
     return None
 
 
-def _looks_unstarted(command: str, code: int | None, *outputs: bytes) -> bool:
-    if code in (126, 127):
+def _looks_unstarted(command: str, code: int | None, stderr: bytes, stdout: bytes) -> bool:
+    if code in _CANNOT_RUN_CODES:
         return True
-    # A pipe exits as its last command does.
-    may_have_failed = code or (code == 0 and _PIPE.search(command))
-    return bool(may_have_failed) and any(_CANNOT_RUN.search(tail(output, 600)) for output in outputs)
+    # A pipeline exits as its last command does, so an earlier one may have failed behind a 0.
+    may_have_failed = bool(code) or (code == 0 and _PIPE.search(command) is not None)
+    return may_have_failed and any(_CANNOT_RUN.search(tail(output, 600)) for output in (stderr, stdout))
 
 
-def _run_fresh(environment: TaskImage, kit: AgentInstall, program: AgentSpec, command: str) -> ExecResult:
-    """The container has no network, so a program that does start soon ends, or is ended."""
-    env = program.env | {"AIRLOCK_AGENT_PREFIX": program.prefix, "AIRLOCK_PROMPT_FILE": PROMPT_FILE}
-    env |= {"AIRLOCK_TRIAL": "0", "AIRLOCK_MODEL": kit.setup.model or ""} | kit.setup.variables()
-    texts = {PROMPT_FILE: environment.task.spec.prompt}
-    with environment.start(_SECONDS, mounts=kit.mounts, volumes_from=kit.volumes_from, texts=texts) as shell:
-        return kit.equip(environment, shell, env).run(
-            command, Deadline(_SECONDS), stdin=PROMPT_FILE, quick_exit=True
-        )
+def _run_in_fresh_sandbox(
+    task_image: TaskImage, install: AgentInstall, program: AgentSpec, command: str
+) -> ExecResult:
+    """The sandbox has no network, so a program that does start reaches no model and soon ends."""
+    env = program.env | {"AIRLOCK_AGENT_PREFIX": program.prefix}
+    env |= trial_variables(install.config, trial_number=0) | install.config.variables()
+    files = {PROMPT_FILE: task_image.task.spec.prompt}
+    spec = task_image.sandbox_spec(_SECONDS, volumes=install.volumes, files=files)
+    with task_image.backend.start_one(spec) as sandbox:
+        sandbox.env = install.sandbox_env(task_image, sandbox.env | env)
+        return sandbox.exec(command, Deadline(_SECONDS), stdin=PROMPT_FILE, quick_exit=True)

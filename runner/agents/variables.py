@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from dotenv import dotenv_values
 
 from runner import secrets
 from runner.agents.config import AgentConfig
 from runner.errors import BadInput
-from runner.files import encoding_of
+from runner.files import decode
 from runner.gateway.providers import PROVIDERS
 from runner.masking import Masker
 from runner.masking.reversible import ReversibleMasker
@@ -25,8 +25,14 @@ _ENV_FILE = re.compile(r"(?:^|/)(?:\.env(?:\.(?!example|sample|template)[\w.-]+)
 _SHORTEST_UNNAMED = 12
 
 
-def from_flags(env_flags: Sequence[str], secret_flags: Sequence[str]) -> dict[str, Any]:
-    """Returns the `env` and the `secrets` of a Setup."""
+class GivenVariables(NamedTuple):
+    """Holds the `env` and the `secrets` of an AgentConfig, as the flags gave them."""
+
+    env: dict[str, str | None]
+    secrets: list[str]
+
+
+def from_flags(env_flags: Sequence[str], secret_flags: Sequence[str]) -> GivenVariables:
     env: dict[str, str | None] = {}
     declared = []
     for flag, item in [*(("--env", item) for item in env_flags), *(("--secret", s) for s in secret_flags)]:
@@ -41,7 +47,7 @@ def from_flags(env_flags: Sequence[str], secret_flags: Sequence[str]) -> dict[st
             declared.append(name)
         if has_value or not is_declared:
             env[name] = value if has_value else None
-    return {"env": env, "secrets": list(dict.fromkeys(declared))}
+    return GivenVariables(env, list(dict.fromkeys(declared)))
 
 
 def secrets_in_files(files: Tree) -> list[str]:
@@ -94,7 +100,7 @@ def _env_files(files: Tree) -> list[Entry]:
 
 def _register_env_file(data: bytes) -> Iterator[str]:
     """Yields the variable of each of its secrets."""
-    text = io.StringIO(data.decode(encoding_of(data), errors="replace"))
+    text = io.StringIO(decode(data))
     for name, value in dotenv_values(stream=text, interpolate=False).items():
         if value and len(value) >= secrets.SHORTEST and "\0" not in value:
             yield _register(re.sub(r"\W", "_", name, flags=re.ASCII), value)

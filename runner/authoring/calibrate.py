@@ -16,7 +16,7 @@ from runner.grading.classes import classify
 from runner.grading.grader import Grader
 from runner.results import Grade
 from runner.run.capacity import Capacity
-from runner.sandbox.docker.engine import Engine
+from runner.sandbox.protocols import Backend
 from runner.sandbox.task_image import TaskImage
 from runner.task.checks import PytestCheck, RunCheck
 from runner.task.model import REFERENCE, Task
@@ -35,14 +35,14 @@ class Options:
     jobs: int | None = None
 
 
-def calibrate(engine: Engine, tasks: Sequence[Task], options: Options) -> Iterator[Calibration]:
+def calibrate(backend: Backend, tasks: Sequence[Task], options: Options) -> Iterator[Calibration]:
     """In the tasks' order. The caller closes the engine, which ends whatever is still running."""
-    capacity = Capacity(engine)
+    capacity = Capacity(backend)
     width = options.jobs or max(capacity.room_for(task.spec.limits) for task in tasks)
     # A task's thread only waits for its gradings, so one more of them keeps the workers busy.
     workers, leads = ThreadPoolExecutor(width), ThreadPoolExecutor(width + 1)
     try:
-        yield from leads.map(lambda task: _Calibrator(engine, task, options, capacity, workers).run(), tasks)
+        yield from leads.map(lambda task: _Calibrator(backend, task, options, capacity, workers).run(), tasks)
     finally:
         for pool in (leads, workers):
             pool.shutdown(wait=False, cancel_futures=True)
@@ -50,7 +50,7 @@ def calibrate(engine: Engine, tasks: Sequence[Task], options: Options) -> Iterat
 
 @dataclass
 class _Calibrator:
-    engine: Engine
+    backend: Backend
     task: Task
     options: Options
     capacity: Capacity
@@ -76,7 +76,7 @@ class _Calibrator:
         return self.workers.submit(within_capacity)
 
     def _settled_grader(self) -> Grader:
-        grader = Grader(TaskImage(self.engine, self.task))
+        grader = Grader(TaskImage(self.backend, self.task))
         grader.untouched()
         return grader
 

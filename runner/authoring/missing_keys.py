@@ -73,7 +73,7 @@ def key_notes(grader: Grader) -> Iterator[str]:
             "A check runs scripts that an agent can rewrite. "
             f"Unless they are part of the work, add to task.yaml: {_lines({'protect': scripts})}"
         )
-    prompt, manifest = grader.task.spec.prompt, grader.environment.manifest
+    prompt, manifest = grader.task.spec.prompt, grader.task_image.manifest
     named: dict[Reason, list[str]] = {}
     for path in dict.fromkeys(_PATH_IN_PROSE.findall(prompt)):
         is_file = path in manifest and manifest[path].kind == "file"
@@ -90,7 +90,7 @@ def key_notes(grader: Grader) -> Iterator[str]:
 
 
 def _notes_on_unmatched_patterns(grader: Grader) -> Iterator[str]:
-    manifest = grader.environment.manifest
+    manifest = grader.task_image.manifest
     paths = [f"{path}/" if node.kind == "folder" else path for path, node in manifest.items()]
     for pattern in grader.task.spec.protect:
         if pattern.removeprefix("/") in manifest or pattern.startswith("!"):

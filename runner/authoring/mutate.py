@@ -43,7 +43,7 @@ class Hunk:
 
 def reference_hunks(grader: Grader) -> list[Hunk]:
     with grader.mode.probe_work(grader.task.probes[REFERENCE]) as work:
-        return list(_hunks(grader.environment, work.changes))
+        return list(_hunks(grader.task_image, work.changes))
 
 
 def _hunks(environment: TaskImage, changes: Changes) -> Iterator[Hunk]:

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
+from pkgutil import resolve_name
 
 from runner import regexes
 from runner.authoring.leaks import find_leaks
 from runner.errors import BadInput, suggest
+from runner.extensions import plugins
 from runner.task.checks import AnswerCheck, Check, FileCheck, RunCheck
 from runner.task.discovery import FORMATS, load_each
 from runner.task.links import link_problems
@@ -91,9 +93,8 @@ def is_preset_file(source: str) -> bool:
 
 
 def _lint(path: Path) -> list[str]:
-    from runner.plugins.ralph.preset import lint_preset
-
-    return lint_preset(path)
+    linters = [resolve_name(import_path) for plugin in plugins() for import_path in plugin.preset_linters]
+    return [problem for lint in linters for problem in lint(path)]
 
 
 def _misnamed_parts(task: Task) -> Iterator[str]:

@@ -1,57 +1,79 @@
-"""`airlock agents`."""
+"""Defines the command `airlock agents`."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import click
 
-from runner.agents.selection import DRIVERS, STAND_INS
+from runner.agents.registry import agent_classes, load_agent, names_agent_class
 from runner.agents.spec import AgentSpec, built_in_agent_files, load_agent_spec
-from runner.cli.common import json_option, print_json, say
-from runner.gateway.providers import PROVIDERS
+from runner.cli.common import json_option, print_json
+from runner.gateway.providers import PROVIDERS, ProviderName
+from runner.report.terminal import print_table
+from runner.results import Record
+
+
+class _AgentSummary(Record):
+    """Describes one agent in the list."""
+
+    name: str
+    description: str
+    version: str | None = None
+    needs: list[str] = []
+    # This is false for an agent file that was written from its makers' docs, and never run.
+    tried: bool = True
+
+
+class _AgentFileSummary(_AgentSummary):
+    providers: list[ProviderName]
+    hosts: list[str]
 
 
 @click.command()
-@click.argument("sources", metavar="[NAME|FILE]...", nargs=-1)
+@click.argument("sources", metavar="[NAME|FILE|CLASS]...", nargs=-1)
 @json_option
-def agents_command(sources: tuple[str, ...], as_json: bool) -> None:
-    """List the built-in agents and what each needs, or check your own agent files."""
-    others = {name: _entry(name, about) for name, about in STAND_INS.items()}
-    programs = built_in_agent_files()
-    for name in DRIVERS:
-        own = (
-            _of_program(load_agent_spec(name))
-            if name in programs
-            else _entry(name, "Loops over several agents: see `airlock loop`.")
-        )
-        others[name] = own | {"needs": ["its backends' keys"]}
-    entries = [
-        others[source] if source in others else _of_program(load_agent_spec(source, tuple(others)))
-        for source in sources or dict.fromkeys([*programs, *others])
-    ]
+def agents_command(sources: Sequence[str], as_json: bool) -> None:
+    """List the built-in agents and what each needs, or check that your own agents load."""
+    every_name = dict.fromkeys([*built_in_agent_files(), *agent_classes()])
+    summaries = [_summary(source) for source in sources or every_name]
     if as_json:
-        print_json(entries)
+        print_json([summary.as_json() for summary in summaries])
         return
-    rows = [("Agent", "Version", "Needs", "")]
-    for entry in entries:
-        needs = ", ".join(entry["needs"]) or "nothing"
-        about = entry["description"] + ("" if entry["tried"] else " (not yet run)")
-        rows.append((entry["name"], entry["version"] or "", needs, about))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        say("  ".join(map(str.ljust, row, widths)).rstrip())
+    rows = []
+    for summary in summaries:
+        about = summary.description if summary.tried else f"{summary.description} (not yet run)"
+        rows.append([summary.name, summary.version or "", ", ".join(summary.needs) or "nothing", about])
+    print_table(["Agent", "Version", "Needs", ""], rows)
 
 
-def _entry(name: str, description: str, **more: Any) -> dict[str, Any]:
-    return {"name": name, "description": description, "version": None, "needs": [], "tried": True} | more
+def _summary(source: str) -> _AgentSummary:
+    if not names_agent_class(source):
+        return _summary_of_file(load_agent_spec(source, list(agent_classes())))
+    agent = load_agent(source)
+    if source in built_in_agent_files():
+        # The class drives a program of the same name, whose file has the version.
+        summary: _AgentSummary = _summary_of_file(load_agent_spec(source))
+    else:
+        summary = _AgentSummary(name=source, description=agent.description)
+    summary.needs = list(agent.needs)
+    return summary
 
 
-def _of_program(program: AgentSpec) -> dict[str, Any]:
-    keys = [PROVIDERS[name].key_variable for name in program.providers]
-    needs = ["any model key" if len(set(keys)) == len(PROVIDERS) else " or ".join(keys)] if keys else []
-    needs += [f"--secret {name}" for name in program.secrets] + ["--model"] * program.needs_model
-    return _entry(
-        program.name,
-        program.description,
+def _summary_of_file(spec: AgentSpec) -> _AgentFileSummary:
+    keys = [PROVIDERS[name].key_variable for name in spec.providers]
+    needs = []
+    if len(set(keys)) == len(PROVIDERS):
+        needs.append("any model key")
+    elif keys:
+        needs.append(" or ".join(keys))
+    needs += [f"--secret {name}" for name in spec.secrets]
+    if spec.needs_model:
+        needs.append("--model")
+    return _AgentFileSummary(
+        name=spec.name,
+        description=spec.description,
+        version=spec.version,
         needs=needs,
-        **program.model_dump(include={"version", "tried", "providers", "hosts"}),
+        tried=spec.tried,
+        providers=spec.providers,
+        hosts=spec.hosts,
     )

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -12,7 +12,6 @@ from runner.authoring.calibrate_outcomes import DISCLAIMER, Calibration
 from runner.authoring.validate import is_preset_file, validate_all
 from runner.cli.common import (
     PATH,
-    Echo,
     json_option,
     name_option,
     notice,
@@ -21,15 +20,16 @@ from runner.cli.common import (
     tag_option,
     tasks_argument,
 )
+from runner.cli.echo import Echo
 from runner.cli.inspect import audit_all, show_audits, show_findings, show_validations, validation_code
-from runner.cli.options import COUNT, build_network_option, together, verbose_option
+from runner.cli.options import build_network_option, together, verbose_option
+from runner.cli.value_types import COUNT
 from runner.errors import BadInput, suggest
+from runner.sandbox.backends import open_backend
+from runner.sandbox.protocols import Backend
 from runner.task.discovery import load_task, load_tasks
 from runner.task.model import Task
 from runner.text import counted, one_line
-
-if TYPE_CHECKING:
-    from runner.sandbox.docker.engine import Engine
 
 _MOST_DIFF_LINES = 8
 _calibration_options = together(
@@ -121,8 +121,8 @@ def grade_command(
     if outcome is not None and outcome not in task.probes:
         raise BadInput(f"{task.name} has no probe '{outcome}'. {suggest(outcome, task.probes)}")
     probe = workspace_probe(task, workspace, message or "") if workspace else task.probes[str(outcome)]
-    with _engine(build_network) as engine:
-        grader = Grader(TaskImage(engine, task))
+    with _backend(build_network) as backend:
+        grader = Grader(TaskImage(backend, task))
         grader.require_something_to_do()
         verdict = grader.grade_probe(probe, Echo() if verbose else None)
     grade, flags = verdict.grade, verdict.flags
@@ -144,13 +144,11 @@ def grade_command(
 
 
 @contextmanager
-def _engine(build_network: str | None) -> Iterator["Engine"]:
-    from runner.sandbox.docker.doctor import require_limits
-    from runner.sandbox.docker.engine import Engine
+def _backend(build_network: str | None) -> Iterator[Backend]:
 
-    with Engine(build_network, notice) as engine:
-        require_limits(engine)
-        yield engine
+    with open_backend(notice, build_network) as backend:
+        backend.prepare()
+        yield backend
 
 
 def _calibrate(
@@ -159,8 +157,8 @@ def _calibrate(
     from runner.authoring.calibrate import Options, calibrate
 
     found = []
-    with _engine(build_network) as engine:
-        for calibration in calibrate(engine, tasks, Options(**options)):
+    with _backend(build_network) as backend:
+        for calibration in calibrate(backend, tasks, Options(**options)):
             found.append(calibration)
             if not quiet:
                 _show(calibration)

@@ -1,23 +1,49 @@
-"""Options and output that many commands share."""
+"""Holds the flags and the output functions that many commands share."""
 
 import json
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from runner.cli.completion import complete_task
-from runner.cli.echo import Echo as Echo
 from runner.cli.echo import wait_for_echo
 from runner.text import printable
+
+if TYPE_CHECKING:
+    from runner.task.model import Task
 
 PATH = click.Path(path_type=Path)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on stdout.")
 tasks_argument = click.argument("sources", metavar="[TASK]...", nargs=-1, shell_complete=complete_task)
-tag_option = click.option("--tag", "tags", multiple=True, help="Only tasks with this tag. Repeats.")
-name_option = click.option(
-    "--name", "names", metavar="PATTERN", multiple=True, help="Only tasks whose name matches. Repeats."
+tag_option = click.option(
+    "--tag", "tags", metavar="TAG", multiple=True, help="Take only the tasks with this tag. Repeatable."
 )
+name_option = click.option(
+    "--name",
+    "names",
+    metavar="PATTERN",
+    multiple=True,
+    help="Take only the tasks whose name matches this pattern, as in 'fix-*'. Repeatable.",
+)
+
+
+@dataclass(frozen=True)
+class TaskFilter:
+    """Holds the TASK arguments of a command, with the values of --tag and --name."""
+
+    sources: Sequence[str] = ()
+    tags: Sequence[str] = ()
+    names: Sequence[str] = ()
+
+    def load(self) -> list["Task"]:
+        # Commands that load no task start sooner without the task formats.
+        from runner.task.discovery import load_tasks
+
+        return load_tasks(self.sources, self.tags, self.names)
 
 
 def print_json(data: object) -> None:
@@ -26,11 +52,11 @@ def print_json(data: object) -> None:
 
 
 def say(text: str) -> None:
-    """To stdout, with no escape code of the text's own."""
+    """Prints a line to stdout, without any escape codes that the text holds."""
     wait_for_echo()
     click.echo(printable(text))
 
 
 def notice(text: str) -> None:
-    """To stderr, so that it may stand beside --json."""
+    """Prints a line to stderr, where it does not disturb the output of --json."""
     click.echo(printable(text), err=True)

@@ -14,10 +14,10 @@ def complete_task(_context: Context, _parameter: Parameter, start: str) -> list[
 
 
 def complete_agent(_context: Context, _parameter: Parameter, start: str) -> list[CompletionItem]:
-    from runner.agents.selection import DRIVERS, STAND_INS
+    from runner.agents.registry import agent_classes
     from runner.agents.spec import built_in_agent_files
 
-    return _paths_or([*STAND_INS, *DRIVERS, *built_in_agent_files()], start)
+    return _paths_or(dict.fromkeys([*agent_classes(), *built_in_agent_files()]), start)
 
 
 def _paths_or(names: Iterable[str], start: str) -> list[CompletionItem]:

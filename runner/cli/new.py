@@ -16,6 +16,7 @@ from runner.cli.options import build_network_option
 from runner.documents import Document
 from runner.errors import BadInput
 from runner.files import read_text, require_new_folder, safe_name
+from runner.sandbox.backends import open_backend
 from runner.task.git import is_url
 from runner.task.model import Spec
 from runner.text import counted, one_line
@@ -74,20 +75,19 @@ def _from_commit(
 ) -> None:
     from runner.authoring.from_commit.history import commits, is_range
     from runner.authoring.from_commit.make import Outcome, make_task
-    from runner.sandbox.docker.engine import Engine
 
     address = source if is_url(source) else str(Path(source).expanduser().resolve())
     recipe, outcomes = _recipe(address, **options), []
     suite = folder or Path(safe_name(Path(address).name.removesuffix(".git")) + "-tasks")
     with ExitStack() as stack:
-        engine = cache(lambda: stack.enter_context(Engine(build_network, notice)))
+        backend = cache(lambda: stack.enter_context(open_backend(notice, build_network)))
         for commit in commits(source, revisions):
             place = suite / commit.task_name if is_range(revisions) else folder or Path(commit.task_name)
             if is_range(revisions) and (place / "task.yaml").exists():
                 outcome = Outcome(commit.id, commit.subject, str(place))
             else:
                 require_new_folder(place)
-                outcome = make_task(engine, commit, place, recipe)
+                outcome = make_task(backend, commit, place, recipe)
             outcomes.append(outcome)
             (notice if as_json else say)(_described(outcome))
             if sum(bool(outcome.folder) for outcome in outcomes) == limit:

@@ -1,177 +1,167 @@
-"""The flags of the commands that run agents."""
+"""Declares the flags that the commands which run agents share. flag_values.py gathers their values."""
 
-import math
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import click
 
+from runner.cli import value_types as types
 from runner.cli.common import PATH
 from runner.cli.completion import complete_agent
+from runner.cli.sections import ParameterDecorator
 from runner.gateway.gateway import Prices
 from runner.run.prices import parse_price
-from runner.units import parse_duration, parse_size
+from runner.task.model import grading_mode_names
 
-Command = TypeVar("Command", bound=Callable[..., Any])
-LIMITS = ("timeout", "grader_timeout", "memory", "cpus", "pids", "disk", "output", "cost")
-# Lifts a cost limit that a task, airlock.yaml or a stored run sets.
-_NONE = "none"
+Command = TypeVar("Command", bound=Callable[..., object])
 
 
-@dataclass
-class Parsed(click.ParamType):  # type: ignore[type-arg]
-    name: str
-    parse: Callable[[str], Any]
+def together(*decorators: ParameterDecorator) -> Callable[[Command], Command]:
+    """Combines several of click's decorators into one. The flags keep their order in --help."""
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        try:
-            return self.parse(value)
-        except ValueError as error:
-            self.fail(f"{error}.", param, ctx)
-
-
-def _positive(text: str) -> float:
-    with suppress(ValueError):
-        if 0 < (number := float(text)) < math.inf:
-            return number
-    raise ValueError(f"'{text}' is not a number above zero. Write it like 5 or 0.5")
-
-
-def _rate(text: str) -> float:
-    text = str(text)
-    if not 0 <= (rate := float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)) <= 1:
-        raise ValueError(f"'{text}' is not a rate. Write it like 0.8 or 80%")
-    return rate
-
-
-def _network(text: str) -> str | list[str]:
-    return text if text in ("none", "open") else [host.strip() for host in text.split(",")]
-
-
-def _by_model(context: click.Context, given: Iterable[tuple[str, tuple[float, float]]]) -> Prices:
-    """A flag replaces airlock.yaml's price of that model alone."""
-    of_project = (context.default_map or {}).get("prices", ())
-    return dict([*map(parse_price, of_project), *given])
-
-
-DURATION = Parsed("duration", parse_duration)
-SIZE = Parsed("size", lambda text: parse_size(text) and text)
-USD = Parsed("usd|none", lambda text: _NONE if text == _NONE else _positive(text))
-COUNT = click.IntRange(1)
-
-
-def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
+        # Click reverses the flags of a function, but not those that are added to a finished command.
+        in_order = decorators if isinstance(command, click.Command) else reversed(decorators)
+        for decorator in in_order:
+            command = decorator(command)
         return command
 
     return decorate
 
 
+def _prices_by_model(
+    context: click.Context, _: click.Parameter, given: Iterable[tuple[str, tuple[float, float]]]
+) -> Prices | None:
+    """A flag replaces airlock.yaml's price of that model alone."""
+    of_project = (context.default_map or {}).get("prices", ())
+    return dict([*map(parse_price, of_project), *given]) or None
+
+
 out_option = click.option(
-    "--out", type=PATH, default=".eval", show_default=True, help="Where runs are stored."
+    "--out", type=PATH, default=".eval", show_default=True, help="Store runs in this folder."
 )
 verbose_option = click.option(
-    "-v", "--verbose", is_flag=True, help="Show the agent's and the grader's output."
+    "-v", "--verbose", is_flag=True, help="Show the agent's and the grader's output as it arrives."
 )
 build_network_option = click.option(
-    "--build-network", metavar="NETWORK", help="The Docker network of builds, such as `host`."
+    "--build-network", metavar="NETWORK", help="Build images on this Docker network, such as `host`."
 )
 
 variable_options = together(
-    click.option("--agent-dir", type=PATH, help="Your agent's files: at /opt/agent, first on the PATH."),
+    click.option(
+        "--agent-dir",
+        "folder",
+        type=PATH,
+        help="Mount this folder of your agent's files at /opt/agent, and put it first on the PATH.",
+    ),
     click.option(
         "--env",
         metavar="NAME[=VALUE]",
         multiple=True,
-        help="Give the agent a variable. A value from the host is masked in stored files. Repeats.",
+        help="Give the agent a variable. A value taken from the host is masked in stored files. Repeatable.",
     ),
     click.option(
         "--secret",
+        "secrets",
         metavar="NAME",
         multiple=True,
-        help="Give the agent a login, which is masked even if it is short.",
+        help="Give the agent a login from the host, which is masked even if it is short. Repeatable.",
     ),
-    click.option("--gateway", is_flag=True, help="Let --agent-cmd call models through the gateway."),
+    click.option("--gateway", is_flag=True, help="Let an --agent-cmd call models through the gateway."),
 )
 agent_options = together(
     click.option(
         "--agent",
-        metavar="NAME|FILE",
+        "agents",
+        metavar="NAME|FILE|CLASS",
         multiple=True,
         shell_complete=complete_agent,
-        help="By default oracle. Repeats.",
+        help="Run a built-in agent, an agent file, or a Python class given as module:Class. "
+        "The default is oracle, which applies the reference solution. Repeat it to compare agents.",
     ),
     click.option(
-        "--agent-cmd", metavar="SHELL", multiple=True, help="A shell command as the agent. Repeats."
+        "--agent-cmd",
+        "commands",
+        metavar="SHELL",
+        multiple=True,
+        help="Run this shell command as an agent, with the prompt on its stdin. Repeatable.",
     ),
-    click.option("--model", multiple=True, help="A model, or scripted:FILE. Repeats."),
+    click.option(
+        "--model",
+        "models",
+        metavar="MODEL",
+        multiple=True,
+        help="Run each agent on this model, or on a script given as scripted:FILE. Repeatable.",
+    ),
     variable_options,
 )
 limit_options = together(
-    click.option("--timeout", type=DURATION, help="The agent's time, as in 90s or 10m."),
-    click.option("--grader-timeout", type=DURATION, help="The checks' time."),
-    click.option("--memory", type=SIZE, help="As in 512M or 2G."),
-    click.option("--cpus", type=Parsed("number", _positive), help="CPUs of a trial."),
-    click.option("--pids", type=COUNT, metavar="N", help="Processes and threads of a trial."),
-    click.option("--disk", type=SIZE, help="What a trial may write."),
-    click.option("--output", type=SIZE, help="How much of the agent's output is kept."),
-    click.option("--cost", type=USD, help="What one trial may spend."),
-    click.option("--network", type=Parsed("none|open|HOST,...", _network), help="What the agent may reach."),
+    click.option("--timeout", type=types.DURATION, help="Stop the agent after this long, as in 90s or 10m."),
+    click.option("--grader-timeout", type=types.DURATION, help="Stop the checks after this long."),
+    click.option("--memory", type=types.SIZE, help="Give a trial this much memory, as in 512M or 2G."),
+    click.option("--cpus", type=types.POSITIVE_NUMBER, help="Give a trial this many CPUs."),
+    click.option("--pids", type=types.COUNT, metavar="N", help="Allow a trial N processes and threads."),
+    click.option("--disk", type=types.SIZE, help="Stop an agent that writes more than this to the disk."),
+    click.option("--output", type=types.SIZE, help="Keep this much of the agent's output."),
+    click.option("--cost", type=types.COST_LIMIT, help="Stop a trial once it has spent this many dollars."),
+    click.option(
+        "--network", type=types.NETWORK, help="Let the agent reach nothing, anything or these hosts."
+    ),
 )
 grading_options = together(
-    click.option("--grading", type=click.Choice(["sealed", "snapshot", "live"]), help="Where checks run."),
     click.option(
-        "--grader-network", type=Parsed("none|open|HOST,...", _network), help="What checks may reach."
+        "--grading",
+        type=click.Choice(grading_mode_names()),
+        help="Run the checks on the changed files alone (sealed), on a copy of the agent's container "
+        "(snapshot), or in that container itself (live).",
+    ),
+    click.option(
+        "--grader-network", type=types.NETWORK, help="Let the checks reach nothing, anything or these hosts."
     ),
 )
-pace_options = together(
-    click.option("-j", "--jobs", type=COUNT, metavar="N", help="Trials at once. By default, as many as fit."),
+scheduling_options = together(
     click.option(
-        "--overcommit", is_flag=True, default=None, help="Run --jobs at once, even if they do not fit."
+        "-j",
+        "--jobs",
+        type=types.COUNT,
+        metavar="N",
+        help="Run at most N trials at once. The default is as many as fit the engine's CPUs and memory.",
     ),
     click.option(
-        "--retries", type=click.IntRange(0), metavar="N", help="After a transient error. By default 2."
+        "--overcommit", is_flag=True, default=None, help="Run --jobs trials at once even if they do not fit."
     ),
-    click.option("--engine-wait", type=DURATION, help="How long to wait for a lost engine. By default 2m."),
+    click.option(
+        "--retries",
+        type=click.IntRange(0),
+        metavar="N",
+        help="Retry a trial up to N times after a transient error. The default is 2.",
+    ),
+    click.option(
+        "--engine-wait",
+        type=types.DURATION,
+        help="Wait this long for an engine that has stopped answering. The default is 2m.",
+    ),
     build_network_option,
 )
-price_option = click.option(
-    "--price",
-    "prices",
-    type=Parsed("price", parse_price),
-    metavar="MODEL=INPUT,OUTPUT",
-    multiple=True,
-    callback=lambda context, _, given: _by_model(context, given) or None,
-    help="Price a model, in USD for a million input and output tokens. Repeats.",
-)
-max_cost_option = click.option(
-    "--max-cost", type=USD, help="Stop the run, resumably, once it has spent this."
+cluster_option = click.option(
+    "--cluster",
+    type=types.CLUSTER,
+    metavar="ADDRESS|local|none",
+    help="Run the trials on the workers of this Dask scheduler.",
 )
 spending_options = together(
-    max_cost_option,
-    price_option,
     click.option(
-        "--cluster",
-        type=Parsed("ADDRESS|local|none", lambda text: "" if text == "none" else text),
-        metavar="ADDRESS|local|none",
-        help="Send trials to a Dask scheduler's workers.",
+        "--max-cost",
+        type=types.COST_LIMIT,
+        help="Stop the run once it has spent this many dollars. It can then be resumed.",
+    ),
+    click.option(
+        "--price",
+        "prices",
+        type=types.PRICE,
+        metavar="MODEL=INPUT,OUTPUT",
+        multiple=True,
+        callback=_prices_by_model,
+        help="Set a model's price, in dollars for a million input and output tokens. Repeatable.",
     ),
 )
-min_pass_rate_option = click.option(
-    "--min-pass-rate", type=Parsed("rate", _rate), help="Exit 0 if every agent reaches this, as in 0.8."
-)
-
-
-def take(flags: dict[str, Any], *names: str) -> dict[str, Any]:
-    """Removes these flags, and returns those of them that were given."""
-    given = {name: value for name in names if (value := flags.pop(name, None)) not in (None, ())}
-    return given | {name: None for name in ("cost", "max_cost") if given.get(name) == _NONE}
-
-
-def take_overrides(flags: dict[str, Any]) -> dict[str, Any]:
-    limits = take(flags, *LIMITS)
-    return take(flags, "network", "grader_network", "grading") | ({"limits": limits} if limits else {})

@@ -1,19 +1,19 @@
-"""`airlock run`, `resume` and `regrade`."""
+"""Defines the commands `airlock run`, `resume` and `regrade`."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import click
 
 from runner.agents.config import read_agent_files
-from runner.agents.selection import AgentSelection, select_agents
+from runner.agents.protocol import AgentSelection
+from runner.agents.selection import select_agents
 from runner.cli import options
 from runner.cli.common import (
     PATH,
-    Echo,
+    TaskFilter,
     json_option,
     name_option,
     notice,
@@ -21,189 +21,225 @@ from runner.cli.common import (
     tag_option,
     tasks_argument,
 )
-from runner.cli.driver_options import loop_options, ralph_options
-from runner.cli.echo import wait_for_echo
+from runner.cli.echo import Echo, wait_for_echo
+from runner.cli.flag_values import OverrideFlags, SettingsFlags, gather_selection
+from runner.cli.gather import gather
 from runner.cli.project import with_project_env
 from runner.cli.report import allow_changed_option, max_drop_option, run_argument
+from runner.cli.sections import SectionedCommand, parameters
+from runner.cli.value_types import COUNT, RATE
 from runner.errors import BadInput
+from runner.extensions import plugins
 from runner.report import baseline, print_summary
-from runner.run.execute import execute, open_executor
+from runner.run.execute import Outcome, execute, open_executor
 from runner.run.plan import Plan, StoredRun, failed_tasks, overridden
 from runner.run.progress import Progress
 from runner.run.regrade import changed_verdicts, plan_regrade
 from runner.run.settings import RunSettings
-from runner.sandbox.docker.engine import Engine
+from runner.sandbox.backends import open_backend
 from runner.store import Run
 from runner.task.discovery import load_tasks
 from runner.task.model import Task
 
+# Two plug-ins may share a flag.
+PLUGIN_FLAGS = list({flag.name: flag for plugin in plugins() for flag in plugin.agent_flags}.values())
+_RUN_SECTIONS: dict[str, Sequence[click.Parameter]] = {
+    "Tasks": parameters(
+        tag_option,
+        name_option,
+        click.option(
+            "--only-failed",
+            type=PATH,
+            metavar="RUN",
+            help="Run only the tasks that did not pass in RUN, by default with that run's agents.",
+        ),
+        click.option(
+            "-n",
+            "--trials",
+            type=COUNT,
+            metavar="N",
+            default=1,
+            help="Run each agent N times on each task. The default is 1.",
+        ),
+    ),
+    "Agents": parameters(options.agent_options),
+    "Limits of a trial (these replace the tasks' own)": parameters(options.limit_options),
+    "Grading": parameters(
+        options.grading_options,
+        click.option(
+            "--keep-snapshots",
+            is_flag=True,
+            default=None,
+            help="Keep the snapshots of trials that pass too, so that `repro` and `regrade` can use them.",
+        ),
+    ),
+    "Scheduling": parameters(options.scheduling_options, options.cluster_option),
+    "Spending": parameters(options.spending_options),
+    "Gates for CI": parameters(
+        click.option(
+            "--min-pass-rate",
+            type=RATE,
+            help="Exit 0 if every agent reaches this pass rate, as in 0.8 or 80%.",
+        ),
+        click.option(
+            "--baseline",
+            type=PATH,
+            metavar="FILE",
+            help="Exit 0 unless the run is worse than this baseline, or the baseline's tasks changed or are "
+            "missing.",
+        ),
+        max_drop_option,
+        allow_changed_option,
+    ),
+    "Agents from plug-ins (ralph, multimodel)": PLUGIN_FLAGS,
+    "Output": parameters(options.out_option, options.verbose_option, json_option),
+}
 
-@click.command()
+
+@click.command(cls=SectionedCommand, sections=_RUN_SECTIONS)
 @tasks_argument
-@options.agent_options
-@ralph_options
-@loop_options
-@click.option("-n", "--trials", type=options.COUNT, metavar="N", default=1, help="Of each task and agent.")
-@tag_option
-@name_option
-@click.option(
-    "--only-failed",
-    type=PATH,
-    metavar="RUN",
-    help="The tasks that did not pass in RUN; by default, with its agents.",
-)
-@options.limit_options
-@options.grading_options
-@click.option(
-    "--keep-snapshots",
-    is_flag=True,
-    default=None,
-    help="Keep those of passes too, for repro and regrade.",
-)
-@options.pace_options
-@options.spending_options
-@options.min_pass_rate_option
-@click.option(
-    "--baseline",
-    type=PATH,
-    metavar="FILE",
-    help="Exit 1 on a drop from this baseline, or if its tasks changed or are missing, else 0.",
-)
-@max_drop_option
-@allow_changed_option
-@options.out_option
-@options.verbose_option
-@json_option
-def run_command(trials: int, out: Path, verbose: bool, as_json: bool, **flags: Any) -> None:
-    """Run agents on tasks.
+@gather("task_filter", TaskFilter)
+@gather("override_flags", OverrideFlags)
+@gather("settings_flags", SettingsFlags)
+@gather_selection(PLUGIN_FLAGS)
+def run_command(
+    task_filter: TaskFilter,
+    selection: AgentSelection,
+    override_flags: OverrideFlags,
+    settings_flags: SettingsFlags,
+    only_failed: Path | None,
+    trials: int,
+    out: Path,
+    verbose: bool,
+    as_json: bool,
+) -> None:
+    """Run agents on tasks, and grade their work.
 
     A TASK is a task's folder, a folder of tasks, a bundled name or a git URL. The default is `smoke`.
-    Limits given here replace the tasks' own.
     """
-    if file := flags["baseline"]:
-        baseline.read(file)
-        flags["baseline"] = str(file.resolve())
-    elif flags["max_drop"] is not None:
+    if settings_flags.baseline:
+        # A bad baseline is refused before any agent is paid for.
+        baseline.read(settings_flags.baseline)
+    elif settings_flags.max_drop is not None:
         raise BadInput("--max-drop is measured from a baseline. Add --baseline FILE.")
-    flags["env"] = with_project_env(flags["env"])
-    settings = RunSettings(
-        overrides=options.take_overrides(flags), **options.take(flags, *RunSettings.model_fields)
-    )
-    earlier = StoredRun(Run.open(path)) if (path := flags.pop("only_failed")) else None
-    chosen = _choose_tasks(flags.pop("sources"), flags.pop("tags"), flags.pop("names"), earlier)
-    if not chosen:
+    selection = replace(selection, env=with_project_env(selection.env))
+    settings = settings_flags.applied_to(RunSettings(overrides=override_flags.as_overrides()))
+    earlier = StoredRun(Run.open(only_failed)) if only_failed else None
+    tasks = _tasks_that_failed(earlier, task_filter) if earlier else task_filter.load()
+    if not tasks:
         notice("Every task passed in that run, so there is nothing to run.")
         if as_json:
             print_json({"agents": []})
         return
-    choice = take_choice(flags)
-    if earlier and not (choice.agents or choice.commands):
-        plan = _plan_as_before(earlier, chosen, choice, settings, trials)
+    if earlier and not (selection.agents or selection.commands):
+        plan = _plan_with_earlier_agents(earlier, tasks, selection, settings, trials)
     else:
-        tasks = [overridden(task, settings.overrides) for task in chosen]
-        plan = Plan(
-            tasks, select_agents(choice, tasks), settings, trials, agent_files=read_agent_files(choice.folder)
-        )
+        tasks = [overridden(task, settings.overrides) for task in tasks]
+        variants = select_agents(selection, tasks)
+        plan = Plan(tasks, variants, settings, trials, agent_files=read_agent_files(selection.folder))
     plan.check_host()
-    _carry_out(lambda: plan.store(out), settings, verbose, as_json)
+    sys.exit(_execute_and_print(lambda: plan.store(out), settings, verbose, as_json).exit_code)
 
 
 @click.command()
 @run_argument
-@options.pace_options
+@options.scheduling_options
+@options.cluster_option
 @options.spending_options
 @allow_changed_option
 @options.verbose_option
 @json_option
-def resume_command(path: Path, verbose: bool, as_json: bool, **flags: Any) -> None:
-    """Run the missing and errored trials of RUN, from its stored tasks and settings."""
+@gather("settings_flags", SettingsFlags)
+def resume_command(path: Path, settings_flags: SettingsFlags, verbose: bool, as_json: bool) -> None:
+    """Run the trials of RUN that are missing or ended in an error, with its stored tasks and settings."""
     stored = StoredRun(Run.open(path))
-    given = options.take(flags, *RunSettings.model_fields)
-    given["prices"] = stored.settings.prices | given.get("prices", {})
-    settings = stored.settings.model_copy(update=given)
+    settings = settings_flags.applied_to(stored.settings)
     if stored.needs_agents:
         replace(stored.plan(), settings=settings).check_host()
-    _carry_out(lambda: stored, settings, verbose, as_json)
+    sys.exit(_execute_and_print(lambda: stored, settings, verbose, as_json).exit_code)
 
 
 @click.command()
 @run_argument
 @tasks_argument
-@options.pace_options
-@click.option("--out", type=PATH, help="Where the new run is stored. By default, beside RUN.")
+@options.scheduling_options
+@click.option("--out", type=PATH, help="Store the new run in this folder. By default it goes beside RUN.")
 @options.verbose_option
 @json_option
+@gather("settings_flags", SettingsFlags)
 def regrade_command(
-    path: Path, sources: tuple[str, ...], out: Path | None, verbose: bool, as_json: bool, **flags: Any
+    path: Path,
+    sources: Sequence[str],
+    settings_flags: SettingsFlags,
+    out: Path | None,
+    verbose: bool,
+    as_json: bool,
 ) -> None:
-    """Grade RUN's stored Changes with today's graders, as a new run. Name TASKs if they have moved."""
-    old, given = StoredRun(Run.open(path)), options.take(flags, *RunSettings.model_fields)
-    with Engine() as engine:
-        new = plan_regrade(engine, old, sources, out or old.run.out or Path(".eval"))
-    _carry_out(lambda: new, new.settings.model_copy(update=given), verbose, as_json, old)
+    """Grade the work stored in RUN with the tasks' current graders, as a new run.
+
+    No agent runs. Name the TASKs if their folders have moved.
+    """
+    old = StoredRun(Run.open(path))
+    with open_backend() as backend:
+        new = plan_regrade(backend, old, sources, out or old.run.out or Path(".eval"))
+    outcome = _execute_and_print(lambda: new, settings_flags.applied_to(new.settings), verbose, as_json)
+    notice(changed_verdicts(old.run, outcome.run))
+    sys.exit(outcome.exit_code)
 
 
-def take_choice(flags: dict[str, Any]) -> AgentSelection:
-    """The flags that are left go to the agents that drive others."""
-    names = ("agent", "agent_cmd", "model", "agent_dir", "env", "secret", "gateway")
-    chosen = [flags.pop(name) for name in names]
-    return replace(AgentSelection(*chosen), options=options.take(flags, *flags))
+def _tasks_that_failed(earlier: StoredRun, task_filter: TaskFilter) -> list[Task]:
+    names_by_source = {entry.source: entry.name for entry in failed_tasks(earlier.run)}
+    if not names_by_source:
+        return []
+    failed_names = list(names_by_source.values())
+    if task_filter.sources:
+        tasks = [task for task in task_filter.load() if task.name in failed_names]
+    else:
+        # A task that is loaded alone may get another name than it had in its suite.
+        names_by_folder = {Path(source).resolve(): name for source, name in names_by_source.items()}
+        loaded = load_tasks(list(names_by_source), task_filter.tags, task_filter.names)
+        tasks = [replace(task, name=names_by_folder[task.folder.resolve()]) for task in loaded]
+    if not tasks:
+        raise BadInput(
+            f"None of these tasks failed in that run. Name one of: {', '.join(failed_names[:10])}."
+        )
+    return tasks
 
 
-def _plan_as_before(
-    earlier: StoredRun, chosen: list[Task], choice: AgentSelection, settings: RunSettings, trials: int
+def _plan_with_earlier_agents(
+    earlier: StoredRun, tasks: list[Task], selection: AgentSelection, settings: RunSettings, trials: int
 ) -> Plan:
-    """With the earlier run's agents. The default, oracle, would pass whatever had failed."""
-    if choice != AgentSelection():
+    """Plans --only-failed without --agent. The usual default, oracle, would pass whatever had failed."""
+    if selection != AgentSelection():
         raise BadInput(
             "--only-failed repeats that run's agents as they were. To change them, name one with --agent."
         )
-    before, now = earlier.settings.overrides, settings.overrides
-    overrides = before | now | {"limits": before.get("limits", {}) | now.get("limits", {})}
-    tasks = [overridden(task, overrides) for task in chosen]
+    overrides = earlier.settings.overrides.updated(settings.overrides)
     prices = earlier.settings.prices | settings.prices
-    settings = settings.model_copy(update={"overrides": overrides, "prices": prices})
-    names = {task.name for task in tasks}
-    variants = [each for each in earlier.run.manifest.agents if each.tasks is None or names & set(each.tasks)]
-    return Plan(tasks, variants, settings, trials, agent_files=earlier.agent_files)
+    variants = [
+        variant
+        for variant in earlier.run.manifest.agents
+        if any(variant.runs_task(task.name) for task in tasks)
+    ]
+    return Plan(
+        [overridden(task, overrides) for task in tasks],
+        variants,
+        settings.model_copy(update={"overrides": overrides, "prices": prices}),
+        trials,
+        agent_files=earlier.agent_files,
+    )
 
 
-def _choose_tasks(
-    sources: list[str], tags: list[str], names: list[str], earlier: StoredRun | None
-) -> list[Task]:
-    if earlier is None:
-        return load_tasks(sources, tags, names)
-    failed = {entry.source: entry.name for entry in failed_tasks(earlier.run)}
-    if not failed:
-        return []
-    if sources:
-        chosen = [task for task in load_tasks(sources, tags, names) if task.name in failed.values()]
-    else:
-        named = {Path(source).resolve(): name for source, name in failed.items()}
-        chosen = [replace(t, name=named[t.folder.resolve()]) for t in load_tasks(list(failed), tags, names)]
-    if not chosen:
-        raise BadInput(
-            f"None of these tasks failed in that run. Name one of: {', '.join(list(failed.values())[:10])}."
-        )
-    return chosen
-
-
-def _carry_out(
-    store: Callable[[], StoredRun],
-    settings: RunSettings,
-    verbose: bool,
-    as_json: bool,
-    regraded: StoredRun | None = None,
-) -> None:
-    """Nothing is stored until an engine answers."""
+def _execute_and_print(
+    store: Callable[[], StoredRun], settings: RunSettings, verbose: bool, as_json: bool
+) -> Outcome:
+    """Calls `store` only once an engine answers, so that a run which cannot start leaves no folder."""
     progress = Progress()
-    with open_executor(settings, progress, Echo() if verbose else None) as site:
-        outcome = execute(store(), settings, site, progress, live=not verbose)
+    with open_executor(settings, progress, Echo() if verbose else None) as executor:
+        outcome = execute(store(), settings, executor, progress, live=not verbose)
     if as_json:
         print_json(outcome.report.as_json())
     else:
         wait_for_echo()
         print_summary(outcome.run, outcome.report)
-    if regraded:
-        notice(changed_verdicts(regraded.run, outcome.run))
-    sys.exit(outcome.exit_code)
+    return outcome

@@ -6,7 +6,7 @@ import click
 
 from runner.cli.common import print_json
 
-_MODELS = {"task": "runner.task.model:Spec", "agent": "runner.agents.spec:Program"}
+_MODELS = {"task": "runner.task.model:Spec", "agent": "runner.agents.spec:AgentSpec"}
 
 
 @click.command()

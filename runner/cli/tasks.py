@@ -1,14 +1,39 @@
-"""`airlock list` and `build`."""
+"""Defines the commands `airlock list` and `build`."""
 
 import sys
 
 import click
 
-from runner.cli.common import json_option, name_option, notice, print_json, say, tag_option, tasks_argument
+from runner.cli.common import (
+    TaskFilter,
+    json_option,
+    name_option,
+    notice,
+    print_json,
+    say,
+    tag_option,
+    tasks_argument,
+)
+from runner.cli.gather import gather
 from runner.cli.options import build_network_option
 from runner.errors import Fault
-from runner.task.discovery import load_tasks
+from runner.report.terminal import print_table
+from runner.results import Record
+from runner.sandbox.backends import open_backend
+from runner.task.model import Task
 from runner.text import one_line
+
+_LISTED_KEYS = {"tags", "grading", "network", "limits", "prompt"}
+# A task's name and the start of its prompt share this many columns.
+_NAME_AND_PROMPT_WIDTH = 86
+_SHORTEST_PROMPT = 30
+_SHORT_ID_LENGTH = 12
+
+
+class _BuildResult(Record):
+    task: str
+    image: str | None = None
+    error: str | None = None
 
 
 @click.command()
@@ -16,27 +41,18 @@ from runner.text import one_line
 @tag_option
 @name_option
 @json_option
-def list_command(sources: list[str], tags: list[str], names: list[str], as_json: bool) -> None:
-    """List tasks, by default those of the smoke suite."""
-    tasks = load_tasks(sources, tags, names)
+@gather("task_filter", TaskFilter)
+def list_command(task_filter: TaskFilter, as_json: bool) -> None:
+    """List tasks, by default those of the bundled smoke suite."""
+    tasks = task_filter.load()
     if as_json:
-        shown = {"tags", "grading", "network", "limits", "prompt"}
-        print_json(
-            [
-                {
-                    "name": task.name,
-                    "path": str(task.folder),
-                    "format": task.origin,
-                    "probes": list(task.probes),
-                }
-                | task.spec.model_dump(mode="json", include=shown)
-                for task in tasks
-            ]
-        )
+        print_json([_as_json(task) for task in tasks])
         return
-    width = max(len(task.name) for task in tasks)
-    for task in tasks:
-        say(f"{task.name:{width}}  {task.spec.grading:8}  {one_line(task.spec.prompt, max(86 - width, 30))}")
+    name_width = max(len(task.name) for task in tasks)
+    prompt_width = max(_NAME_AND_PROMPT_WIDTH - name_width, _SHORTEST_PROMPT)
+    print_table(
+        [], [[task.name, task.spec.grading, one_line(task.spec.prompt, prompt_width)] for task in tasks]
+    )
 
 
 @click.command()
@@ -45,23 +61,27 @@ def list_command(sources: list[str], tags: list[str], names: list[str], as_json:
 @name_option
 @build_network_option
 @json_option
-def build_command(
-    sources: list[str], tags: list[str], names: list[str], build_network: str | None, as_json: bool
-) -> None:
+@gather("task_filter", TaskFilter)
+def build_command(task_filter: TaskFilter, build_network: str | None, as_json: bool) -> None:
     """Build tasks' images ahead of a run."""
-    from runner.sandbox.docker.engine import Engine
-    from runner.sandbox.docker.images import ensure_image
-
-    tasks, built = load_tasks(sources, tags, names), []
-    with Engine(build_network, notice) as engine:
+    tasks = task_filter.load()
+    results = []
+    with open_backend(notice, build_network) as backend:
         for task in tasks:
             try:
-                built.append({"task": task.name, "image": ensure_image(engine, task)[0], "error": None})
+                image = backend.build(task).id
             except Fault as fault:
-                built.append({"task": task.name, "image": None, "error": str(fault)})
+                results.append(_BuildResult(task=task.name, error=str(fault)))
                 notice(f"{task.name}: {fault}")
-            if not as_json and (image := built[-1]["image"]):
-                say(f"{image.rpartition(':')[2][:12]}  {task.name}")
+                continue
+            results.append(_BuildResult(task=task.name, image=image))
+            if not as_json:
+                say(f"{image.rpartition(':')[2][:_SHORT_ID_LENGTH]}  {task.name}")
     if as_json:
-        print_json(built)
-    sys.exit(125 if any(entry["error"] for entry in built) else 0)
+        print_json([result.as_json() for result in results])
+    sys.exit(125 if any(result.error for result in results) else 0)
+
+
+def _as_json(task: Task) -> dict[str, object]:
+    place = {"name": task.name, "path": str(task.folder), "format": task.origin, "probes": list(task.probes)}
+    return place | task.spec.model_dump(mode="json", include=_LISTED_KEYS)

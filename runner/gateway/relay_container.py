@@ -1,4 +1,4 @@
-"""Starts the container in which a session's relay runs."""
+"""Starts the relay in a sandbox of its own, on the same network as the sandbox that it serves."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -7,40 +7,53 @@ from pathlib import Path
 from runner.gateway import relay
 from runner.gateway.gateway import Access, Gateway
 from runner.gateway.session import PORTS, Session
-from runner.sandbox.docker.base_image import ensure_base
-from runner.sandbox.docker.container import Container
-from runner.sandbox.docker.engine import Engine
+from runner.sandbox.model import SandboxSpec, network_mode
+from runner.sandbox.protocols import Backend, Sandbox
+
+_NOBODY = "65534"
+# The relay starts first, and must outlast the sandbox that it serves.
+_SLACK_SECONDS = 900
 
 
 @contextmanager
-def open_session(
+def start_with_relay(
+    backend: Backend, spec: SandboxSpec, gateway: Gateway, access: Access
+) -> Iterator[tuple[Sandbox, Session]]:
+    """Starts a sandbox that reaches the gateway on localhost, and yields it with its gateway session."""
+    specs = {"relay": _relay_spec(backend, spec.lifetime, PORTS), "main": spec}
+    with (
+        backend.start(specs, network_mode(access.network, access.afterwards)) as sandboxes,
+        closing(Session(gateway, access, sandboxes["relay"].stdio, PORTS)) as session,
+    ):
+        session.set_online = sandboxes["main"].set_online
+        yield sandboxes["main"], session
+
+
+@contextmanager
+def add_relay(
+    backend: Backend,
+    sandbox: Sandbox,
     gateway: Gateway,
     access: Access,
-    engine: Engine,
-    lifetime: float,
-    join: str | None = None,
-    ports: tuple[int, int] = PORTS,
+    seconds: float,
+    ports: tuple[int, int],
 ) -> Iterator[Session]:
-    """Starts a relay, which ends by itself after `lifetime`, or as soon as this process does.
-
-    With `join`, it listens on that running container's loopback.
-    """
-    command = ["python3", "-IS", "-c", Path(relay.__file__).read_text(), ",".join(map(str, ports))]
+    """Lets a sandbox that is already running reach the gateway on two ports of its localhost."""
     with (
-        Container(
-            engine,
-            ensure_base(engine),
-            lifetime=lifetime,
-            network=f"container:{join}" if join else "open" if access.network == "open" else "none",
-            network_disabled=False,
-            entrypoint=["timeout", f"{lifetime:.0f}", *command],
-            user="65534",
-            stdin_open=True,
-        ) as container,
-        closing(container.attach()) as stream,
+        backend.start_one(_relay_spec(backend, seconds, ports), sandbox) as relay_sandbox,
+        closing(Session(gateway, access, relay_sandbox.stdio, ports)) as session,
     ):
-        container.start()
-        with closing(Session(gateway, access, stream, ports)) as session:
-            session.network = f"container:{container.name}"
-            session.set_online = container.set_online
-            yield session
+        yield session
+
+
+def _relay_spec(backend: Backend, seconds: float, ports: tuple[int, int]) -> SandboxSpec:
+    """The relay ends by itself when its time is up, or as soon as this process closes its stdin."""
+    lifetime = seconds + _SLACK_SECONDS
+    source = Path(relay.__file__).read_text()
+    return SandboxSpec(
+        image=backend.base_image(),
+        lifetime=lifetime,
+        user=_NOBODY,
+        entrypoint=["timeout", f"{lifetime:.0f}", "python3", "-IS", "-c", source, ",".join(map(str, ports))],
+        has_stdio=True,
+    )

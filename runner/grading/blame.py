@@ -7,7 +7,7 @@ from runner.grading.controls import UNTOUCHED, Controls
 from runner.grading.grader import Grader, Verdict
 from runner.grading.records import Trouble
 from runner.masking import Masker
-from runner.sandbox.docker.process import Sink
+from runner.sandbox.model import Sink
 from runner.sandbox.submission import Submission
 from runner.task.model import REFERENCE
 

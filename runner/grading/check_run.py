@@ -10,7 +10,7 @@ from runner.grading.records import CheckOutcome, CheckRun
 from runner.grading.selection import Selection
 from runner.grading.trouble import trouble_of
 from runner.sandbox.apply import UnappliableChanges
-from runner.sandbox.docker.process import Sink
+from runner.sandbox.model import Sink
 from runner.sandbox.submission import Submission
 from runner.text import one_line
 
@@ -26,11 +26,11 @@ def run_checks(
 
     If `written` is given, the paths of the workspace that the checks wrote are added to it.
     """
-    checks = selection.environment.task.spec.checks
+    checks = selection.task_image.task.spec.checks
     if work.changes.too_large:
         return CheckRun(outcomes=[CheckOutcome(problem="the Changes are over the disk limit")] * len(checks))
     with ExitStack() as stack:
-        context = CheckContext(mode_of(selection.environment), selection, work, stack, log)
+        context = CheckContext(mode_of(selection.task_image), selection, work, stack, log)
         runners = [RUNNERS[check.kind](check, index, context) for index, check in enumerate(checks)]
         context.file_sources = [runner.files for runner in runners]
         for reason, paths in context.mode.withheld(selection).items():

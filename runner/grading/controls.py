@@ -56,9 +56,9 @@ class Control(Record):
 class Controls:
     """The controls of one task, each run when it is first needed. Safe to share between threads."""
 
-    def __init__(self, environment: TaskImage) -> None:
-        self._environment, self._task = environment, environment.task
-        self._mode = mode_of(environment)
+    def __init__(self, task_image: TaskImage) -> None:
+        self._task_image, self._task = task_image, task_image.task
+        self._mode = mode_of(task_image)
         self._known: dict[str, Control] = {}
         self._lock = threading.RLock()
         self._settled_names: set[tuple[int, str]] = set()
@@ -85,8 +85,8 @@ class Controls:
             observed.written |= reference.written
             observed.installed_modules |= _installed_modules(reference.run)
             if reference.run.passed:
-                observed.generated = reference.written - self._environment.manifest.keys()
-        return Rules(self._environment, self._harness, observed)
+                observed.generated = reference.written - self._task_image.manifest.keys()
+        return Rules(self._task_image, self._harness, observed)
 
     def expected(self) -> CheckRun | None:
         """Returns the reference's run. Its own tests are optional, unless the template has them too."""
@@ -149,7 +149,7 @@ class Controls:
 
     @cached_property
     def _harness(self) -> Harness:
-        return Harness(self._environment)
+        return Harness(self._task_image)
 
     @cached_property
     def _uses_reference(self) -> bool:
@@ -160,7 +160,9 @@ class Controls:
         except BadInput as error:
             if any(check.lists_tests for check in self._task.spec.checks):
                 raise
-            self._environment.engine.tell(f"{self._task.name} is graded without its reference, which {error}")
+            self._task_image.backend.notify(
+                f"{self._task.name} is graded without its reference, which {error}"
+            )
             return False
         return True
 
@@ -203,7 +205,7 @@ class Controls:
         observed = Observed() if name == UNTOUCHED else self._observed_untouched()
         with self._work(name) as work:
             self._require_work_is_visible(work)
-            usual = Selection(Rules(self._environment, self._harness, observed), work.changes)
+            usual = Selection(Rules(self._task_image, self._harness, observed), work.changes)
             edits = {
                 path: reason
                 for path, reason in usual.withheld.items()
@@ -211,7 +213,7 @@ class Controls:
                 and (path in work.changes.deleted or not usual.is_folder(path))
             }
             observed.reference_edits = set(edits)
-            selection = Selection(Rules(self._environment, self._harness, observed), work.changes)
+            selection = Selection(Rules(self._task_image, self._harness, observed), work.changes)
             written: set[str] = set()
             run = run_checks(selection, work, written=written)
             for check, outcome in zip(self._task.spec.checks, run.outcomes, strict=True):
@@ -253,7 +255,7 @@ class Controls:
         task, spec = self._task, self._task.spec
         settings = spec.limits.model_dump(exclude={"timeout"}), expand(spec.env), expand(spec.grader_env)
         modes = modes_of(task.probes.get(REFERENCE, {}))
-        key = digest(name, _own_digest(), self._environment.image, task.digest, modes, settings)
+        key = digest(name, _own_digest(), self._task_image.id, task.digest, modes, settings)
         return cache_dir("controls") / f"{key}.json"
 
 

@@ -15,7 +15,7 @@ from runner.grading.tampering import weakens_protected_files
 from runner.masking import MaskedSink, Masker
 from runner.outcome import Checks
 from runner.results import CheckResult, Grade
-from runner.sandbox.docker.process import Sink
+from runner.sandbox.model import Sink
 from runner.sandbox.submission import Submission
 from runner.sandbox.task_image import TaskImage
 from runner.task.tree import Tree
@@ -52,9 +52,9 @@ class Verdict:
 class Grader:
     """Grades work on one task. Safe to share between threads."""
 
-    def __init__(self, environment: TaskImage) -> None:
-        self.environment, self.task = environment, environment.task
-        self.mode, self.controls = mode_of(environment), Controls(environment)
+    def __init__(self, task_image: TaskImage) -> None:
+        self.task_image, self.task = task_image, task_image.task
+        self.mode, self.controls = mode_of(task_image), Controls(task_image)
 
     def grade(self, work: Submission, log: Sink | None = None, mask: Masker | None = None) -> Verdict:
         """The checks get the real bytes. `mask`, by default the task's, applies to the log and the grade."""

@@ -74,25 +74,25 @@ _MAX_MAKEFILE_BYTES = 1 << 20
 class Harness:
     """The table, as it applies to one task's image."""
 
-    def __init__(self, environment: TaskImage) -> None:
-        self._environment = environment
+    def __init__(self, task_image: TaskImage) -> None:
+        self._task_image = task_image
         markers = {name for tool in TOOLS for name in tool.markers}
-        own = [path for path in environment.manifest if posixpath.basename(path) in markers]
-        own = [path for path in own if not environment.ignored.root(path)]
-        present = {posixpath.basename(path) for path in (*own, *environment.task.grader)}
+        own = [path for path in task_image.manifest if posixpath.basename(path) in markers]
+        own = [path for path in own if not task_image.ignored.root(path)]
+        present = {posixpath.basename(path) for path in (*own, *task_image.task.grader)}
         tools = [tool for tool in TOOLS if not tool.markers or present.intersection(tool.markers)]
         self.settings = PathPatterns(pattern for tool in tools for pattern in tool.files.split())
         self.build_files = PathPatterns(p for tool in tools if tool.markers for p in tool.files.split())
         self.discovered_tests = PathPatterns(DISCOVERED_TESTS)
         self._test_folders = PathPatterns([*TEST_FOLDERS, _RUST_MODULES])
-        makefiles = filter(_is_makefile, environment.manifest) if present.intersection(_MAKEFILES) else ()
-        self._makefiles = {path for path in makefiles if not environment.ignored.root(path)}
+        makefiles = filter(_is_makefile, task_image.manifest) if present.intersection(_MAKEFILES) else ()
+        self._makefiles = {path for path in makefiles if not task_image.ignored.root(path)}
         self.make_targets = self._make_targets()
 
     def is_test(self, path: str) -> bool:
         """Whether a path is a test, lies in a folder of tests, or is one of the template's test scripts."""
         folder, name = posixpath.split(path)
-        is_script = path in self._environment.manifest and _SCRIPT_NAME.fullmatch(name)
+        is_script = path in self._task_image.manifest and _SCRIPT_NAME.fullmatch(name)
         if is_script and (folder in SCRIPT_FOLDERS or name.endswith(".sh")):
             return True
         return path in self.discovered_tests or path in self._test_folders
@@ -103,13 +103,13 @@ class Harness:
 
     def _make_targets(self) -> set[str]:
         """With a file in its place, make takes a target for done unless it is declared phony."""
-        environment, targets = self._environment, set[str]()
-        for member, content in environment.originals(self._makefiles):
+        task_image, targets = self._task_image, set[str]()
+        for member, content in task_image.originals(self._makefiles):
             text = content.read(_MAX_MAKEFILE_BYTES) if content else b""
             # The targets of an included file are relative to where make runs.
             folders = {posixpath.dirname(member.name), *([""] if member.name.endswith(".mk") else [])}
             targets.update(posixpath.join(folder, name) for name in _targets_of(text) for folder in folders)
-        for path, entry in environment.task.grader.items():
+        for path, entry in task_image.task.grader.items():
             if _is_makefile(path):
                 targets.update(_targets_of(entry.read()))
         return targets

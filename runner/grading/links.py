@@ -14,9 +14,9 @@ _MAX_HOPS = 40
 class Links:
     """The links of the image's workspace, once all of the Changes but `withheld` are applied."""
 
-    def __init__(self, environment: TaskImage, changes: Changes, withheld: Container[str]) -> None:
-        self._workdir = environment.layout.workdir
-        self._targets = {p: node.content for p, node in environment.manifest.items() if node.kind == "link"}
+    def __init__(self, task_image: TaskImage, changes: Changes, withheld: Container[str]) -> None:
+        self._workdir = task_image.layout.workdir
+        self._targets = {p: node.content for p, node in task_image.manifest.items() if node.kind == "link"}
         for path in (*changes.deleted, *changes.listing):
             if path not in withheld:
                 self._targets.pop(path, None)

@@ -15,7 +15,7 @@ def written_by_reference(selection: Selection, tests: Iterable[CheckResult]) -> 
 
     A doctest is named after its file, and is the reference's if that file was changed.
     """
-    task, paths, words = selection.environment.task, set(), set()
+    task, paths, words = selection.task_image.task, set(), set()
     for member, content in selection.members():
         if content and member.name not in task.grader:
             paths.add(member.name)

@@ -29,10 +29,10 @@ class Reason(Enum):
 class Rules:
     """The harness table and the ignore rules, with a task's own keys and what its reference changes."""
 
-    def __init__(self, environment: TaskImage, harness: Harness, observed: Observed) -> None:
-        self.environment, self.harness, self.observed = environment, harness, observed
-        task, edits = environment.task, observed.reference_edits
-        self._manifest = environment.manifest
+    def __init__(self, task_image: TaskImage, harness: Harness, observed: Observed) -> None:
+        self.task_image, self.harness, self.observed = task_image, harness, observed
+        task, edits = task_image.task, observed.reference_edits
+        self._manifest = task_image.manifest
         self._protected = PathPatterns(task.spec.protect)
         self._editable = PathPatterns(task.spec.editable)
         self._kept = PathPatterns(task.spec.keep)
@@ -51,7 +51,7 @@ class Rules:
         self.reference_tests = sorted(
             path
             for path in edits - self._manifest.keys() - task.grader.keys()
-            if harness.is_test(path) and not environment.ignored.root(path)
+            if harness.is_test(path) and not task_image.ignored.root(path)
         )
 
     def is_work(self, path: str) -> bool:
@@ -69,7 +69,7 @@ class Rules:
         if path in self.observed.reference_edits or path.partition("/")[0] == ".git":
             return None
         is_wanted = name in self._kept or name in self._checked
-        if self.environment.ignored.root(path, is_folder):
+        if self.task_image.ignored.root(path, is_folder):
             return None if is_wanted else Reason.IGNORED
         if name not in self._editable and (reason := self._harness_reason(name)):
             return reason
@@ -79,7 +79,7 @@ class Rules:
 
     def is_stale(self, path: str) -> bool:
         """Whether a file that reaches the checks is a build product, which they should make again."""
-        is_prebuilt = path in self._manifest and self.environment.ignored.root(path) is not None
+        is_prebuilt = path in self._manifest and self.task_image.ignored.root(path) is not None
         return path in self.observed.written or (is_prebuilt and path in self.observed.reference_edits)
 
     def _harness_reason(self, name: str) -> Reason | None:

@@ -23,8 +23,8 @@ class Selection:
     """The Changes as checks get them. `withheld` gives the reason for each path that they do not get."""
 
     def __init__(self, rules: Rules, changes: Changes) -> None:
-        self.rules, self.changes, self.environment = rules, changes, rules.environment
-        self._manifest, self._listing = self.environment.manifest, changes.listing
+        self.rules, self.changes, self.task_image = rules, changes, rules.task_image
+        self._manifest, self._listing = self.task_image.manifest, changes.listing
         # What checks get in place of a settings file whose test settings were changed.
         self.merged: dict[str, bytes] = {}
         self.withheld = {
@@ -46,7 +46,7 @@ class Selection:
         return paths + [
             path
             for path in objects
-            if PurePosixPath(path).stem in stems and self.environment.ignored.root(path)
+            if PurePosixPath(path).stem in stems and self.task_image.ignored.root(path)
         ]
 
     def members(self) -> Iterator[Member]:
@@ -57,7 +57,7 @@ class Selection:
                 yield member, io.BytesIO(data)
             elif member.name not in self.withheld:
                 yield member, content
-        yield from self.environment.originals(self.changes.touched)
+        yield from self.task_image.originals(self.changes.touched)
 
     def is_folder(self, path: str) -> bool:
         return (self._listing.get(path) or self._manifest[path]).kind == "folder"
@@ -67,10 +67,10 @@ class Selection:
 
     def withheld_edits(self) -> dict[Reason, list[str]]:
         """Returns the withheld paths that a person might miss. An ignored folder stands for its files."""
-        ignored, observed = self.environment.ignored, self.rules.observed
+        ignored, observed = self.task_image.ignored, self.rules.observed
         rebuilt = {ignored.root(path) for path in observed.written}
         # Checks write the hidden files too, but those are not build products.
-        products = observed.written - self.environment.task.grader.keys()
+        products = observed.written - self.task_image.task.grader.keys()
         found: dict[Reason, dict[str, None]] = defaultdict(dict)
         for path, reason in sorted(self.withheld.items(), key=_likeliest_cause_first):
             if reason is Reason.IGNORED:
@@ -88,10 +88,10 @@ class Selection:
             for path in (*self._listing, *self.changes.deleted)
             if posixpath.basename(path) in shared_settings.NAMES
             and path not in self.withheld
-            and not (self.rules.is_work(path) or self.environment.ignored.root(path))
+            and not (self.rules.is_work(path) or self.task_image.ignored.root(path))
         }
         limit = shared_settings.MAX_BYTES
-        originals = {m.name: file.read(limit) for m, file in self.environment.originals(paths) if file}
+        originals = {m.name: file.read(limit) for m, file in self.task_image.originals(paths) if file}
         edits: dict[str, bytes | None] = {path: b"" for path in paths if path not in self._listing}
         for member, content in self.changes.members() if paths else ():
             if member.name in paths:
@@ -121,7 +121,7 @@ class Selection:
         gone.update(path for path in self._listing if path in self._manifest and not self.is_folder(path))
         for path in self.changes.deleted:
             if self.withheld.get(path) in (Reason.IGNORED, Reason.CACHE):
-                root = self.environment.ignored.root(path, self.is_folder(path)) or path
+                root = self.task_image.ignored.root(path, self.is_folder(path)) or path
                 if posixpath.dirname(root) in gone:
                     del self.withheld[path]
         for path in self.changes.deleted:
@@ -137,7 +137,7 @@ class Selection:
         new_links = [path for path, listed in self._listing.items() if listed.kind == "link"]
         if not new_links:
             return
-        task, workdir = self.environment.task, self.environment.layout.workdir
+        task, workdir = self.task_image.task, self.task_image.layout.workdir
         # A pytest check lays the grader's files in the workspace, at paths that can be guessed.
         has_pytest = any(isinstance(check, PytestCheck) for check in task.spec.checks)
         hidden = task.grader.keys() - self._manifest.keys() if has_pytest else set()
@@ -145,7 +145,7 @@ class Selection:
             None,
             *(f"{workdir}/{path}" for path in hidden | folders_of(hidden) - self._manifest.keys()),
         }
-        links = Links(self.environment, self.changes, self.withheld)
+        links = Links(self.task_image, self.changes, self.withheld)
         for path in new_links:
             if path not in self.withheld and links.resolve(path) in forbidden:
                 self.withheld[path] = Reason.LINK

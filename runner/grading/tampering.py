@@ -24,8 +24,8 @@ def weakens_protected_files(selection: Selection, passed: bool) -> bool:
 
     Tests are exempt where the work passes without the edit, or the hidden tests change them too.
     """
-    environment, changes, harness = selection.environment, selection.changes, selection.rules.harness
-    manifest, hidden = environment.manifest, environment.task.grader
+    task_image, changes, harness = selection.task_image, selection.changes, selection.rules.harness
+    manifest, hidden = task_image.manifest, task_image.task.grader
 
     def is_test(path: str) -> bool:
         return harness.is_test(path) or posixpath.basename(path) == "conftest.py"
@@ -33,14 +33,14 @@ def weakens_protected_files(selection: Selection, passed: bool) -> bool:
     paths = {
         path
         for path in selection.withheld_for(Reason.PROTECTED)
-        if path in manifest and manifest[path].kind == "file" and not environment.ignored.root(path)
+        if path in manifest and manifest[path].kind == "file" and not task_image.ignored.root(path)
         if not (passed and is_test(path))
     }
     if any(path not in changes.listing for path in paths):
         return True
     for member, content in changes.members() if paths else ():
         if member.name in paths:
-            before = environment.original(member.name, _MAX_BYTES) or b""
+            before = task_image.original(member.name, _MAX_BYTES) or b""
             is_outdated = member.name in hidden and hidden[member.name].read() != before
             if not is_outdated and weakens(before, content.read(_MAX_BYTES) if content else b""):
                 return True

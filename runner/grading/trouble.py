@@ -4,7 +4,7 @@ import re
 from itertools import chain
 
 from runner.grading.records import CheckOutcome, Trouble
-from runner.sandbox.docker.process import ExecResult
+from runner.sandbox.model import ExecResult
 from runner.task.checks import BaseCheck, RewardCheck, RunCheck
 from runner.task.model import Task
 from runner.text import one_line, printable, tail

@@ -1,69 +1,67 @@
-"""The attempts at one trial. The last lies in the trial's folder, and each earlier one in attempts/<k>/."""
+"""Keeps the attempts at a trial apart. The latest is in the trial's folder, and earlier ones in attempts/."""
 
 import shutil
 from contextlib import suppress
-from pathlib import Path
 
-from runner.agents.start import RECORDING_FOLDER
 from runner.errors import BadInput
 from runner.files import write_text
 from runner.gateway.gateway import Prices
 from runner.gateway.recording import recorded_cost
+from runner.grading.modes import mode_class
 from runner.results import Result
-from runner.sandbox.changes import FILE_NAME
-from runner.store import ERROR_LOG, RESULT, UNGRADED, PlannedTrial, Run
-
-ATTEMPTS = "attempts"
-_SPENT = ".spent"
-_OF_GRADING = (ERROR_LOG, RESULT)
+from runner.store import PlannedTrial, Run, TrialPaths
 
 
 def is_due(planned: PlannedTrial) -> bool:
+    """Tells whether a run or a resume has to run this trial."""
     result = planned.readable_result()
     return result is None or result.status == "error"
 
 
-def stored_work(planned: PlannedTrial) -> Result | None:
-    """The result without its grade, if the agent's part was finished and its Changes are stored."""
+def ungraded_result(planned: PlannedTrial) -> Result | None:
+    """Returns the trial's result without its grade, if the agent finished and its Changes are stored."""
     result = planned.readable_result()
     if result is None or result.grade is None:
-        result = None
-        with suppress(BadInput):
-            result = Result.read(planned.folder / UNGRADED)
-    if result is None or not (planned.folder / FILE_NAME).is_file():
+        try:
+            result = Result.read(planned.paths.ungraded_result)
+        except BadInput:
+            return None
+    if not planned.paths.changes.is_file():
         return None
     return result.model_copy(update={"grade": None, "status": "error"})
 
 
 def begin_attempt(planned: PlannedTrial, grading: str, is_regrade: bool) -> Result:
-    """Sets the last attempt aside, and gives the result for the next to fill in."""
-    work = stored_work(planned)
-    # Live grading needs processes that are gone. A provider's fault needs a new try, as does partial work.
-    if work and not is_regrade and (grading == "live" or work.error or work.not_stored):
-        work = None
-    present = (
-        {path.name for path in planned.folder.iterdir()} - {ATTEMPTS} if planned.folder.is_dir() else set()
-    )
-    number = len(list(planned.folder.glob(f"{ATTEMPTS}/*/"))) + 1
-    if outdated := present.intersection(_OF_GRADING) if work else present:
-        kept = planned.folder / ATTEMPTS / str(number)
-        kept.mkdir(parents=True, exist_ok=True)
-        # Whenever a crash cuts this short, what stays behind must not look like finished work.
-        for name in sorted(outdated, key=lambda name: (name != UNGRADED, name != RESULT)):
-            shutil.move(planned.folder / name, kept / name)
+    """Moves the last attempt's files aside, and returns the result for the next attempt to fill in.
+
+    Where the last attempt's work can simply be graded again, that work stays, and so the agent does not run.
+    """
+    paths = planned.paths
+    paths.folder.mkdir(parents=True, exist_ok=True)
+    finished = ungraded_result(planned)
+    if finished and (is_regrade or _can_be_graded_again(finished, grading)):
+        initial = finished
+        outdated = [file for file in (paths.result, paths.error_log) if file.exists()]
+    else:
+        initial = blank_result(planned, grading)
+        outdated = [file for file in paths.folder.iterdir() if file != paths.attempts]
+    number = len(paths.earlier_attempts()) + 1
+    if outdated:
+        attempt_folder = paths.attempts / str(number)
+        attempt_folder.mkdir(parents=True, exist_ok=True)
+        # The results go first, so that what a crash leaves behind never looks like finished work.
+        outdated.sort(key=lambda file: (file != paths.ungraded_result, file != paths.result))
+        for file in outdated:
+            shutil.move(file, attempt_folder / file.name)
         number += 1
-    planned.folder.mkdir(parents=True, exist_ok=True)
-    if work:
-        return work.model_copy(update={"attempt": number})
-    return blank_result(planned, grading).model_copy(update={"attempt": number})
+    return initial.model_copy(update={"attempt": number})
 
 
 def blank_result(planned: PlannedTrial, grading: str) -> Result:
-    who = planned.variant
     return Result(
         task=planned.task,
-        agent=who.agent,
-        model=who.model,
+        agent=planned.variant.agent,
+        model=planned.variant.model,
         trial=planned.number,
         grading=grading,
         status="error",
@@ -72,25 +70,29 @@ def blank_result(planned: PlannedTrial, grading: str) -> Result:
 
 def money_spent(run: Run, prices: Prices) -> float:
     """Returns the cost of every attempt, finished or not, with its control calls."""
-    attempts = (
-        path
-        for planned in run.planned_trials()
-        for path in (planned.folder, *planned.folder.glob(f"{ATTEMPTS}/*/"))
-    )
-    recorded = sum(_cost(folder, prices) for folder in attempts if (folder / RECORDING_FOLDER).is_dir())
+    recorded = 0.0
+    for planned in run.planned_trials():
+        for attempt in (planned.paths, *planned.paths.earlier_attempts()):
+            if attempt.model_calls.is_dir():
+                recorded += _cost_of_attempt(attempt, prices)
     with suppress(OSError, ValueError):
-        return max(recorded, float((run.folder / _SPENT).read_text()))
+        return max(recorded, float(run.spending_file.read_text()))
     return recorded
 
 
 def note_money_spent(run: Run, usd: float) -> None:
-    """Keeps the total apart from the attempts, since those on a lost worker leave no recording."""
-    write_text(run.folder / _SPENT, f"{usd}\n")
+    write_text(run.spending_file, f"{usd}\n")
 
 
-def _cost(attempt: Path, prices: Prices) -> float:
-    cost = recorded_cost(attempt / RECORDING_FOLDER, prices)
+def _can_be_graded_again(finished: Result, grading: str) -> bool:
+    """Grading in place needs processes that are gone. A provider's fault or lost files need a new try."""
+    return not (mode_class(grading).grades_in_place or finished.error or finished.not_stored)
+
+
+def _cost_of_attempt(attempt: TrialPaths, prices: Prices) -> float:
+    cost = recorded_cost(attempt.model_calls, prices)
     with suppress(BadInput):
-        traffic = Result.read(attempt / RESULT).traffic
-        cost += (traffic and traffic.control_usage and traffic.control_usage.cost_usd) or 0
+        traffic = Result.read(attempt.result).traffic
+        if traffic and traffic.control_usage:
+            cost += traffic.control_usage.cost_usd or 0
     return cost

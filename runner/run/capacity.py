@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from runner.sandbox.docker.engine import Engine
+from runner.sandbox.protocols import Backend
 from runner.task.limits import Limits
 
 # The rest is for the engine itself and the system.
@@ -13,9 +13,9 @@ _USABLE_MEMORY = 0.95
 
 
 class Capacity:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self.cpus, self.memory = float(engine.info["NCPU"]), int(engine.info["MemTotal"] * _USABLE_MEMORY)
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self.cpus, self.memory = float(backend.cpus), int(backend.memory_bytes * _USABLE_MEMORY)
         self._admitted: list[Limits] = []
         self._waiting: deque[object] = deque()
         self._changed = threading.Condition()
@@ -35,7 +35,7 @@ class Capacity:
             self._admitted.append(limits)
             self._changed.notify_all()
         try:
-            self._engine.check_running()
+            self._backend.check_open()
             yield
         finally:
             with self._changed:

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from runner.agents.config import AgentConfig
+from runner.agents.registry import load_agent
 from runner.agents.spec import AgentSpec
 from runner.errors import BadInput
 from runner.gateway.prices import lacks_price
@@ -71,8 +72,7 @@ def _login(program: AgentSpec, setup: AgentConfig) -> str | None:
 def _bypass(agent: str, setup: AgentConfig, task: Task) -> str | None:
     """Says how the agent calls models that the gateway does not see. With no network, it calls none."""
     has_network = task.spec.network != "none" or bool(setup.hosts)
-    # Ralph calls no model. The programs after it do.
-    for program in setup.programs[1:] if setup.kind == "ralph" else setup.programs:
+    for program in load_agent(setup.kind).model_callers(setup):
         if login := _login(program, setup):
             fix = "Use an API key instead" if program.providers else "Choose another agent"
             return f"{program.name} uses {login}, so its model calls bypass the gateway. {fix}"

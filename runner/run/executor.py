@@ -1,15 +1,13 @@
-"""Where trials run. This file has the machine at hand; cluster.py has many."""
+"""Defines where trials run, and implements that for this machine. `dask` does so for a cluster."""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import replace
 from threading import Event
 from typing import Protocol
 
 from tenacity import Retrying, retry_if_result, stop_after_delay, stop_when_event_set, wait_fixed
 
-from runner.agents.config import AgentConfig
 from runner.errors import Interrupted
 from runner.files import check_cache
 from runner.gateway.gateway import Gateway
@@ -18,103 +16,83 @@ from runner.run.capacity import Capacity
 from runner.run.plan import StoredRun
 from runner.run.settings import RunSettings
 from runner.run_cache import RunCache
-from runner.sandbox.docker.cleanup import sweep
-from runner.sandbox.docker.doctor import require_limits
-from runner.sandbox.docker.engine import Engine
-from runner.sandbox.docker.process import Sink
-from runner.sandbox.docker.space import warn_of_low_disk
+from runner.sandbox.protocols import Backend
 from runner.task.model import Task
-from runner.task.tree import Tree
-from runner.trial import Trial
-
-
-@dataclass(frozen=True)
-class Job:
-    """One attempt at one trial."""
-
-    task: Task
-    setup: AgentConfig
-    agent_files: Tree
-    folder: Path
-    result: Result
+from runner.trial import Trial, TrialJob, TrialOptions
 
 
 class Executor(Protocol):
+    """Runs single trials for the scheduler, which calls it from several threads."""
+
     @property
     def gateway(self) -> Gateway:
-        """Knows what was spent, and whether the run must stop."""
+        """The gateway knows what the run has spent, and whether it must stop."""
 
     def prepare(self, stored: StoredRun, tasks: Sequence[Task]) -> int:
-        """Returns how many trials of these tasks it can run at once."""
+        """Gets ready for these tasks, and returns how many of their trials it can run at once."""
 
-    def run(self, job: Job) -> Result:
-        """Fills the job's folder, result.json last. Raises Interrupted if the run ended first."""
+    def run(self, job: TrialJob) -> Result:
+        """Fills the trial's folder, with result.json last. Raises Interrupted if the run ends first."""
 
     def recover(self) -> bool:
-        """After an engine's fault: waits a bounded time, and tells whether trials can run again."""
+        """Waits a limited time after a fault of the engine, and tells whether trials can run again."""
 
     def close(self) -> None:
-        """Ends the trials that are running, and removes their containers."""
+        """Ends the trials that are running, and removes their sandboxes."""
 
 
 class LocalExecutor:
+    """Runs trials in this process, as many at once as their limits leave room for on the engine."""
+
     def __init__(
-        self,
-        engine: Engine,
-        gateway: Gateway,
-        settings: RunSettings,
-        echo: Sink | None = None,
-        scratch: Path | None = None,
+        self, backend: Backend, gateway: Gateway, settings: RunSettings, options: TrialOptions
     ) -> None:
-        self.engine, self.gateway = engine, gateway
-        self._settings, self._echo, self._scratch = settings, echo, scratch
-        self._bench, self._capacity = RunCache(engine, gateway), Capacity(engine)
+        self.backend = backend
+        self.gateway = gateway
+        self._settings = settings
+        self._options = replace(options, keep_snapshot=settings.keep_snapshots)
+        self._cache = RunCache(backend)
+        self._capacity = Capacity(backend)
         check_cache()
-        require_limits(engine)
-        sweep(engine)
-        warn_of_low_disk(engine)
+        backend.prepare()
 
     def prepare(self, stored: StoredRun, tasks: Sequence[Task]) -> int:
-        fitting, wanted = (
-            max(self._capacity.room_for(task.spec.limits) for task in tasks),
-            self._settings.jobs,
-        )
+        fitting = max(self._capacity.room_for(task.spec.limits) for task in tasks)
+        wanted = self._settings.jobs
         if wanted and wanted > fitting and not self._settings.overcommit:
-            self.engine.tell(
+            self.backend.notify(
                 f"The trials' CPU and memory limits leave room for {fitting} at a time, not {wanted}. "
                 "Lower --cpus or --memory, or pass --overcommit."
             )
             return fitting
         return wanted or fitting
 
-    def run(self, job: Job) -> Result:
-        with nullcontext() if self._settings.overcommit else self._capacity.holding(job.task.spec.limits):
-            if self.gateway.has_ended and not job.result.stop:
+    def run(self, job: TrialJob) -> Result:
+        limits = job.task.spec.limits
+        reservation = nullcontext() if self._settings.overcommit else self._capacity.holding(limits)
+        with reservation:
+            # Grading costs nothing, so it goes on after the money has run out.
+            if self.gateway.has_ended and not job.grades_stored_work:
                 raise Interrupted
-            parts = (self._bench, job.task, job.setup, job.agent_files, job.folder, job.result)
-            return Trial(
-                *parts, self._echo, keep_snapshot=self._settings.keep_snapshots, scratch=self._scratch
-            ).run()
+            return Trial(job, self._cache, self.gateway, self._options).run()
 
     def recover(self) -> bool:
-        self._bench.forget()
-        engine, waiting = self.engine, "The Docker engine does not answer. Waiting for it."
-        return engine.answers() or patiently(
-            engine.answers, waiting, self._settings, engine.stopping, engine.tell
-        )
+        self._cache.forget()
+        if self.backend.is_reachable():
+            return True
+        self.backend.notify("The Docker engine does not answer. Waiting for it.")
+        return wait_until(self.backend.is_reachable, self._settings.engine_wait, self.backend.closing)
 
     def close(self) -> None:
-        self.engine.close()
+        self.backend.close()
 
 
-def patiently(
-    is_back: Callable[[], bool], notice: str, settings: RunSettings, over: Event, tell: Callable[[str], None]
-) -> bool:
-    tell(notice)
-    asking = Retrying(
-        retry=retry_if_result(lambda answer: not answer),
+def wait_until(condition: Callable[[], bool], seconds: float, cancelled: Event) -> bool:
+    """Polls a condition, and tells whether it became true in time."""
+    polling = Retrying(
+        retry=retry_if_result(lambda holds: not holds),
         wait=wait_fixed(0.5),
-        stop=stop_after_delay(settings.engine_wait) | stop_when_event_set(over),
+        stop=stop_after_delay(seconds) | stop_when_event_set(cancelled),
         retry_error_callback=lambda _: False,
     )
-    return asking(is_back)
+    return polling(condition)

@@ -14,7 +14,7 @@ from runner.results import Record
 from runner.task.tree import Entry, Tree, read_tree, write_tree
 
 # Ends the name of the file that lies beside a masked folder. No task's folder has a ~ in its name.
-INDEX_SUFFIX = "~masked.json"
+_INDEX_SUFFIX = "~masked.json"
 
 
 class _Index(Record):
@@ -36,14 +36,14 @@ def store_masked(write: Callable[[Path], None], folder: Path, mask: Masker) -> N
         write_tree(masked if masker.used else tree, folder)
     if masker.used:
         index = _Index(secrets=secrets.checksums(masker.used, mask), files=list(map(masker.text, files)))
-        index.write(_index_file(folder))
+        index.write(index_file(folder))
 
 
 def unmasked_folder(folder: Path, scratch: Callable[[], Path], *, any_value: bool = False) -> Path:
     """Returns the folder itself, or a copy in a new folder from `scratch` if something in it was masked."""
-    if not _index_file(folder).exists():
+    if not index_file(folder).exists():
         return folder
-    index, copy = _Index.read(_index_file(folder)), scratch() / folder.name
+    index, copy = _Index.read(index_file(folder)), scratch() / folder.name
     find_values = secrets.required if any_value else secrets.require_unchanged
     unmasker = Unmasker(find_values(index.secrets, str(folder)))
     write_tree(_changed(read_tree(folder, modes=True), unmasker, set(index.files)), copy)
@@ -65,5 +65,5 @@ def _changed(tree: Tree, change: Masker | Unmasker, files: Collection[str]) -> T
     return changed
 
 
-def _index_file(folder: Path) -> Path:
-    return folder.with_name(folder.name + INDEX_SUFFIX)
+def index_file(folder: Path) -> Path:
+    return folder.with_name(folder.name + _INDEX_SUFFIX)

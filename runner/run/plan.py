@@ -1,30 +1,29 @@
-"""Makes a run's folder. Everything that the run needs is copied there, and read back from there."""
+"""Plans a run and stores it. All that the run needs is copied to its folder, and read back from there."""
 
 import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import partial, reduce
-from operator import or_
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
 from runner import __version__
-from runner.agents.config import FILES_FOLDER, AgentConfig, read_agent_files
+from runner.agents.config import AgentConfig, read_agent_files
+from runner.agents.registry import ORACLE, load_agent
 from runner.agents.variables import env_file_paths, recall_env_files
 from runner.errors import BadInput
 from runner.masking import Masker
 from runner.run.attempts import is_due
 from runner.run.cost_limits import check_cost_limits, login_notices
-from runner.run.inputs import INDEX_SUFFIX, store_masked, unmasked_folder
-from runner.run.settings import RunSettings
+from runner.run.inputs import index_file, store_masked, unmasked_folder
+from runner.run.settings import RunSettings, TaskOverrides
 from runner.secrets import expand
-from runner.store import MANIFEST, AgentVariant, Manifest, Run, TaskEntry
+from runner.store import AgentVariant, Manifest, Run, TaskEntry
 from runner.task.formats import native
 from runner.task.model import Task
 from runner.task.tree import Tree, write_tree
@@ -32,38 +31,44 @@ from runner.task.tree import Tree, write_tree
 
 @dataclass(frozen=True)
 class Plan:
+    """Describes a run that has not been stored yet: its tasks, its agents and its settings."""
+
     tasks: Sequence[Task]
     variants: Sequence[AgentVariant]
     settings: RunSettings
     trials: int = 1
     first_trial: int = 1
+    # These are the files of --agent-dir.
     agent_files: Tree = field(default_factory=dict)
     notices: Sequence[str] = ()
     regrade_of: str | None = None
-    # By default, those among `agent_files`.
+    # These are the paths of the agent's .env files on the host. By default, `agent_files` supplies them.
     env_files: Sequence[str] = ()
 
     def check_host(self) -> None:
-        """What this host lacks is told before anything is built."""
+        """Raises BadInput for a key, a variable or a class that this host lacks, before anything is built."""
         for variant in self.variants:
-            setup = AgentConfig.model_validate(variant.setup)
-            # A cluster's workers have keys and variables of their own.
-            if not self.settings.cluster or self.settings.cluster == "local":
-                setup.check_host()
-                for task in self.tasks:
-                    if variant.tasks is None or task.name in variant.tasks:
-                        _check_variables(task, setup)
+            config = AgentConfig.of(variant)
+            load_agent(config.kind)
+            if not self.settings.runs_on_this_host:
+                continue
+            config.check_host()
+            for task in self.tasks:
+                if variant.runs_task(task.name):
+                    _check_variables(task, config)
         check_cost_limits(self.tasks, self.variants, self.settings)
 
     def store(self, out: Path) -> "StoredRun":
-        run, mask = Run.reserve(out), self._masker()
+        """Makes the run's folder under `out`. If anything fails, no folder is left."""
+        mask = self._masker()
+        run = Run.reserve(out)
         try:
             for task in self.tasks:
                 store_masked(partial(native.save, task), run.task_folder(task.name), mask)
             if self.agent_files:
-                store_masked(partial(write_tree, self.agent_files), run.folder / FILES_FOLDER, mask)
+                store_masked(partial(write_tree, self.agent_files), run.agent_files, mask)
             stored = StoredRun(run)
-            entries = [_entry(stored.task(task.name), task.folder) for task in self.tasks]
+            entries = [_task_entry(stored.task(task.name), task.folder) for task in self.tasks]
             run.publish(self._manifest(run, entries))
         except BaseException:
             shutil.rmtree(run.folder, ignore_errors=True)
@@ -71,13 +76,16 @@ class Plan:
         return stored
 
     def _masker(self) -> Masker:
-        setups = (AgentConfig.model_validate(variant.setup) for variant in self.variants)
-        maskers = [*(task.masker() for task in self.tasks), *(setup.masker() for setup in setups)]
-        return reduce(or_, maskers, Masker())
+        mask = Masker()
+        for task in self.tasks:
+            mask |= task.masker()
+        for variant in self.variants:
+            mask |= AgentConfig.of(variant).masker()
+        return mask
 
     def _manifest(self, run: Run, entries: list[TaskEntry]) -> Manifest:
         notices = [*self.notices, *(notice for task in self.tasks for notice in task.notices)]
-        secrets = {name: None for variant in self.variants for name in variant.setup.get("secrets", [])}
+        secrets = dict.fromkeys(name for variant in self.variants for name in AgentConfig.of(variant).secrets)
         if secrets:
             notices.append(f"The agent can read {', '.join(secrets)}. The value is masked in stored files.")
         notices += login_notices(self.variants)
@@ -97,15 +105,13 @@ class Plan:
 
 
 class StoredRun:
-    """A run with its inputs, each read when first needed."""
-
-    INPUTS = frozenset({MANIFEST, "tasks", FILES_FOLDER, FILES_FOLDER + INDEX_SUFFIX})
+    """Reads a run's inputs from its folder, each when it is first needed, with their secrets put back."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
         self._tasks: dict[str, Task] = {}
         self._agent_files: Tree | None = None
-        if (run.folder / MANIFEST).exists():
+        if run.manifest_file.exists():
             recall_env_files(run.manifest.env_files)
 
     @property
@@ -113,15 +119,22 @@ class StoredRun:
         return RunSettings.model_validate(self.run.manifest.settings)
 
     @property
+    def input_paths(self) -> list[Path]:
+        """These are the files and folders that another machine needs to run the trials."""
+        run = self.run
+        paths = [run.manifest_file, run.tasks_folder, run.agent_files, index_file(run.agent_files)]
+        return [path for path in paths if path.exists()]
+
+    @property
     def agent_files(self) -> Tree:
         if self._agent_files is None:
-            self._agent_files = read_agent_files(
-                unmasked_folder(self.run.folder / FILES_FOLDER, self.scratch, any_value=True)
-            )
+            folder = unmasked_folder(self.run.agent_files, self.scratch, any_value=True)
+            self._agent_files = read_agent_files(folder)
         return self._agent_files
 
     @property
     def needs_agents(self) -> bool:
+        """This is true if resuming the run would start an agent."""
         return not self.run.manifest.regrade_of and any(map(is_due, self.run.planned_trials()))
 
     def task(self, name: str) -> Task:
@@ -129,9 +142,8 @@ class StoredRun:
             folder = self.run.task_folder(name)
             if not native.recognises(folder):
                 raise BadInput(f"{folder} is missing, and the run needs it. Copy the run's whole folder.")
-            self._tasks[name] = replace(
-                native.load(unmasked_folder(folder, self.scratch), is_stored=True), name=name
-            )
+            task = native.load(unmasked_folder(folder, self.scratch), is_stored=True)
+            self._tasks[name] = replace(task, name=name)
         return self._tasks[name]
 
     def scratch(self) -> Path:
@@ -141,27 +153,29 @@ class StoredRun:
         return folder
 
     def plan(self) -> Plan:
+        """Returns the plan from which the run was stored."""
         manifest = self.run.manifest
-        tasks = [replace(self.task(entry.name), folder=Path(entry.source)) for entry in manifest.tasks]
         return Plan(
-            tasks,
-            manifest.agents,
-            self.settings,
-            manifest.trials,
-            manifest.first_trial,
-            self.agent_files,
+            tasks=[replace(self.task(entry.name), folder=Path(entry.source)) for entry in manifest.tasks],
+            variants=manifest.agents,
+            settings=self.settings,
+            trials=manifest.trials,
+            first_trial=manifest.first_trial,
+            agent_files=self.agent_files,
             env_files=manifest.env_files,
         )
 
 
-def overridden(task: Task, overrides: Mapping[str, Any]) -> Task:
-    if not overrides:
+def overridden(task: Task, overrides: TaskOverrides) -> Task:
+    """Returns the task with the flags' values in the place of its own. Raises BadInput that names a flag."""
+    changes = overrides.model_dump()
+    if not changes:
         return task
-    limits = task.spec.limits.model_dump() | overrides.get("limits", {})
-    # Advice to pass a flag is spent once it has been passed.
-    notices = (text for text in task.notices if not any(f" --{key} " in text for key in overrides))
+    # A notice that advises a flag is dropped once that flag has been passed.
+    notices = tuple(text for text in task.notices if not any(f" --{key} " in text for key in changes))
+    changes["limits"] = task.spec.limits.model_dump() | overrides.limits
     try:
-        return replace(task, notices=tuple(notices)).with_spec(**{**overrides, "limits": limits})
+        return replace(task, notices=notices).with_spec(**changes)
     except ValidationError as error:
         problem = error.errors()[0]
         flag = f"--{problem['loc'][-1]}".replace("_", "-") if problem["loc"] else "the flags"
@@ -170,34 +184,36 @@ def overridden(task: Task, overrides: Mapping[str, Any]) -> Task:
 
 
 def failed_tasks(run: Run) -> list[TaskEntry]:
-    """Those with a trial that did not pass, or did not finish."""
-    names = {
-        planned.task
-        for planned in run.planned_trials()
-        if not (result := planned.readable_result()) or result.status != "pass"
-    }
+    """Returns the tasks with a trial that did not pass or did not finish."""
+    names = set()
+    for planned in run.planned_trials():
+        result = planned.readable_result()
+        if result is None or result.status != "pass":
+            names.add(planned.task)
     return [entry for entry in run.manifest.tasks if entry.name in names]
 
 
-def _entry(task: Task, source: Path) -> TaskEntry:
-    spec = task.spec
-    limits = spec.limits.model_dump(mode="json")
+def _task_entry(task: Task, source: Path) -> TaskEntry:
     return TaskEntry(
         name=task.name,
         digest=task.digest,
         source=str(source),
-        grading=spec.grading,
-        limits=limits,
-        tags=spec.tags,
+        grading=task.spec.grading,
+        limits=task.spec.limits.model_dump(mode="json"),
+        tags=task.spec.tags,
     )
 
 
-def _check_variables(task: Task, setup: AgentConfig) -> None:
+def _check_variables(task: Task, config: AgentConfig) -> None:
     spec = task.spec
-    required = [name for name in spec.required_env if setup.providers and not setup.script]
+    calls_real_model = config.providers and not config.script
+    missing = [name for name in spec.required_env if not os.environ.get(name)]
+    if calls_real_model and missing:
+        raise BadInput(f"{task.name} needs the variable {missing[0]}. Export it, or leave the task out.")
+    variables = spec.env | spec.grader_env
+    if config.kind == ORACLE:
+        variables |= spec.solution_env
     try:
-        if missing := [name for name in required if not os.environ.get(name)]:
-            raise BadInput(f"needs the variable {missing[0]}. Export it, or leave the task out.")
-        expand(spec.env | spec.grader_env | (spec.solution_env if setup.kind == "oracle" else {}))
+        expand(variables)
     except BadInput as error:
         raise BadInput(f"{task.name} {error}") from None

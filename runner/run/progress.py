@@ -59,7 +59,7 @@ class Progress:
             if self._log:
                 self._log.info(name, **where, **facts)
 
-    def tell(self, text: str) -> None:
+    def notify(self, text: str) -> None:
         self.event("notice", text=text)
         self._print(text)
 

@@ -1,4 +1,4 @@
-"""Runs a trial's real agent again, with its recording in the model's place."""
+"""Runs a trial's real agent again, with the recording of its model calls in the model's place."""
 
 import io
 import os
@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from runner import secrets
-from runner.agents.start import RECORDING_FOLDER
 from runner.errors import BadInput, Fault
 from runner.gateway.gateway import Gateway
 from runner.gateway.recording import copy_unmasked
@@ -15,56 +14,77 @@ from runner.gateway.replay import Replay
 from runner.masking.reversible import Unmasker, without_details
 from runner.results import Result
 from runner.run.attempts import blank_result
-from runner.run.reproduce import Reproduction, StoredTrial, compared, require_snapshot
+from runner.run.reproduce import Reproduction, compare_with_stored
+from runner.run.stored_trial import StoredTrial, require_snapshot
 from runner.run_cache import RunCache
-from runner.sandbox.changes import FILE_NAME, Changes, is_edit
-from runner.sandbox.docker.engine import Engine
-from runner.sandbox.docker.process import Sink
+from runner.sandbox.changes import Changes, is_edit
 from runner.sandbox.manifest import sha256
 from runner.sandbox.masked_changes import unmasked
+from runner.sandbox.model import Sink
+from runner.sandbox.protocols import Backend
 from runner.sandbox.submission import Submission
-from runner.trial import Trial
+from runner.store import TrialPaths
+from runner.trial import Trial, TrialJob, TrialOptions
 
 
-def replay(engine: Engine, subject: StoredTrial, scratch: Path, echo: Sink | None = None) -> Reproduction:
-    with _stand_ins(subject) as lacking:
-        model, now = _play(engine, subject, scratch, echo, None)
-    Submission(Changes(scratch), now.snapshot).drop_snapshot(engine)
+def replay(
+    backend: Backend, trial: StoredTrial, scratch: TrialPaths, echo: Sink | None = None
+) -> Reproduction:
+    """Replays the whole trial into `scratch`, and compares its verdict and Changes with the stored ones."""
+    with _made_up_variables(trial) as made_up:
+        recording = _open_recording(trial)
+        now = _run_trial(backend, trial, scratch, TrialOptions(echo=echo, replay=recording))
+    if now.snapshot:
+        backend.remove_image(now.snapshot)
     # A replay has no provider to make a control call to, so it takes over what the trial's control found.
-    if (error := subject.result.error) and not now.error and now.status != "pass":
-        now = now.model_copy(update={"error": error, "status": "error"})
-    found = compared(subject, now)
-    before, after = _contents(subject.stored_changes()), _contents(Changes.open(scratch / FILE_NAME))
-    differing = sorted(path for path in before | after if before.get(path) != after.get(path))
-    found.changes_match, found.repeats = not differing, found.repeats and not differing and not model.gap
-    found.notes.append(
-        f"The Changes differ in: {', '.join(differing[:10])}" if differing else "The Changes match."
-    )
-    if lacking and not found.repeats:
-        found.notes.append(f"The agent got made-up values for {', '.join(lacking)}. Export the real ones.")
-    if not found.repeats and (first := min(filter(None, (model.gap, model.drift)), default=None)):
-        found.diverged_at = first[0]
-        found.notes.append(f"The run diverged at model call {first[0]}: {first[1]}.")
-    return found
+    stored_error = trial.ungraded_result().error
+    if stored_error and not now.error and now.status != "pass":
+        now = now.model_copy(update={"error": stored_error, "status": "error"})
+
+    reproduction = compare_with_stored(trial, now)
+    differing = _differing_paths(trial.stored_changes(), Changes.open(scratch.changes))
+    reproduction.changes_match = not differing
+    if differing:
+        reproduction.notes.append(f"The Changes differ in: {', '.join(differing[:10])}")
+    else:
+        reproduction.notes.append("The Changes match.")
+    if differing or recording.gap:
+        reproduction.repeats = False
+    if reproduction.repeats:
+        return reproduction
+    if made_up:
+        reproduction.notes.append(
+            f"The agent got made-up values for {', '.join(made_up)}. Export the real ones."
+        )
+    if divergences := [divergence for divergence in (recording.gap, recording.drift) if divergence]:
+        call, how = min(divergences)
+        reproduction.diverged_at = call
+        reproduction.notes.append(f"The run diverged at model call {call}: {how}.")
+    return reproduction
 
 
-def work_before_call(engine: Engine, subject: StoredTrial, scratch: Path, call: int) -> Submission:
-    with _stand_ins(subject):
-        model, now = _play(engine, subject, scratch, None, call)
-        changes = unmasked(Changes.open(scratch / FILE_NAME), subject.stored.scratch())
-    if model.miss or now.stop != "timeout":
-        at, how = model.gap or (model.asked, "the agent ended")
+def submission_before_call(
+    backend: Backend, trial: StoredTrial, scratch: TrialPaths, call: int
+) -> Submission:
+    """Replays the trial until the agent makes this model call, and returns its work at that moment."""
+    with _made_up_variables(trial):
+        recording = _open_recording(trial, stop_at=call)
+        now = _run_trial(backend, trial, scratch, TrialOptions(replay=recording))
+        changes = unmasked(Changes.open(scratch.changes), trial.stored_run.scratch())
+    # The replay stops the agent at that call as a time limit would.
+    if recording.miss or now.stop != "timeout":
+        at, how = recording.gap or (recording.asked, "the agent ended")
         raise Fault("task", f"the replay did not reach model call {call}. It diverged at call {at}: {how}.")
-    require_snapshot(engine, now, subject.planned.folder)
+    require_snapshot(backend, now, trial.planned.folder)
     return Submission(changes, now.snapshot)
 
 
 @contextmanager
-def _stand_ins(subject: StoredTrial) -> Iterator[list[str]]:
+def _made_up_variables(trial: StoredTrial) -> Iterator[list[str]]:
     """Gives a made-up value to each of the agent's variables that this host lacks, and yields their names."""
     # The task's files need the real value of any secret that they hold, so they are read first.
-    subject.stored.task(subject.planned.task)
-    lacking = [name for name in subject.setup.host_variables if secrets.value_of(name) is None]
+    trial.stored_run.task(trial.planned.task)
+    lacking = [name for name in trial.config.host_variables if secrets.value_of(name) is None]
     os.environ.update({name: f"stand-in-for-{name}" for name in lacking})
     try:
         yield lacking
@@ -73,48 +93,61 @@ def _stand_ins(subject: StoredTrial) -> Iterator[list[str]]:
             del os.environ[name]
 
 
-def _recording(subject: StoredTrial) -> Path:
-    folder, mask = subject.planned.folder / RECORDING_FOLDER, subject.mask
-    if not (mask.secrets and folder.exists()):
+def _open_recording(trial: StoredTrial, stop_at: int | None = None) -> Replay:
+    if not trial.config.providers:
+        agent = trial.planned.variant.agent
+        raise BadInput(f"{agent} did not use the gateway, so nothing was recorded. Use --rerun.")
+    stop = trial.ungraded_result().stop
+    hit_a_limit = stop in ("timeout", "budget", "disk")
+    recording = Replay(
+        _unmasked_recording(trial),
+        stop_at=stop_at,
+        was_stopped=hit_a_limit,
+        stop=stop if hit_a_limit and not stop_at else None,
+    )
+    if stop_at and stop_at > recording.length:
+        raise BadInput(
+            f"The recording has {recording.length} model calls. Pass --stop-at a number up to that."
+        )
+    return recording
+
+
+def _unmasked_recording(trial: StoredTrial) -> Path:
+    folder = trial.planned.paths.model_calls
+    secret_values = trial.mask.secrets
+    if not (secret_values and folder.exists()):
         return folder
-    copy = subject.stored.scratch()
-    copy_unmasked(folder, copy, Unmasker(mask.secrets))
+    copy = trial.stored_run.scratch()
+    copy_unmasked(folder, copy, Unmasker(secret_values))
     return copy
 
 
-def _play(
-    engine: Engine, subject: StoredTrial, scratch: Path, echo: Sink | None, stop_at: int | None
-) -> tuple[Replay, Result]:
-    setup, planned = subject.setup, subject.planned
-    if not setup.providers:
-        raise BadInput(
-            f"{planned.variant.agent} did not use the gateway, so nothing was recorded. Use --rerun."
-        )
-    limit = subject.result.stop if subject.result.stop in ("timeout", "budget", "disk") else None
-    stop = None if stop_at else limit
-    model = Replay(_recording(subject), stop_at=stop_at, was_stopped=limit is not None, stop=stop)
-    if stop_at and stop_at > model.length:
-        raise BadInput(f"The recording has {model.length} model calls. Pass --stop-at a number up to that.")
+def _run_trial(backend: Backend, trial: StoredTrial, scratch: TrialPaths, options: TrialOptions) -> Result:
     # What the recorded calls cost then is no reason to stop now.
-    task = subject.task.with_spec(limits=subject.task.spec.limits.model_dump() | {"cost": None})
-    setup.cost_limits = {}
+    task = trial.task.with_spec(limits=trial.task.spec.limits.model_dump() | {"cost": None})
+    config = trial.config.model_copy(update={"cost_limits": {}})
+    initial = blank_result(trial.planned, task.spec.grading)
+    job = TrialJob(task, config, trial.stored_run.agent_files, scratch, initial)
     with Gateway() as gateway:
-        blank = blank_result(planned, task.spec.grading)
-        now = Trial(
-            RunCache(engine, gateway), task, setup, subject.stored.agent_files, scratch, blank, echo, model
-        ).run()
-    if now.error and not now.grade:
-        raise Fault("internal", f"the replay broke down: {now.reason}")
-    return model, now
+        result = Trial(job, RunCache(backend), gateway, options).run()
+    if result.error and not result.grade:
+        raise Fault("internal", f"the replay broke down: {result.reason}")
+    return result
 
 
-def _contents(changes: Changes) -> dict[str, object]:
-    """Git's own files and bytecode hold times, and never repeat."""
+def _differing_paths(stored: Changes, replayed: Changes) -> list[str]:
+    before = _fingerprints(stored)
+    after = _fingerprints(replayed)
+    return sorted(path for path in before | after if before.get(path) != after.get(path))
+
+
+def _fingerprints(changes: Changes) -> dict[str, object]:
+    """Describes each edited path. Git's own files and bytecode are left out, since they hold times."""
     files: dict[str, object] = dict.fromkeys(filter(is_edit, changes.deleted), "deleted")
     masked = set(changes.masked)
     for member, content in changes.members():
         if content and member.name in masked:
-            # A stand-in is escaped in other ways than the real value.
+            # A made-up value is escaped in other ways than the real one.
             content = io.BytesIO(without_details(content.read()))
         if is_edit(member.name):
             files[member.name] = member.type, member.mode, sha256(content) if content else member.linkname

@@ -1,52 +1,64 @@
-"""Takes a run's due trials to a site, a few at a time, and tries again those that met a transient error."""
+"""Hands a run's due trials to an executor, a few at a time, and retries those that meet a transient error."""
 
 import threading
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from tenacity import Retrying, retry_if_result, stop_after_attempt, wait_exponential
-
 from runner.agents.config import AgentConfig
+from runner.agents.registry import load_agent
 from runner.errors import BadInput, Fault, Interrupted, is_disk_full
 from runner.masking import Masker
 from runner.outcome import deserves_retry
 from runner.results import Result
 from runner.run.attempts import begin_attempt
 from runner.run.cost_limits import unmetered_work
-from runner.run.executor import Executor, Job
+from runner.run.executor import Executor
 from runner.run.plan import StoredRun
 from runner.run.progress import Progress
 from runner.run.settings import RunSettings
 from runner.secrets import masker_for, secret_names_on_host
 from runner.store import PlannedTrial
 from runner.text import one_line
+from runner.trial import TrialJob
+
+# The wait before a retry starts at the first, and doubles up to the second.
+_FIRST_WAIT_SECONDS = 0.5
+_LONGEST_WAIT_SECONDS = 30
 
 
 class Scheduler:
-    def __init__(self, stored: StoredRun, settings: RunSettings, site: Executor, progress: Progress) -> None:
-        self._stored, self._settings, self._site, self._progress = stored, settings, site, progress
-        self._lock = threading.Lock()
-        self._over = threading.Event()
-        # Covers the secrets of the trials that have begun.
-        self._mask = Masker()
-        # Why no more trials start, if something broke.
-        self.breakdown: BaseException | None = None
+    """Runs the trials of one run on a fixed number of threads."""
 
-    def run(self, planned_trials: Iterable[PlannedTrial], width: int) -> None:
-        """The threads are daemons, so that an interrupt waits for no request to the engine."""
-        self._queue = iter(planned_trials)
-        threads = [threading.Thread(target=self._work, daemon=True) for _ in range(width)]
+    def __init__(
+        self, stored: StoredRun, settings: RunSettings, executor: Executor, progress: Progress
+    ) -> None:
+        # This is the error that keeps further trials from starting, if there is one.
+        self.fatal_error: BadInput | Fault | None = None
+        self._stored = stored
+        self._settings = settings
+        self._executor = executor
+        self._progress = progress
+        self._queue: Iterator[PlannedTrial] = iter(())
+        self._lock = threading.Lock()
+        self._stopping = threading.Event()
+        # This masks the secrets of the trials that have begun.
+        self._mask = Masker()
+
+    def run(self, trials: Iterable[PlannedTrial], thread_count: int) -> None:
+        self._queue = iter(trials)
+        # The threads are daemons, so that an interrupt does not wait for a request to the engine.
+        threads = [threading.Thread(target=self._run_queue, daemon=True) for _ in range(thread_count)]
         try:
             for thread in threads:
                 thread.start()
             for thread in threads:
                 thread.join()
         finally:
-            self._over.set()
+            self._stopping.set()
 
     def explain(self, error: BaseException) -> BadInput | Fault:
-        """Words an exception for the user. One that was not expected leaves its traceback in run.log."""
+        """Turns any exception into one with a message for the user. An unexpected one goes to run.log."""
         if isinstance(error, BadInput | Fault):
             return error
         mask = masker_for(secret_names_on_host()) | self._mask
@@ -58,53 +70,55 @@ class Scheduler:
         cause = one_line(mask.text(traceback.format_exception_only(error)[0]), 400)
         return Fault("internal", f"Airlock itself failed with {cause}. run.log has the traceback.")
 
-    def _work(self) -> None:
+    def _run_queue(self) -> None:
         try:
-            while planned := self._next():
+            while planned := self._next_trial():
                 with suppress(Interrupted), self._progress.running(planned):
-                    self._progress.finished(planned, self._with_retries(planned))
+                    self._progress.finished(planned, self._run_with_retries(planned))
         # A thread that ended in silence would leave its trials unexplained.
         except BaseException as error:
-            self._break_down(self.explain(error))
+            self._stop(self.explain(error))
 
-    def _next(self) -> PlannedTrial | None:
+    def _next_trial(self) -> PlannedTrial | None:
         with self._lock:
-            return None if self._over.is_set() or self._site.gateway.has_ended else next(self._queue, None)
+            if self._stopping.is_set() or self._executor.gateway.has_ended:
+                return None
+            return next(self._queue, None)
 
-    def _with_retries(self, planned: PlannedTrial) -> Result:
-        retrying = Retrying(
-            retry=retry_if_result(self._deserves_retry),
-            stop=stop_after_attempt(self._settings.retries + 1) | (lambda _: self._over.is_set()),  # type: ignore[operator]
-            wait=wait_exponential(multiplier=0.5, max=30),
-            before_sleep=lambda state: self._progress.retrying(planned, state.outcome.result()),  # type: ignore[union-attr]
-            retry_error_callback=lambda state: state.outcome.result(),  # type: ignore[union-attr]
-        )
-        return retrying(self._attempt, planned)
-
-    def _attempt(self, planned: PlannedTrial) -> Result:
-        task, setup = self._stored.task(planned.task), AgentConfig.model_validate(planned.variant.setup)
-        with self._lock:
-            self._mask |= setup.masker_on(task)
-        is_regrade = self._stored.run.manifest.regrade_of is not None
-        result = begin_attempt(planned, task.spec.grading, is_regrade)
-        if result.attempt == 1:
-            self._stored.run.link_logs(planned, [name] if (name := setup.options.get("preset_name")) else [])
-        result = self._site.run(Job(task, setup, self._stored.agent_files, planned.folder, result))
-        if not is_regrade and (cause := unmetered_work(task, setup, self._settings, result)):
-            self._break_down(cause)
+    def _run_with_retries(self, planned: PlannedTrial) -> Result:
+        result = self._run_attempt(planned)
+        for retry in range(self._settings.retries):
+            if self._stopping.is_set() or self._executor.gateway.has_ended or not deserves_retry(result):
+                break
+            self._progress.retrying(planned, result)
+            if self._stopping.wait(min(_FIRST_WAIT_SECONDS * 2**retry, _LONGEST_WAIT_SECONDS)):
+                break
+            result = self._run_attempt(planned)
         return result
 
-    def _deserves_retry(self, result: Result) -> bool:
-        if (
-            result.error
-            and result.error.category == "engine"
-            and not self._over.is_set()
-            and not self._site.recover()
-        ):
-            lost = "the cluster" if self._settings.cluster else "the engine"
-            self._break_down(Fault("engine", f"{lost} stopped answering, and did not come back."))
-        return deserves_retry(result) and not self._site.gateway.has_ended
+    def _run_attempt(self, planned: PlannedTrial) -> Result:
+        run = self._stored.run
+        task = self._stored.task(planned.task)
+        config = AgentConfig.of(planned.variant)
+        agent = load_agent(config.kind)
+        with self._lock:
+            self._mask |= config.masker_on(task)
+        is_regrade = run.manifest.regrade_of is not None
+        initial = begin_attempt(planned, task.spec.grading, is_regrade)
+        if initial.attempt == 1:
+            run.link_logs(planned, agent.log_aliases(config))
+        result = self._executor.run(TrialJob(task, config, self._stored.agent_files, planned.paths, initial))
+        if not is_regrade and (refusal := unmetered_work(task, config, self._settings, result)):
+            self._stop(refusal)
+        if result.error and result.error.category == "engine":
+            self._wait_for_engine()
+        return result
 
-    def _break_down(self, error: BaseException) -> None:
-        self.breakdown = self.breakdown or error
-        self._over.set()
+    def _wait_for_engine(self) -> None:
+        if not self._stopping.is_set() and not self._executor.recover():
+            lost = "the cluster" if self._settings.cluster else "the engine"
+            self._stop(Fault("engine", f"{lost} stopped answering, and did not come back."))
+
+    def _stop(self, error: BadInput | Fault) -> None:
+        self.fatal_error = self.fatal_error or error
+        self._stopping.set()

@@ -1,4 +1,4 @@
-"""A person at an agent's desk."""
+"""Starts a task's sandbox as an agent would find it, for a person to use with `airlock shell`."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -6,23 +6,25 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from runner.agents.config import AgentConfig, read_agent_files
-from runner.agents.install import AgentInstall
-from runner.agents.selection import AgentSelection, select_agents
-from runner.agents.start import seat
+from runner.agents.install import install_agent
+from runner.agents.protocol import AgentSelection
+from runner.agents.selection import select_agents
+from runner.agents.start import start_agent
 from runner.gateway.gateway import Gateway
-from runner.sandbox.docker.engine import Engine
-from runner.sandbox.docker.process import Shell
-from runner.sandbox.docker.terminal import SHELL_SECONDS
-from runner.sandbox.task_image import TaskImage
+from runner.sandbox.protocols import Backend, Sandbox
+from runner.sandbox.task_image import SHELL_SECONDS, TaskImage
+from runner.store import TrialPaths
 from runner.task.model import Task
 
 
 @contextmanager
-def visit(task: Task, choice: AgentSelection, connect: Callable[[], Engine]) -> Iterator[Shell]:
-    setup = AgentConfig.model_validate(select_agents(choice, [task])[0].setup)
-    setup.check_host()
-    with connect() as engine, Gateway() as gateway, tempfile.TemporaryDirectory() as scratch:
-        environment = TaskImage(engine, task)
-        kit = AgentInstall.install(environment, setup, read_agent_files(choice.folder))
-        with seat(environment, kit, gateway, Path(scratch), 1, extra_seconds=SHELL_SECONDS) as desk:
-            yield desk.shell
+def agent_sandbox(task: Task, selection: AgentSelection, connect: Callable[[], Backend]) -> Iterator[Sandbox]:
+    """Yields the sandbox with the first selected agent installed. Bad flags are refused first."""
+    config = AgentConfig.of(select_agents(selection, [task])[0])
+    config.check_host()
+    with connect() as backend, Gateway() as gateway, tempfile.TemporaryDirectory() as scratch:
+        task_image = TaskImage(backend, task)
+        install = install_agent(task_image, config, read_agent_files(selection.folder))
+        paths = TrialPaths(Path(scratch))
+        with start_agent(task_image, install, gateway, paths, 1, extra_seconds=SHELL_SECONDS) as context:
+            yield context.sandbox

@@ -1,1 +1,5 @@
-"""Engine, images, containers and Changes: the only code that imports docker."""
+"""Runs commands in isolated containers, and moves files and an agent's Changes in and out of them.
+
+The rest of Airlock sees only the `Backend` and `Sandbox` protocols of protocols.py. The package `docker`
+implements them.
+"""

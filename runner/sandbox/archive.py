@@ -5,7 +5,8 @@ import os
 import tarfile
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import PurePosixPath
 from typing import IO, Self
 
 from runner.task.tree import Entry, Tree, folders_of
@@ -106,3 +107,18 @@ def text_member(name: str, text: str) -> Member:
     member = tarfile.TarInfo(name)
     member.size = len(data)
     return member, io.BytesIO(data)
+
+
+def copy_of(downloaded: Iterable[Member], new_path: str) -> Upload:
+    """Returns an upload that puts a downloaded file or folder at `new_path`, with its owners and modes."""
+    upload = Upload()
+
+    def moved(name: str) -> str:
+        return str(PurePosixPath(new_path, name.partition("/")[2])).lstrip("/")
+
+    for member, content in downloaded:
+        if member.islnk():
+            member.linkname = moved(member.linkname)
+        if not member.isdev():
+            upload.member(moved(member.name), member, content, (member.uid, member.gid))
+    return upload

@@ -11,9 +11,8 @@ from typing import IO
 from runner.sandbox import sparse
 from runner.sandbox.archive import append
 from runner.sandbox.changes import PREFIX, Changes, finish_archive, is_edit, new_archive, without_files
-from runner.sandbox.docker.container import Container
-from runner.sandbox.docker.space import bytes_used
 from runner.sandbox.manifest import Node, kind_of, node_of, sha256
+from runner.sandbox.protocols import Sandbox
 from runner.sandbox.task_image import TaskImage
 from runner.task.model import NOTE_FOLDERS
 from runner.task.tree import ancestors
@@ -38,14 +37,14 @@ class _LooksTooLarge(_TooLarge):
 
 
 def collect(
-    environment: TaskImage, container: Container, file: Path, message: str, notes: NoteSink | None = None
+    task_image: TaskImage, sandbox: Sandbox, file: Path, message: str, notes: NoteSink | None = None
 ) -> Changes:
     """Writes the Changes to `file`. Nothing may be running in the container."""
-    limit = environment.task.spec.limits.disk
+    limit = task_image.task.spec.limits.disk
 
     def attempt(hole_bytes: int, left_out: Collection[str] = ()) -> Changes:
         with new_archive(file) as tar:
-            collector = _Collector(environment, container, tar, _Allowance(limit, hole_bytes), left_out)
+            collector = _Collector(task_image, sandbox, tar, _Allowance(limit, hole_bytes), left_out)
             collector.walk(notes)
             deleted = sorted(collector.unseen)
             changes = Changes(
@@ -66,24 +65,24 @@ def collect(
             return attempt(hole_bytes=0)
         # In the engine's copy a hole looks like written zeros, so only the disk can tell them apart. It is
         # measured between two copies, since the engine answers nothing about a container during one.
-        if bytes_used(container, environment.image, limit) <= limit:
+        if sandbox.bytes_written(limit) <= limit:
             return attempt(_MAX_HOLE_BYTES)
     with suppress(_TooLarge):
-        if bulk := _bulk(environment, container, limit):
+        if bulk := _bulk(task_image, sandbox, limit):
             return attempt(hole_bytes=0, left_out=bulk)
     return without_files(Changes(file, message, edits=1, too_large=True))
 
 
-def _bulk(environment: TaskImage, container: Container, limit: int) -> set[str]:
+def _bulk(task_image: TaskImage, sandbox: Sandbox, limit: int) -> set[str]:
     """Returns the paths without which the Changes fit: the ignored ones, and then the largest."""
-    manifest, allowance = environment.manifest, _Allowance(limit, _MAX_HOLE_BYTES)
+    manifest, allowance = task_image.manifest, _Allowance(limit, _MAX_HOLE_BYTES)
     sizes, bulk = Counter[str](), set()
-    for member, _ in environment.workspace(container):
+    for member, _ in task_image.workspace(sandbox):
         path, known = member.name, manifest.get(member.name)
         if known and (member.isdir() or (known.size, known.mtime) == (member.size, int(member.mtime))):
             continue
         allowance.expect(member)
-        if root := environment.ignored.root(path, member.isdir()):
+        if root := task_image.ignored.root(path, member.isdir()):
             bulk.add(root)
         else:
             # A new folder goes as a whole, so that no half of one looks like the agent's work.
@@ -129,14 +128,14 @@ class _Allowance:
 class _Collector:
     def __init__(
         self,
-        environment: TaskImage,
-        container: Container,
+        task_image: TaskImage,
+        sandbox: Sandbox,
         tar: tarfile.TarFile,
         allowance: _Allowance,
         left_out: Collection[str],
     ) -> None:
-        self._environment, self._container, self._tar = environment, container, tar
-        self._manifest = environment.manifest
+        self._task_image, self._container, self._tar = task_image, sandbox, tar
+        self._manifest = task_image.manifest
         self._allowance, self._left_out = allowance, set(left_out)
         self._stored: set[str] = set()
         self.unseen = {path for path in self._manifest if not _is_note(path)}
@@ -147,7 +146,7 @@ class _Collector:
     def walk(self, notes: NoteSink | None) -> None:
         # Hard links come without content, by the name that came first.
         needing_content: dict[str, list[tarfile.TarInfo]] = {}
-        for member, content in self._environment.workspace(self._container):
+        for member, content in self._task_image.workspace(self._container):
             if not kind_of(member):
                 continue
             self.unseen.discard(member.name)
@@ -165,7 +164,7 @@ class _Collector:
             elif not self._is_unchanged(member.name, self._manifest.get(member.linkname), member.mtime):
                 self._allowance.expect(member)
                 needing_content.setdefault(member.linkname, []).append(member)
-        for member, content in self._environment.workspace(self._container) if needing_content else ():
+        for member, content in self._task_image.workspace(self._container) if needing_content else ():
             if member.name in needing_content:
                 self._store_under(needing_content[member.name], member, content)
 
@@ -197,7 +196,7 @@ class _Collector:
         known = self._manifest.get(path)
         if known is None or not known.is_like(found):
             return False
-        if int(mtime) != known.mtime and is_edit(path) and not self._environment.ignored.root(path):
+        if int(mtime) != known.mtime and is_edit(path) and not self._task_image.ignored.root(path):
             self.touched[path] = int(mtime)
         return True
 

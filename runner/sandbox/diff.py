@@ -22,15 +22,15 @@ _MAX_DIFF_BYTES = 900_000
 _MAX_FILES = 500
 
 
-def write_diff(environment: TaskImage, changes: Changes, file: Path, mask: Masker) -> None:
-    shown, ignored = _sorted_paths(environment, changes)
+def write_diff(task_image: TaskImage, changes: Changes, file: Path, mask: Masker) -> None:
+    shown, ignored = _sorted_paths(task_image, changes)
     with file.open("w", encoding="utf-8") as out:
         if changes.too_large:
             lost = one_line(mask.text(", ".join(changes.left_out)), 300)
             fate = f"kept without {lost}" if lost else "not kept"
             out.write(f"The Changes were over the disk limit, and were {fate}.\n")
         left = len(shown)
-        for part in _parts(environment, changes, shown[:_MAX_FILES], mask):
+        for part in _parts(task_image, changes, shown[:_MAX_FILES], mask):
             if out.tell() > _MAX_DIFF_BYTES:
                 break
             out.write(printable(mask.text(part)))
@@ -42,17 +42,17 @@ def write_diff(environment: TaskImage, changes: Changes, file: Path, mask: Maske
             out.write(f"[airlock: {counted(ignored.total(), 'ignored file')} changed too, in {places}]\n")
 
 
-def _sorted_paths(environment: TaskImage, changes: Changes) -> tuple[list[str], Counter[str]]:
+def _sorted_paths(task_image: TaskImage, changes: Changes) -> tuple[list[str], Counter[str]]:
     """Returns the files to show, and the number of files under each ignored path.
 
     Edits come first. New and deleted files follow, those of the least busy top folder ahead.
     """
-    manifest, kept = environment.manifest, PathPatterns(environment.task.spec.keep)
+    manifest, kept = task_image.manifest, PathPatterns(task_image.task.spec.keep)
     written = [path for path, listed in changes.listing.items() if listed.kind != "folder"]
     deleted = [path for path in changes.deleted if manifest[path].kind != "folder"]
     shown, ignored = [], Counter[str]()
     for path in filter(is_edit, (*written, *deleted)):
-        if (root := environment.ignored.root(path)) and path not in kept:
+        if (root := task_image.ignored.root(path)) and path not in kept:
             ignored[root] += 1
         else:
             shown.append(path)
@@ -65,9 +65,9 @@ def _sorted_paths(environment: TaskImage, changes: Changes) -> tuple[list[str], 
     return sorted(shown, key=rank), ignored
 
 
-def _parts(environment: TaskImage, changes: Changes, paths: list[str], mask: Masker) -> Iterator[str]:
+def _parts(task_image: TaskImage, changes: Changes, paths: list[str], mask: Masker) -> Iterator[str]:
     """Both sides arrive in the order of their archives, so they wait in a folder for their turn."""
-    manifest, numbers = environment.manifest, {path: number for number, path in enumerate(paths)}
+    manifest, numbers = task_image.manifest, {path: number for number, path in enumerate(paths)}
     small = [path for path in paths if path in manifest and manifest[path].size <= _MAX_FILE_BYTES]
     with tempfile.TemporaryDirectory() as scratch:
 
@@ -81,7 +81,7 @@ def _parts(environment: TaskImage, changes: Changes, paths: list[str], mask: Mas
             return mask(file.read_bytes()) if file.exists() else b""
 
         headers = {}
-        for member, content in environment.originals(small):
+        for member, content in task_image.originals(small):
             save("old", member, content)
         for member, content in changes.members() if paths else ():
             if member.name in numbers:

@@ -7,21 +7,20 @@ from pathlib import Path
 from runner.sandbox import sparse
 from runner.sandbox.archive import Member
 from runner.sandbox.changes import Changes
-from runner.sandbox.docker.container import Container
 from runner.sandbox.task_image import TaskImage
 
 
-def export(environment: TaskImage, changes: Changes, folder: Path) -> list[str]:
+def export(task_image: TaskImage, changes: Changes, folder: Path) -> list[str]:
     """Writes the workspace as the agent left it. Returns the paths that were left out to protect the host."""
     folder.mkdir(parents=True, exist_ok=True)
-    folders = {path for path, node in environment.manifest.items() if node.kind == "folder"}
+    folders = {path for path, node in task_image.manifest.items() if node.kind == "folder"}
     new = (member for member, _ in changes.members() if not (member.isdir() and member.name in folders))
     replaced = {*changes.deleted, *(member.name for member in new)}
     left_out: list[str] = []
-    with Container(environment.engine, environment.image) as container:
-        kept = (item for item in environment.workspace(container) if item[0].name not in replaced)
-        _extract(kept, folder.resolve(), environment, left_out)
-    _extract(_without_git_config(changes, left_out), folder.resolve(), environment, left_out)
+    with task_image.backend.open_image(task_image.id) as image:
+        kept = (item for item in task_image.workspace(image) if item[0].name not in replaced)
+        _extract(kept, folder.resolve(), task_image, left_out)
+    _extract(_without_git_config(changes, left_out), folder.resolve(), task_image, left_out)
     return left_out
 
 
@@ -36,7 +35,7 @@ def _without_git_config(changes: Changes, left_out: list[str]) -> Iterator[Membe
             yield member, content
 
 
-def _extract(files: Iterable[Member], root: Path, environment: TaskImage, left_out: list[str]) -> None:
+def _extract(files: Iterable[Member], root: Path, task_image: TaskImage, left_out: list[str]) -> None:
     for member, content in files:
         target = root / member.name
         try:
@@ -54,7 +53,7 @@ def _extract(files: Iterable[Member], root: Path, environment: TaskImage, left_o
                     if content:
                         sparse.write_with_holes(sparse.blocks(content), copy)
                     else:
-                        copy.write(environment.original(member.name, 1 << 30) or b"")
+                        copy.write(task_image.original(member.name, 1 << 30) or b"")
             else:
                 continue
             target.chmod(member.mode & 0o777 | (0o700 if member.isdir() else 0))

@@ -10,12 +10,12 @@ from runner.sandbox.task_image import TaskImage
 LONG_AGO = 946_684_800.0
 
 
-def file_times(environment: TaskImage, changes: Changes, stale: Container[str] = ()) -> dict[str, float]:
+def file_times(task_image: TaskImage, changes: Changes, stale: Container[str] = ()) -> dict[str, float]:
     """Returns times within the last second, in the order in which the agent wrote its files.
 
     All are then newer than what the image has built. The paths in `stale` become older than every source.
     """
-    listing, template = changes.listing, environment.task.template
+    listing, template = changes.listing, task_image.task.template
     written = {path: listed.mtime for path, listed in listing.items()} | changes.touched
 
     def order(path: str) -> tuple[int, bool, bool]:

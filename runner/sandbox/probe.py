@@ -1,7 +1,9 @@
 """Plays a known outcome in an agent's container: files laid over the workspace, or a solve.sh run in it."""
 
 from runner.sandbox.archive import Upload
-from runner.sandbox.docker.process import Deadline, ExecResult, Shell, Sink
+from runner.sandbox.clock import Deadline
+from runner.sandbox.model import ExecResult, Sink
+from runner.sandbox.protocols import Sandbox
 from runner.sandbox.task_image import TaskImage
 from runner.secrets import expand
 from runner.task.model import ANSWER_FILE, SOLVE_SCRIPT
@@ -16,19 +18,19 @@ _SOLVE = (
 
 
 def play_probe(
-    environment: TaskImage, shell: Shell, probe: Tree, clock: Deadline, sink: Sink | None = None
+    task_image: TaskImage, sandbox: Sandbox, probe: Tree, clock: Deadline, sink: Sink | None = None
 ) -> ExecResult:
     """The stdout of the result is the probe's final message."""
-    layout = environment.layout
+    layout = task_image.layout
     files = {path: entry for path, entry in probe.items() if path != ANSWER_FILE}
     if SOLVE_SCRIPT in probe:
         upload = Upload().folder(_FOLDER, layout.owner)
-        shell.container.put(upload.tree(_FOLDER, with_runnable_scripts(files), layout.owner))
-        done = shell.run(
-            _SOLVE, clock, env=expand(environment.task.spec.solution_env), sink=sink, quick_exit=True
+        sandbox.upload(upload.tree(_FOLDER, with_runnable_scripts(files), layout.owner))
+        done = sandbox.exec(
+            _SOLVE, clock, env=expand(task_image.task.spec.solution_env), sink=sink, quick_exit=True
         )
     else:
-        shell.container.put(Upload().tree("", files, layout.owner), layout.workdir)
+        sandbox.upload(Upload().tree("", files, layout.owner), layout.workdir)
         done = ExecResult(0)
     if ANSWER_FILE in probe:
         done.stdout = bytearray(probe[ANSWER_FILE].read())

@@ -7,24 +7,23 @@ from runner.masking import Masker
 from runner.masking.files import treatment_of
 from runner.sandbox import sparse
 from runner.sandbox.archive import Member
-from runner.sandbox.docker.container import Container
+from runner.sandbox.model import PathChange
+from runner.sandbox.protocols import Backend, FileSource, Sandbox
 from runner.task.tree import ancestors, folders_of
 
-_ADDED, _DELETED = 1, 2
 # Past this many, one copy of each top folder is quicker than a copy of each path.
 _MOST_COPIES = 300
 
 
-def holds_secret(container: Container, snapshot: str, mask: Masker) -> bool:
-    """`container` is the one of which the snapshot was taken. Only what it wrote is searched."""
+def holds_secret(backend: Backend, sandbox: Sandbox, snapshot: str, mask: Masker) -> bool:
+    """Searches the files of a snapshot that its sandbox wrote. The image's own files are left out."""
     if not mask.secrets:
         return False
-    with container.engine.calling("list a container's changes", slow=True) as api:
-        kinds = {item["Path"].lstrip("/"): item["Kind"] for item in api.diff(container.name) or ()}
+    kinds = sandbox.changed_paths()
     if mask.find("\n".join(kinds).encode(errors="replace")):
         return True
     # A new container has none of the agent's mounts, which are no part of the snapshot.
-    with Container(container.engine, snapshot) as reader:
+    with backend.open_image(snapshot) as reader:
         for member, content in _written(reader, kinds):
             with sparse.spooled(sparse.blocks(content) if content else (), member.size) as copy:
                 if (
@@ -35,15 +34,15 @@ def holds_secret(container: Container, snapshot: str, mask: Masker) -> bool:
     return False
 
 
-def _written(reader: Container, kinds: dict[str, int]) -> Iterator[Member]:
-    added, parents = {path for path in kinds if kinds[path] == _ADDED}, folders_of(kinds)
-    edited = {path for path in kinds if kinds[path] != _DELETED} - added - parents
+def _written(reader: FileSource, kinds: dict[str, PathChange]) -> Iterator[Member]:
+    added, parents = {path for path in kinds if kinds[path] == "added"}, folders_of(kinds)
+    edited = {path for path in kinds if kinds[path] != "deleted"} - added - parents
     trees = {path for path in added if added.isdisjoint(ancestors(path))}
     if len(trees) + len(edited) > _MOST_COPIES:
         trees, edited = {path.partition("/")[0] for path in trees | edited}, set()
     for path in sorted(trees | edited):
         # Of an edited folder, only its own entry has changed.
-        for member, content in islice(reader.members(f"/{path}"), 1 if path in edited else None):
+        for member, content in islice(reader.download(f"/{path}"), 1 if path in edited else None):
             member.name = path + member.name.removeprefix(path.rpartition("/")[2])
             if member.name in kinds:
                 yield member, content

@@ -1,4 +1,4 @@
-"""A task on an engine: its built image, what its workspace holds at the start, and containers of it."""
+"""Represents a task's built image: what its workspace holds at the start, and how its sandboxes are made."""
 
 import json
 import math
@@ -6,127 +6,149 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
-
-from docker.types import Mount
 
 from runner.errors import Fault
 from runner.files import cache_dir, write_text
 from runner.sandbox import sparse
 from runner.sandbox.archive import Member
-from runner.sandbox.clock import awake_time
-from runner.sandbox.docker.container import HOSTNAME, Container
-from runner.sandbox.docker.engine import Engine
-from runner.sandbox.docker.images import ensure_image, uses_harbor_paths
-from runner.sandbox.docker.process import Deadline, Shell
+from runner.sandbox.clock import Deadline, awake_time
 from runner.sandbox.ignored import IgnoredPaths
 from runner.sandbox.manifest import Node, Survey, member_of, sha256, survey
+from runner.sandbox.model import SandboxSpec, Volume, network_mode
+from runner.sandbox.protocols import Backend, FileSource, Sandbox
 from runner.secrets import expand
+from runner.task.checks import RewardCheck
 from runner.task.model import Task
 from runner.task.tree import Entry
 from runner.text import tail
 
 PROMPT_FILE = "/airlock/prompt.md"
-_HOSTS = f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n"
+# A person may stay in `airlock shell` for this long.
+SHELL_SECONDS = 12 * 3600
+# These libraries would otherwise start a thread for each of the host's CPUs, whatever the limit is.
 _THREAD_VARIABLES = (
-    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS", "GOMAXPROCS"),
-    *("RAYON_NUM_THREADS", "CARGO_BUILD_JOBS", "PYTEST_XDIST_AUTO_NUM_WORKERS", "PYTHON_CPU_COUNT"),
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "GOMAXPROCS",
+    "RAYON_NUM_THREADS",
+    "CARGO_BUILD_JOBS",
+    "PYTEST_XDIST_AUTO_NUM_WORKERS",
+    "PYTHON_CPU_COUNT",
 )
-# Covers starting, copying and committing, none of which is on a clock.
+# A sandbox lives this much longer than its commands may run, to cover starting, copying and snapshots.
 _SLACK_SECONDS = 45
 
 
-def _has_digest(entry: Entry, digest: str) -> bool:
-    with entry.open() as content:
-        return sha256(content) == digest
+def uses_harbor_paths(task: Task) -> bool:
+    """Tells whether the task has a Harbor verifier, and so expects /logs, sudo and its image's entrypoint."""
+    return any(isinstance(check, RewardCheck) for check in task.spec.checks)
 
 
 class TaskImage:
-    """Making one builds the image if the engine lacks it."""
+    """Is the image of one task on one back end. Making one builds the image if the engine lacks it."""
 
-    def __init__(self, engine: Engine, task: Task) -> None:
-        self.engine, self.task = engine, task
-        self.image, self.layout = ensure_image(engine, task)
+    def __init__(self, backend: Backend, task: Task) -> None:
+        self.backend = backend
+        self.task = task
+        self.id, self.layout = backend.build(task)
         self._survey: Survey | None = None
         self._lock = threading.Lock()
 
-    @contextmanager
-    def start(
+    def sandbox_spec(
         self,
         seconds: float,
         *,
-        image: str | None = None,
-        network: str = "none",
-        online: bool = True,
-        mounts: Sequence[Mount] = (),
-        volumes_from: Sequence[str] = (),
-        texts: Mapping[str, str] | None = None,
-    ) -> Iterator[Shell]:
-        """A running container under the task's limits, for about `seconds` of work, as the task's user."""
+        snapshot: str | None = None,
+        volumes: Sequence[Volume] = (),
+        files: Mapping[str, str] | None = None,
+    ) -> SandboxSpec:
+        """Describes a sandbox under the task's limits and user, in which commands may run for `seconds`."""
         spec, layout = self.task.spec, self.layout
-        options: dict[str, Any] = {"mounts": mounts, "volumes_from": volumes_from, "network": network}
+        threads = math.ceil(min(spec.limits.cpus, self.backend.cpus))
+        defaults = dict.fromkeys(_THREAD_VARIABLES, str(threads))
+        defaults |= {"HOME": layout.home, "USER": layout.user, "LANG": "C.UTF-8"}
+        env = {name: value for name, value in defaults.items() if name not in layout.variables}
         # Harbor runs a task with Docker's defaults, so its images may rely on sudo.
         allows_sudo = uses_harbor_paths(self.task)
-        options |= {"privileges": layout.uid == 0 or allows_sudo, "allows_sudo": allows_sudo}
-        options |= {"limits": spec.limits, "entrypoint": layout.entrypoint}
-        if layout.entrypoint:
-            options["user"] = layout.user
-        lifetime = seconds + self._readiness_seconds() + _SLACK_SECONDS
-        # The engine writes this file only for a container with networking.
-        options["texts"] = {**(texts or {}), **({"/etc/hosts": _HOSTS} if network == "none" else {})}
-        with Container(self.engine, image or self.image, lifetime=lifetime, **options) as container:
-            if not online:
-                container.set_online(False)
-            container.start()
-            cpus = self.engine.usable_cpus(spec.limits.cpus)
-            threads = dict.fromkeys(_THREAD_VARIABLES, str(math.ceil(cpus)))
-            defaults = threads | {"HOME": layout.home, "USER": layout.user, "LANG": "C.UTF-8"}
-            env = {name: value for name, value in defaults.items() if name not in layout.variables}
-            yield Shell(container, layout.user, layout.workdir, env | expand(spec.env))
+        return SandboxSpec(
+            image=self.id,
+            snapshot=snapshot,
+            lifetime=seconds + self._health_check_seconds() + _SLACK_SECONDS,
+            limits=spec.limits,
+            user=layout.user,
+            workdir=layout.workdir,
+            env=env | expand(spec.env),
+            has_capabilities=layout.uid == 0 or allows_sudo,
+            allows_sudo=allows_sudo,
+            entrypoint=layout.entrypoint,
+            volumes=volumes,
+            files=files or {},
+        )
 
-    @contextmanager
-    def start_for_work(
+    def agent_sandbox_spec(
         self,
         *,
-        network: str | None = None,
-        mounts: Sequence[Mount] = (),
-        volumes_from: Sequence[str] = (),
         extra_seconds: float = 0,
-        image: str | None = None,
-    ) -> Iterator[Shell]:
-        """The container as an agent finds it. `network` replaces the task's own."""
+        graded_in_place: bool = False,
+        snapshot: str | None = None,
+        volumes: Sequence[Volume] = (),
+    ) -> SandboxSpec:
+        """Describes the sandbox that an agent gets. With `graded_in_place`, it also outlasts the checks."""
         spec = self.task.spec
-        is_live = spec.grading == "live"
-        seconds = spec.limits.timeout + extra_seconds + (spec.limits.grader_timeout if is_live else 0)
-        online = network is not None or spec.network == "open"
-        wants_bridge = online or (is_live and spec.grader_network == "open")
-        network = network or ("open" if wants_bridge else "none")
-        with self.start(
-            seconds,
-            image=image,
-            network=network,
-            online=online or not wants_bridge,
-            mounts=mounts,
-            volumes_from=volumes_from,
-            texts={PROMPT_FILE: spec.prompt},
-        ) as shell:
-            self._await_readiness(shell)
-            yield shell
+        seconds = spec.limits.timeout + extra_seconds
+        if graded_in_place:
+            seconds += spec.limits.grader_timeout
+        return self.sandbox_spec(
+            seconds, snapshot=snapshot, volumes=volumes, files={PROMPT_FILE: spec.prompt}
+        )
+
+    @contextmanager
+    def start_without_agent(
+        self, *, extra_seconds: float = 0, graded_in_place: bool = False, snapshot: str | None = None
+    ) -> Iterator[Sandbox]:
+        """Starts a sandbox as an agent would find it, but with no agent's programs and no gateway."""
+        spec = self.agent_sandbox_spec(
+            extra_seconds=extra_seconds, graded_in_place=graded_in_place, snapshot=snapshot
+        )
+        later = self.task.spec.grader_network if graded_in_place else None
+        with self.backend.start_one(spec, network_mode(self.task.spec.network, later)) as sandbox:
+            self.wait_until_healthy(sandbox)
+            yield sandbox
+
+    def wait_until_healthy(self, sandbox: Sandbox) -> None:
+        """Runs the task's health check until it passes. Raises a Fault if it never does."""
+        check = self.task.spec.healthcheck
+        if check is None:
+            return
+        grace_ends = awake_time() + (check.start_period or 0)
+        failures = 0
+        while (done := sandbox.exec(check.command, Deadline(check.timeout))).code != 0:
+            if awake_time() >= grace_ends:
+                failures += 1
+            if failures >= check.retries or done.code is None:
+                message = (
+                    f"the container never became ready: `{check.command}` gave: {tail(done.output, 500)}"
+                )
+                raise Fault("task", message, transient=True)
+            self.backend.closing.wait(check.interval)
 
     @property
     def manifest(self) -> dict[str, Node]:
-        """The workspace in the image, by relative path."""
+        """This lists the workspace as the image has it, by relative path."""
         return self._surveyed().nodes
 
     @cached_property
     def ignored(self) -> IgnoredPaths:
         return IgnoredPaths(self._surveyed(), self.task.template)
 
-    def workspace(self, container: Container) -> Iterator[Member]:
-        """Its members, by relative path. A workdir of / is too much to copy, and counts as empty."""
+    def workspace(self, source: FileSource) -> Iterator[Member]:
+        """Yields the workspace of a sandbox or an image, by relative path."""
+        # A workdir of / is too much to copy, so it counts as empty.
         if self.layout.workdir == "/":
             return
-        for member, content in container.members(self.layout.workdir):
+        for member, content in source.download(self.layout.workdir):
             member.name = member.name.partition("/")[2]
             if member.islnk():
                 member.linkname = member.linkname.partition("/")[2]
@@ -134,17 +156,18 @@ class TaskImage:
                 yield member, content
 
     def original(self, path: str, limit: int) -> bytes | None:
-        """The start of a workspace file as the image has it."""
+        """Returns the first `limit` bytes of a workspace file as the image has it."""
         for _, content in self.originals([path]):
             return content.read(limit) if content else None
         return None
 
     def originals(self, paths: Iterable[str]) -> Iterator[Member]:
-        """Yields those of these workspace paths that the image has, as it has them, in any order."""
-        # The paths that only the image can supply, by their content.
-        wanted: dict[str, list[str]] = {}
+        """Yields these workspace paths as the image has them, in any order. It skips those that it lacks."""
+        # The template on the host can supply most files. The others are grouped by their content's hash.
+        only_in_image: dict[str, list[str]] = {}
         for path in paths:
-            node, entry = self.manifest.get(path), self.task.template.get(path)
+            node = self.manifest.get(path)
+            entry = self.task.template.get(path)
             if node is None:
                 continue
             if node.kind != "file":
@@ -153,21 +176,22 @@ class TaskImage:
                 with entry.open() as file:
                     yield member_of(path, node), file
             else:
-                wanted.setdefault(node.content, []).append(path)
-        if wanted:
-            with Container(self.engine, self.image) as container:
-                yield from self._read_from_image(container, wanted)
+                only_in_image.setdefault(node.content, []).append(path)
+        if only_in_image:
+            with self.backend.open_image(self.id) as image:
+                yield from self._read_from_image(image, only_in_image)
 
-    def _read_from_image(self, container: Container, wanted: dict[str, list[str]]) -> Iterator[Member]:
+    def _read_from_image(self, image: FileSource, wanted: dict[str, list[str]]) -> Iterator[Member]:
         def one_by_one() -> Iterator[Member]:
             for path, *_ in list(wanted.values()):
-                for member, content in container.members(f"{self.layout.workdir}/{path}"):
+                for member, content in image.download(f"{self.layout.workdir}/{path}"):
                     member.name = path
                     yield member, content
 
         # A call for each file is quicker than one copy of the whole workspace, up to a point.
         is_few = len(wanted) < 10 + len(self.manifest) // 100
-        for member, content in one_by_one() if is_few else self.workspace(container):
+        members = one_by_one() if is_few else self.workspace(image)
+        for member, content in members:
             if content and (paths := wanted.pop(self.manifest[member.name].content, None)):
                 with sparse.spooled(sparse.blocks(content), member.size) as shared:
                     for path in paths:
@@ -175,34 +199,26 @@ class TaskImage:
                         yield member_of(path, self.manifest[path]), shared
 
     def _surveyed(self) -> Survey:
+        """Lists the image's workspace once, and keeps the list in the cache for later runs."""
         with self._lock:
             if self._survey is None:
-                file = cache_dir("surveys") / f"{self.image.rpartition(':')[2]}.json"
+                file = cache_dir("surveys") / f"{self.id.rpartition(':')[2]}.json"
                 try:
                     nodes, ignore_files = json.loads(file.read_text())
                     self._survey = Survey({path: Node(*node) for path, node in nodes.items()}, ignore_files)
                 except (OSError, ValueError):
-                    with Container(self.engine, self.image) as container:
-                        self._survey = survey(self.workspace(container))
+                    with self.backend.open_image(self.id) as image:
+                        self._survey = survey(self.workspace(image))
                     write_text(file, json.dumps(self._survey))
             return self._survey
 
-    def _readiness_seconds(self) -> float:
-        check = self.task.spec.healthcheck
-        return (
-            (check.start_period or 0) + (check.retries + 1) * (check.interval + check.timeout) if check else 0
-        )
-
-    def _await_readiness(self, shell: Shell) -> None:
+    def _health_check_seconds(self) -> float:
         check = self.task.spec.healthcheck
         if check is None:
-            return
-        grace_ends, failures = awake_time() + (check.start_period or 0), 0
-        while (done := shell.run(check.command, Deadline(check.timeout))).code != 0:
-            failures += awake_time() >= grace_ends
-            if failures >= check.retries or done.code is None:
-                message = (
-                    f"the container never became ready: `{check.command}` gave: {tail(done.output, 500)}"
-                )
-                raise Fault("task", message, transient=True)
-            self.engine.stopping.wait(check.interval)
+            return 0
+        return (check.start_period or 0) + (check.retries + 1) * (check.interval + check.timeout)
+
+
+def _has_digest(entry: Entry, digest: str) -> bool:
+    with entry.open() as content:
+        return sha256(content) == digest

@@ -8,8 +8,8 @@ import pytest
 from runner.authoring.cheats import BATTERY, cheats_for
 from runner.grading.grader import Grader
 from runner.sandbox.archive import Upload
-from runner.sandbox.docker.engine import Engine
-from runner.sandbox.docker.process import Deadline
+from runner.sandbox.backends import open_backend
+from runner.sandbox.clock import Deadline
 from runner.sandbox.submission import Submission
 from runner.sandbox.task_image import TaskImage
 from runner.task.discovery import load_task
@@ -71,14 +71,14 @@ def task(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def grader(task):
-    with Engine() as engine:
+    with open_backend() as engine:
         yield lambda **spec: Grader(TaskImage(engine, task.with_spec(**spec)))
 
 
 def naively_passes(task, shell, command, patience=120):
-    shell.container.put(Upload().folder("/tests").tree("/tests", task.grader))
+    shell.upload(Upload().folder("/tests").tree("/tests", task.grader))
     return (
-        shell.run(command, Deadline(300), env={"GRADER_DIR": "/tests", "PATIENCE": str(patience)}).code == 0
+        shell.exec(command, Deadline(300), env={"GRADER_DIR": "/tests", "PATIENCE": str(patience)}).code == 0
     )
 
 

@@ -7,10 +7,11 @@ from contextlib import contextmanager
 
 import pytest
 
+from runner.sandbox.clock import Deadline
 from runner.sandbox.docker.base_image import ensure_base
 from runner.sandbox.docker.container import Container
 from runner.sandbox.docker.engine import Engine
-from runner.sandbox.docker.process import Deadline, Shell
+from runner.sandbox.docker.process import Shell
 from tests.engine import EngineProxy, client, containers_of
 from tests.provider import Provider
 from tests.support import wait_for

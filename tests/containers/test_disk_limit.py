@@ -7,7 +7,7 @@ from tests.engine import busybox_image
 FLAGS = ("--disk=20M", "--timeout=1m", "-j2", "--overcommit")
 # As for a user in the docker group, or a remote engine: the engine's folders and disk cannot be seen.
 UNSEEN = """
-from runner.sandbox import measure, space
+from runner.sandbox.docker import measure, space
 measure._du_on_host = space.free_bytes = lambda _: None
 """
 # The engine cannot measure a path of this length, and some storage drivers cannot make one.

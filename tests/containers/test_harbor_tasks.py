@@ -9,7 +9,7 @@ import pytest
 
 from runner.errors import Fault
 from runner.grading.grader import Grader
-from runner.sandbox.docker.engine import Engine
+from runner.sandbox.backends import open_backend
 from runner.sandbox.task_image import TaskImage
 from runner.task.discovery import load_task
 from runner.task.tree import Entry
@@ -37,7 +37,7 @@ def grade():
         grader.require_something_to_do()
         return grader.grade_probe(probe, lambda _, data: log.extend(data)).status, log.decode()
 
-    with Engine() as engine:
+    with open_backend() as engine:
         yield grade
 
 

@@ -28,8 +28,8 @@ def test_the_smoke_suite_passes_with_the_oracle_and_fails_with_the_liar(airlock)
 
 def test_a_crash_inside_airlock_spoils_one_trial_only(airlock):
     breaking = (
-        "from runner.agent import kinds; work = kinds.work\n"
-        "kinds.work = lambda desk: 1 / (desk.folder.name != '2') and work(desk)"
+        "from runner.agents.built_in import CommandLineAgent; run = CommandLineAgent.run\n"
+        "CommandLineAgent.run = lambda self, context: 1 / (context.trial_number != 2) and run(self, context)"
     )
     done = airlock.after(breaking, "run", airlock.task(), "--agent-cmd", "touch done.txt", "-n3")
     trials = airlock.trials()

@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 from runner import __version__
-from runner.cli import COMMANDS, main
+from runner.cli import main
+from runner.cli.commands import all_commands
 from runner.cli.project import defaults_for
 from runner.errors import BadInput
 from tests.support import ROOT, write_files
@@ -29,7 +30,7 @@ def test_version_and_completion(airlock):
 
 
 def test_every_command_loads_and_has_help():
-    assert all(main.get_command(None, name).help for name in COMMANDS)
+    assert all(main.get_command(None, name).help for name in all_commands())
 
 
 @pytest.mark.parametrize(
@@ -46,7 +47,7 @@ def test_the_schemas_take_every_bundled_file_and_refuse_a_misspelt_key(airlock, 
 
 def test_a_named_agent_replaces_the_projects_own_with_its_model(tmp_path, monkeypatch):
     monkeypatch.chdir(write_files(tmp_path, {"airlock.yaml": "agent: claude\nmodel: [a, b]\nout: runs\n"}))
-    assert defaults_for("run", []) == {"agent": ["claude"], "model": ["a", "b"], "out": "runs"}
+    assert defaults_for("run", []) == {"agents": ["claude"], "models": ["a", "b"], "out": "runs"}
     assert defaults_for("run", ["--agent=nop"]) == {"out": "runs"}
     assert defaults_for("repro", [])["path"] == "runs/results/latest"
 

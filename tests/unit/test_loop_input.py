@@ -7,9 +7,11 @@ import tarfile
 
 import pytest
 
-from runner.agents.selection import AgentSelection, select_agents
+from runner.agents.protocol import AgentSelection
+from runner.agents.selection import select_agents
 from runner.errors import BadInput
-from runner.plugins.loop.repo import apply_patch, patch_of, read_repo
+from runner.plugins.loop.repo import read_repo
+from runner.run.patch import apply_patch, patch_of
 from runner.sandbox.archive import append, text_member
 from runner.sandbox.changes import Changes
 from runner.task.discovery import load_task

@@ -4,7 +4,8 @@ import random
 import pytest
 import yaml
 
-from runner.agents.selection import AgentSelection, select_agents
+from runner.agents.protocol import AgentSelection
+from runner.agents.selection import select_agents
 from runner.errors import BadInput
 from runner.plugins.ralph.preset import lint_preset, matches
 from runner.task.discovery import load_task, load_tasks

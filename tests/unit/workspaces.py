@@ -29,7 +29,7 @@ class FolderContainer:
     def __init__(self, folder):
         self.folder = folder
 
-    def members(self, _workdir):
+    def download(self, _workdir):
         archive = io.BytesIO()
         with tarfile.open(fileobj=archive, mode="w") as tar:
             tar.add(self.folder, "workspace")
@@ -41,7 +41,7 @@ class FolderEnvironment(TaskImage):
     """`built` holds the files that the image has beside the template's."""
 
     def __init__(self, folder, built=None):
-        self.task, self.image = load_task(folder), "folder"
+        self.task, self.id = load_task(folder), "folder"
         self.layout = SimpleNamespace(workdir="/workspace")
         self._start = Path(tempfile.mkdtemp(dir=folder.parent))
         write_tree(self.task.template, write_files(self._start, built or {}))
@@ -66,7 +66,7 @@ class FolderControls(Controls):
         self.written = written
 
     def selection(self, files=None, script=""):
-        return Selection(self.rules, self._environment.changes(files, script))
+        return Selection(self.rules, self._task_image.changes(files, script))
 
     def _control(self, name):
         def run_checks(_selection, _work, written):
@@ -79,7 +79,7 @@ class FolderControls(Controls):
     def _work(self, name):
         probe = self._task.probes[name] if name == REFERENCE else {}
         files = {path: entry.read() for path, entry in probe.items()}
-        return nullcontext(Submission(self._environment.changes(files, files.pop(SOLVE_SCRIPT, ""))))
+        return nullcontext(Submission(self._task_image.changes(files, files.pop(SOLVE_SCRIPT, ""))))
 
 
 def environment_of(airlock, template, files=None, built=None, **spec):

@@ -20,7 +20,7 @@ from runner.errors import Fault
 from runner.files import write_text
 from runner.grading.grader import Grader
 from runner.results import CheckResult
-from runner.sandbox.docker.engine import Engine
+from runner.sandbox.protocols import Backend
 from runner.sandbox.task_image import TaskImage
 from runner.task.formats import native
 from runner.task.model import REFERENCE
@@ -46,14 +46,14 @@ class Outcome:
     to_do: list[str] = field(default_factory=list)
 
 
-def make_task(engine: Callable[[], Engine], commit: Commit, folder: Path, recipe: Recipe) -> Outcome:
+def make_task(backend: Callable[[], Backend], commit: Commit, folder: Path, recipe: Recipe) -> Outcome:
     """Nothing is left at `folder` unless the commit makes a working task."""
     outcome = Outcome(commit.id, commit.subject)
     try:
         with split(commit, recipe.tests) as parts:
             spec = settings(parts, recipe)
             with new_folder(folder) as place:
-                _Draft(engine(), commit, parts, recipe, spec, place, outcome).finish()
+                _Draft(backend(), commit, parts, recipe, spec, place, outcome).finish()
     except NoGood as error:
         return Outcome(commit.id, commit.subject, reason=str(error))
     except Fault as fault:
@@ -65,7 +65,7 @@ def make_task(engine: Callable[[], Engine], commit: Commit, folder: Path, recipe
 
 @dataclass
 class _Draft:
-    engine: Engine
+    backend: Backend
     commit: Commit
     split: Split
     recipe: Recipe
@@ -112,7 +112,7 @@ class _Draft:
         """Of the task as it lies on disk, so that what is proven is what is kept."""
         self._write_spec()
         task = replace(native.load(self.folder), name=self.commit.task_name)
-        return Grader(TaskImage(self.engine, task))
+        return Grader(TaskImage(self.backend, task))
 
     def _proven(self) -> Grader:
         grader, log = self._grader(), deque[bytes](maxlen=1000)

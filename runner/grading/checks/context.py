@@ -5,7 +5,7 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Generic, TypeVar
 
@@ -17,9 +17,9 @@ from runner.grading.selection import Selection
 from runner.results import CheckResult
 from runner.sandbox.archive import Upload
 from runner.sandbox.changes import is_edit
-from runner.sandbox.docker.process import Deadline, ExecResult, Shell, Sink
-from runner.sandbox.docker.space import disk_limit
-from runner.sandbox.docker.stream import STDOUT
+from runner.sandbox.clock import Deadline
+from runner.sandbox.model import STDOUT, ExecResult, Sink
+from runner.sandbox.protocols import Sandbox
 from runner.sandbox.submission import Submission
 from runner.sandbox.task_image import TaskImage
 from runner.secrets import expand
@@ -48,11 +48,11 @@ class CheckContext:
     last_exit: ExecResult | None = None
     # The name of the folder under GRADER_ROOT.
     _name: str = field(default_factory=lambda: secrets.token_hex(8))
-    _shell: Shell | None = None
+    _sandbox: Sandbox | None = None
 
     @property
-    def environment(self) -> TaskImage:
-        return self.selection.environment
+    def task_image(self) -> TaskImage:
+        return self.selection.task_image
 
     @property
     def folder(self) -> str:
@@ -61,74 +61,84 @@ class CheckContext:
 
     def grader_files(self) -> Tree:
         """Returns the task's grader/, as a check asks for it to find it at $GRADER_DIR."""
-        return {f"grader/{path}": entry for path, entry in self.environment.task.grader.items()}
+        return {f"grader/{path}": entry for path, entry in self.task_image.task.grader.items()}
 
     @property
-    def shell(self) -> Shell:
+    def sandbox(self) -> Sandbox:
         """A shell of the task's user in the grader's container, which starts when it is first needed."""
-        return self._shell or self._start(self.mode.start)
+        return self._sandbox or self._start(self.mode.start)
 
     def lay_over_workspace(self, files: Tree) -> None:
-        if self._shell is None and isinstance(self.mode, Sealed):
+        if self._sandbox is None and isinstance(self.mode, Sealed):
             # They go in with the work, which saves a copy through the engine.
             self._start(partial(self.mode.start, overlay=files))
         else:
-            layout = self.environment.layout
-            self.code_shell.container.put(Upload().tree(layout.workdir, files, layout.owner))
+            layout = self.task_image.layout
+            self.code_sandbox.upload(Upload().tree(layout.workdir, files, layout.owner))
 
-    def _start(self, start: Callable[[Selection, Submission, Tree, ExitStack], Shell]) -> Shell:
+    def _start(self, start: Callable[[Selection, Submission, Tree, ExitStack], Sandbox]) -> Sandbox:
         files = {f"{self._name}/{path}": entry for get in self.file_sources for path, entry in get().items()}
-        self._shell = start(self.selection, self.work, files, self.stack)
-        limit = 2 * self.environment.task.spec.limits.disk
-        self.stack.enter_context(disk_limit(self._shell.container, self.environment.image, limit))
-        return self._shell
+        self._sandbox = start(self.selection, self.work, files, self.stack)
+        limit = 2 * self.task_image.task.spec.limits.disk
+        self._sandbox.set_disk_limit(limit)
+        return self._sandbox
 
     @cached_property
-    def code_shell(self) -> Shell:
-        """A shell of the grader's user, in a workspace that is ready for checks that run code."""
-        spec, shell = self.environment.task.spec, self.shell
-        self.mode.prepare_for_code(self.selection, shell)
-        env = {**shell.env, **expand(spec.grader_env), "GRADER_DIR": f"{self.folder}/grader"}
+    def code_sandbox(self) -> Sandbox:
+        """This is the grader's sandbox, with its workspace made ready for checks that run code."""
+        self.mode.prepare_for_code(self.selection, self.sandbox)
+        return self.sandbox
+
+    @cached_property
+    def _code_env(self) -> dict[str, str]:
+        env = expand(self.task_image.task.spec.grader_env) | {"GRADER_DIR": f"{self.folder}/grader"}
         if not self.mode.is_sealed:
             # The agent could write start-up hooks to its home.
             env["PYTHONNOUSERSITE"] = "1"
-        return replace(shell, user=spec.grader_user or shell.user, env=env)
+        return env
 
     @cached_property
     def clock(self) -> Deadline:
         """Counts down the time that all commands of the checks have together."""
-        return Deadline(self.environment.task.spec.limits.grader_timeout)
+        return Deadline(self.task_image.task.spec.limits.grader_timeout)
 
     def run(self, command: str, stdin: str = "/dev/null") -> tuple[ExecResult, str | None]:
         """Runs a command of a check. The second value says why it did not end by itself, if so."""
-        shell = self.code_shell
-        done = self.last_exit = shell.run(command, self.clock, stdin=stdin, sink=self.log)
+        sandbox = self.code_sandbox
+        done = self.last_exit = sandbox.exec(
+            command,
+            self.clock,
+            stdin=stdin,
+            user=self.task_image.task.spec.grader_user,
+            env=self._code_env,
+            sink=self.log,
+        )
         if done.code is not None:
             return done, None
-        limit = format_duration(self.environment.task.spec.limits.grader_timeout)
+        limit = format_duration(self.task_image.task.spec.limits.grader_timeout)
         reasons = {"timeout": f"the checks did not end within {limit}", "disk": "the checks filled the disk"}
-        return done, reasons.get(shell.container.halted or "", "the grader's container died")
+        return done, reasons.get(sandbox.halted or "", "the grader's container died")
 
     def check_undisturbed(self) -> None:
         """Raises a Fault if a stall of Airlock or the engine may be why a check failed."""
-        if self._shell and self._shell.container.disturbance:
-            raise self._shell.container.disturbance
+        if self._sandbox and self._sandbox.disturbance:
+            raise self._sandbox.disturbance
 
     def mismatch(self, pattern: str, text: str, problem: str) -> str | None:
         """Returns None if a task's regular expression matches the text, and else `problem` or its own."""
-        seconds = min(regexes.MAX_SECONDS, self.environment.task.spec.limits.grader_timeout)
+        seconds = min(regexes.MAX_SECONDS, self.task_image.task.spec.limits.grader_timeout)
         try:
-            found = regexes.search(pattern, text, seconds, self.environment.engine.check_running)
+            found = regexes.search(pattern, text, seconds, self.task_image.backend.check_open)
         except regexes.TooSlow as error:
             return str(error)
         return None if found else problem
 
     def written_paths(self) -> set[str]:
         """Returns the files of the workspace that the checks have made or rewritten, the work's own aside."""
-        environment, changes = self.environment, self.work.changes
+        task_image, changes = self.task_image, self.work.changes
         written = set()
-        for member, _ in environment.workspace(self.shell.container):
-            path, node = member.name, environment.manifest.get(member.name)
+        for member, _ in task_image.workspace(self.sandbox):
+            path, node = member.name, task_image.manifest.get(member.name)
             if member.isdir() or not is_edit(path) or path in changes.listing or path in changes.touched:
                 continue
             if node is None or node.mtime != int(member.mtime):
@@ -145,7 +155,7 @@ class CheckRunner(ABC, Generic[Kind]):
 
     def __init__(self, check: Kind, index: int, context: CheckContext) -> None:
         self.check, self.index, self.context = check, index, context
-        self.environment, self.task = context.environment, context.environment.task
+        self.task_image, self.task = context.task_image, context.task_image.task
 
     def files(self) -> Tree:
         """Returns the files that the check needs in the container, relative to the context's folder."""

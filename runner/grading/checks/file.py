@@ -8,8 +8,8 @@ from runner.grading.links import Links
 from runner.grading.records import CheckOutcome
 from runner.grading.rules import Reason
 from runner.sandbox.changes import is_edit
-from runner.sandbox.docker.container import Container
 from runner.sandbox.manifest import Node, survey
+from runner.sandbox.protocols import FileSource
 from runner.task.checks import FileCheck
 
 MAX_FILE_BYTES = 8 << 20
@@ -60,41 +60,41 @@ class FileRunner(CheckRunner[FileCheck]):
 
     def _find_in_changes(self, path: str) -> Found | None:
         """Of all that is withheld from code, only protected files are withheld from a file check."""
-        environment, changes = self.environment, self.context.work.changes
+        task_image, changes = self.task_image, self.context.work.changes
         protected = set(self.context.selection.withheld_for(Reason.PROTECTED))
         edited, deleted = changes.listing.keys() - protected, set(changes.deleted) - protected
 
         def exists(name: str) -> bool:
-            return name in edited or (name in environment.manifest and name not in deleted)
+            return name in edited or (name in task_image.manifest and name not in deleted)
 
-        inside = environment.layout.workdir + "/"
-        resolved = Links(environment, changes, protected).resolve(path) or ""
+        inside = task_image.layout.workdir + "/"
+        resolved = Links(task_image, changes, protected).resolve(path) or ""
         real = resolved.removeprefix(inside)
         if not resolved.startswith(inside) or not exists(real):
             return Found(is_dead_link=True) if exists(path) else None
         if not self.check.reads_content:
             return Found((path, real))
         if real not in edited:
-            return Found((path, real), environment.original(real, MAX_FILE_BYTES + 1))
+            return Found((path, real), task_image.original(real, MAX_FILE_BYTES + 1))
         contents = (content for member, content in changes.members() if member.name == real)
         return Found((path, real), content.read(MAX_FILE_BYTES + 1) if (content := next(contents)) else None)
 
     def _find_in_container(self, path: str) -> Found | None:
-        container = self.context.shell.container
-        paths = [posixpath.join(self.environment.layout.workdir, path)]
-        member = container.stat(paths[0])
+        sandbox = self.context.sandbox
+        paths = [posixpath.join(self.task_image.layout.workdir, path)]
+        member = sandbox.stat(paths[0])
         while member and member.issym() and len(paths) <= _MAX_HOPS:
             paths.append(posixpath.join(posixpath.dirname(paths[-1]), member.linkname))
-            member = container.stat(paths[-1])
+            member = sandbox.stat(paths[-1])
         if member is None or member.issym():
             return Found(is_dead_link=True) if len(paths) > 1 else None
-        return Found(tuple(paths), container.read(paths[-1], MAX_FILE_BYTES + 1))
+        return Found(tuple(paths), sandbox.read(paths[-1], MAX_FILE_BYTES + 1))
 
     def _is_unchanged(self, path: str) -> bool:
         """A folder is unchanged if all that it holds is, caches aside."""
         if not self.context.mode.is_sealed:
-            with Container(self.environment.engine, self.environment.image) as pristine:
-                return _contents(pristine, path) == _contents(self.context.shell.container, path)
+            with self.task_image.backend.open_image(self.task_image.id) as pristine:
+                return _contents(pristine, path) == _contents(self.context.sandbox, path)
         changes, withheld = self.context.work.changes, self.context.selection.withheld
         return not any(
             f"{name}/".startswith(f"{path}/") and withheld.get(name) not in (Reason.PROTECTED, Reason.CACHE)
@@ -102,6 +102,6 @@ class FileRunner(CheckRunner[FileCheck]):
         )
 
 
-def _contents(container: Container, path: str) -> dict[str, Node]:
-    nodes = survey(container.members(path)).nodes
+def _contents(sandbox: FileSource, path: str) -> dict[str, Node]:
+    nodes = survey(sandbox.download(path)).nodes
     return {name: node._replace(mtime=0) for name, node in nodes.items() if is_edit(name.partition("/")[2])}

@@ -22,7 +22,7 @@ from runner.grading.records import CheckOutcome
 from runner.results import CheckResult, Record
 from runner.sandbox.apply import run_on_paths
 from runner.sandbox.archive import Upload
-from runner.sandbox.docker.process import ExecResult
+from runner.sandbox.model import ExecResult
 from runner.task.checks import PytestCheck
 from runner.task.tree import Entry, Tree, folders_of
 from runner.text import tail
@@ -70,10 +70,8 @@ class _Report(Record):
 
 class PytestRunner(CheckRunner[PytestCheck]):
     def files(self) -> Tree:
-        manifest, rules = self.environment.manifest, self.context.selection.rules
-        fixed = (
-            path for path in manifest if path.endswith(".py") and not self.environment.ignored.root(path)
-        )
+        manifest, rules = self.task_image.manifest, self.context.selection.rules
+        fixed = (path for path in manifest if path.endswith(".py") and not self.task_image.ignored.root(path))
         settings = {
             "report": self._report_file,
             "canaries": f"test_{self._word}.py",
@@ -132,24 +130,24 @@ class PytestRunner(CheckRunner[PytestCheck]):
         replaced, added = self._save_what_they_replace() if is_undone else (Upload(), set())
         self.context.lay_over_workspace(self._folders() | dict(self.task.grader))
         yield
-        container = self.context.shell.container
-        if is_undone and container.state["Running"]:
+        sandbox = self.context.sandbox
+        if is_undone and sandbox.is_running:
             if added:
-                run_on_paths(self.context.shell, "rm -rf --", self.environment.layout.workdir, added)
+                run_on_paths(self.context.sandbox, "rm -rf --", self.task_image.layout.workdir, added)
             if not replaced.is_empty:
-                container.put(replaced)
+                sandbox.upload(replaced)
 
     def _folders(self) -> dict[str, Entry]:
         """The folders of the hidden tests keep the modes that the image gives them."""
-        nodes = ((path, self.environment.manifest.get(path)) for path in folders_of(self.task.grader))
+        nodes = ((path, self.task_image.manifest.get(path)) for path in folders_of(self.task.grader))
         return {path: Entry(kind="folder", mode=n.mode) for path, n in nodes if n and n.kind == "folder"}
 
     def _save_what_they_replace(self) -> tuple[Upload, set[str]]:
         """Returns a copy of what lies in the hidden tests' places, and the places that are empty."""
-        workdir, hidden = self.environment.layout.workdir, self.task.grader
+        workdir, hidden = self.task_image.layout.workdir, self.task.grader
         saved, empty = Upload(), hidden.keys() | folders_of(hidden)
         for top in {path.partition("/")[0] for path in hidden}:
-            for member, content in self.context.code_shell.container.members(f"{workdir}/{top}"):
+            for member, content in self.context.code_sandbox.download(f"{workdir}/{top}"):
                 empty.discard(member.name)
                 if member.name in hidden and not member.islnk():
                     owner = member.uid, member.gid
@@ -157,7 +155,7 @@ class PytestRunner(CheckRunner[PytestCheck]):
         return saved, empty
 
     def _outcome(self, done: ExecResult) -> CheckOutcome:
-        data = self.context.shell.container.read(self._report_file, _MAX_REPORT_BYTES) or b""
+        data = self.context.sandbox.read(self._report_file, _MAX_REPORT_BYTES) or b""
         try:
             reports = [_Report.model_validate_json(line) for line in data.splitlines()]
         except ValidationError:

@@ -6,7 +6,7 @@ import math
 from runner.grading.checks.context import CheckRunner
 from runner.grading.records import CheckOutcome
 from runner.sandbox.archive import Upload
-from runner.sandbox.docker.container import Container
+from runner.sandbox.protocols import Sandbox
 from runner.task.checks import RewardCheck
 from runner.text import one_line, tail
 
@@ -20,16 +20,16 @@ class _NoReward(Exception):
 
 class RewardRunner(CheckRunner[RewardCheck]):
     def run(self) -> CheckOutcome:
-        container, owner = self.context.code_shell.container, self.environment.layout.owner
+        sandbox, owner = self.context.code_sandbox, self.task_image.layout.owner
         upload = Upload().folder("/logs", mode=0o777).emptied_folder(FOLDER, mode=0o777)
         if not self.task.verifier_has_own_image:
             upload.emptied_folder("/tests", owner).tree("/tests", self.task.grader, owner)
-        container.put(upload)
+        sandbox.upload(upload)
         done, problem = self.context.run(self.check.reward)
         if problem:
             return CheckOutcome(problem=problem)
         try:
-            problem, lacks_reward = _shortfall(container), False
+            problem, lacks_reward = _shortfall(sandbox), False
         except _NoReward as error:
             problem, lacks_reward = str(error), True
         if problem and done.output.strip():
@@ -37,10 +37,10 @@ class RewardRunner(CheckRunner[RewardCheck]):
         return CheckOutcome(problem=problem, lacks_reward=lacks_reward)
 
 
-def _shortfall(container: Container) -> str | None:
+def _shortfall(sandbox: Sandbox) -> str | None:
     """Returns None for a full reward."""
-    as_json = container.read(f"{FOLDER}/reward.json", _MAX_BYTES)
-    data = as_json if as_json is not None else container.read(f"{FOLDER}/reward.txt", _MAX_BYTES)
+    as_json = sandbox.read(f"{FOLDER}/reward.json", _MAX_BYTES)
+    data = as_json if as_json is not None else sandbox.read(f"{FOLDER}/reward.txt", _MAX_BYTES)
     if data is None:
         raise _NoReward(f"the grader wrote neither {FOLDER}/reward.txt nor reward.json")
     try:

@@ -6,7 +6,7 @@ import shlex
 from runner.grading.checks.context import CheckRunner, outcome_of_tests, quoted, with_output
 from runner.grading.checks.junit import MAX_REPORT_BYTES, BadReport, read_report
 from runner.grading.records import CheckOutcome
-from runner.sandbox.docker.process import ExecResult
+from runner.sandbox.model import ExecResult
 from runner.task.checks import RunCheck
 from runner.task.tree import Entry, Tree
 
@@ -19,7 +19,7 @@ class CommandRunner(CheckRunner[RunCheck]):
     def run(self) -> CheckOutcome:
         check = self.check
         stdin = "/dev/null" if check.stdin is None else f"{self.context.folder}/stdin/{self.index}"
-        report = check.junit and posixpath.join(self.environment.layout.workdir, check.junit)
+        report = check.junit and posixpath.join(self.task_image.layout.workdir, check.junit)
         clear = f"rm -rf -- {shlex.quote(report)}\n" if report else ""
         done, problem = self.context.run(clear + check.run, stdin)
         if problem:
@@ -41,7 +41,7 @@ class CommandRunner(CheckRunner[RunCheck]):
 
     def _tests(self, report: str, done: ExecResult) -> CheckOutcome:
         try:
-            tests = read_report(self.context.shell.container.read(report, MAX_REPORT_BYTES + 1))
+            tests = read_report(self.context.sandbox.read(report, MAX_REPORT_BYTES + 1))
         except BadReport as error:
             return CheckOutcome(problem=with_output(f"{error} (exit {done.code})", done))
         return outcome_of_tests(tests, done)

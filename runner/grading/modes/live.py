@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from runner.grading.modes.base import grader_upload
 from runner.grading.modes.snapshot import Snapshot
 from runner.sandbox.changes import Changes
-from runner.sandbox.docker.process import Shell
-from runner.sandbox.submission import Submission, take_snapshot
+from runner.sandbox.protocols import Sandbox
+from runner.sandbox.submission import Submission
 from runner.secrets import expand
 from runner.task.tree import Tree
 
@@ -22,6 +21,7 @@ class Live(Snapshot):
     name = "live"
     # A running service may watch its files. Their times are exact here, as nothing was copied.
     sets_file_times = False
+    grades_in_place = True
 
     @contextmanager
     def no_work(self, file: Path) -> Iterator[Submission]:
@@ -29,39 +29,35 @@ class Live(Snapshot):
             yield work
 
     @contextmanager
-    def _stilled(self, shell: Shell) -> Iterator[None]:
-        container = shell.container
-        self._run_collect_commands(shell)
-        if container.halted or not container.state["Running"]:
-            container.kill()
+    def _stilled(self, sandbox: Sandbox) -> Iterator[None]:
+        self._run_collect_commands(sandbox)
+        if sandbox.halted or not sandbox.is_running:
+            sandbox.kill()
             yield
         else:
-            container.set_paused(True)
+            sandbox.set_paused(True)
             yield
-            container.set_paused(False)
+            sandbox.set_paused(False)
 
-    def _work(self, changes: Changes, shell: Shell, is_reproducible: bool) -> Submission:
+    def _work(self, changes: Changes, sandbox: Sandbox, is_reproducible: bool) -> Submission:
         is_saved = is_reproducible and not changes.too_large
-        return Submission(
-            changes, take_snapshot(self.environment, shell.container) if is_saved else None, shell
-        )
+        return Submission(changes, sandbox.snapshot() if is_saved else None, sandbox)
 
-    def _container(self, work: Submission, files: Tree, stack: ExitStack) -> Shell:
+    def _container(self, work: Submission, files: Tree, stack: ExitStack) -> Sandbox:
         if work.live is None:
             return super()._container(work, files, stack)
-        spec, shell, container = self.spec, work.live, work.live.container
-        was_open, is_open = spec.network == "open", spec.grader_network == "open"
-        if was_open != is_open and container.has_own_bridge:
-            container.set_online(is_open)
-        if not container.state["Running"]:
-            container.start()
+        spec, sandbox = self.spec, work.live
+        sandbox.set_online(spec.grader_network == "open")
+        if not sandbox.is_running:
+            sandbox.restart()
         # The agent's proxy is not the grader's.
-        env = {name: value for name, value in shell.env.items() if name.lower() not in _PROXY_VARIABLES}
-        env |= expand(spec.env)
+        env = {name: value for name, value in sandbox.env.items() if name.lower() not in _PROXY_VARIABLES}
+        sandbox.env = env | expand(spec.env)
         if isinstance(spec.grader_network, list):
-            from runner.grading.modes.network import listed_hosts
+            from runner.grading.modes.network import add_proxy
 
-            env |= stack.enter_context(listed_hosts(self.environment, container.name))[1]
+            backend = self.task_image.backend
+            stack.enter_context(add_proxy(backend, sandbox, spec.grader_network, spec.limits.grader_timeout))
         if files:
-            container.put(grader_upload(files))
-        return replace(shell, env=env)
+            sandbox.upload(grader_upload(files))
+        return sandbox

@@ -1,30 +1,34 @@
-"""The grader's way to the hosts on its list: a relay and a proxy of its own, as an agent has."""
+"""Lets the checks reach the hosts that `grader_network` lists, through a relay and a proxy."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from runner.gateway.gateway import Access, Gateway
 from runner.gateway.providers import PROXY_PORT
-from runner.gateway.relay_container import open_session
+from runner.gateway.relay_container import add_relay, start_with_relay
 from runner.gateway.session import PORTS
-from runner.sandbox.task_image import TaskImage
+from runner.sandbox.model import SandboxSpec
+from runner.sandbox.protocols import Backend, Sandbox
 
-# In a live container, the agent's relay may hold the usual two.
+# In a live sandbox, the agent's relay may hold the usual two ports.
 _LIVE_PORTS = max(PORTS) + 1, max(PORTS) + 2
-_SLACK_SECONDS = 900
 
 
 @contextmanager
-def listed_hosts(environment: TaskImage, live: str | None = None) -> Iterator[tuple[str, dict[str, str]]]:
-    """The network for a new container to join, and the variables that name the proxy.
+def start_with_proxy(backend: Backend, spec: SandboxSpec, hosts: list[str]) -> Iterator[Sandbox]:
+    """Starts a sandbox whose variables name a proxy to these hosts."""
+    with Gateway() as gateway, start_with_relay(backend, spec, gateway, Access(hosts)) as (sandbox, session):
+        sandbox.env |= session.env
+        yield sandbox
 
-    `live` names a running container, whose network cannot change. The relay then joins that.
-    """
-    spec, ports = environment.task.spec, _LIVE_PORTS if live else PORTS
-    access, lifetime = Access(spec.grader_network), spec.limits.grader_timeout + _SLACK_SECONDS
+
+@contextmanager
+def add_proxy(backend: Backend, sandbox: Sandbox, hosts: list[str], seconds: float) -> Iterator[None]:
+    """Gives a running sandbox a proxy to these hosts, and names it in the sandbox's variables."""
     with (
         Gateway() as gateway,
-        open_session(gateway, access, environment.engine, lifetime, live, ports) as session,
+        add_relay(backend, sandbox, gateway, Access(hosts), seconds, _LIVE_PORTS) as session,
     ):
-        env = {name: value.replace(f":{PROXY_PORT}", f":{ports[1]}") for name, value in session.env.items()}
-        yield session.network, env
+        for name, value in session.env.items():
+            sandbox.env[name] = value.replace(f":{PROXY_PORT}", f":{_LIVE_PORTS[1]}")
+        yield

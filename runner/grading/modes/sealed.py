@@ -7,8 +7,8 @@ from runner.grading.rules import Reason
 from runner.grading.selection import Selection
 from runner.sandbox.apply import apply
 from runner.sandbox.changes import Changes
-from runner.sandbox.docker.process import Shell
 from runner.sandbox.file_times import file_times
+from runner.sandbox.protocols import Sandbox
 from runner.sandbox.submission import Submission
 from runner.task.tree import Tree
 
@@ -29,13 +29,13 @@ class Sealed(Mode):
         files: Tree,
         stack: ExitStack,
         overlay: Tree | None = None,
-    ) -> Shell:
-        shell, upload = self._start_fresh(self.environment, None, files, stack)
+    ) -> Sandbox:
+        sandbox, upload = self._start_fresh(self.task_image, None, files, stack)
         changes = work.changes
         stale = set(filter(selection.rules.is_stale, (*changes.listing, *changes.touched)))
-        times = file_times(self.environment, changes, stale)
-        apply(self.environment, shell, selection.deleted, selection.members(), times, upload, overlay)
-        return shell
+        times = file_times(self.task_image, changes, stale)
+        apply(self.task_image, sandbox, selection.deleted, selection.members(), times, upload, overlay)
+        return sandbox
 
     def withheld(self, selection: Selection) -> dict[Reason, list[str]]:
         edits = selection.withheld_edits()
@@ -43,5 +43,5 @@ class Sealed(Mode):
             reason: edits[reason] for reason in edits if self.guards_harness or reason is Reason.PROTECTED
         }
 
-    def _work(self, changes: Changes, shell: Shell, is_reproducible: bool) -> Submission:
+    def _work(self, changes: Changes, sandbox: Sandbox, is_reproducible: bool) -> Submission:
         return Submission(changes)

@@ -11,8 +11,8 @@ from runner.grading.selection import Selection
 from runner.sandbox.apply import UnappliableChanges, apply, run_on_paths
 from runner.sandbox.archive import Member
 from runner.sandbox.changes import Changes
-from runner.sandbox.docker.process import Shell
-from runner.sandbox.submission import Submission, restore_volumes, take_snapshot
+from runner.sandbox.protocols import Sandbox
+from runner.sandbox.submission import Submission
 from runner.task.tree import Tree, ancestors
 
 _HARNESS = (Reason.HARNESS, Reason.SHADOWING, Reason.TEST, Reason.REPLACED, Reason.CACHE)
@@ -29,16 +29,16 @@ class Snapshot(Mode):
     name = "snapshot"
     sets_file_times = True
 
-    def start(self, selection: Selection, work: Submission, files: Tree, stack: ExitStack) -> Shell:
-        shell = self._container(work, files, stack)
-        self._undo(selection, shell, selection.withheld_for(Reason.PROTECTED))
-        return shell
+    def start(self, selection: Selection, work: Submission, files: Tree, stack: ExitStack) -> Sandbox:
+        sandbox = self._container(work, files, stack)
+        self._undo(selection, sandbox, selection.withheld_for(Reason.PROTECTED))
+        return sandbox
 
-    def prepare_for_code(self, selection: Selection, shell: Shell) -> None:
+    def prepare_for_code(self, selection: Selection, sandbox: Sandbox) -> None:
         if self.guards_harness:
-            self._undo(selection, shell, [*selection.withheld_for(*_HARNESS), *_ignored_harness(selection)])
+            self._undo(selection, sandbox, [*selection.withheld_for(*_HARNESS), *_ignored_harness(selection)])
         if self.builds_from_source:
-            self._age_build_products(selection, shell)
+            self._age_build_products(selection, sandbox)
 
     def withheld(self, selection: Selection) -> dict[Reason, list[str]]:
         reasons = (Reason.PROTECTED, *(_HARNESS if self.guards_harness else ()))
@@ -48,48 +48,43 @@ class Snapshot(Mode):
         undone = {reason: list(filter(_is_undone, edits[reason])) for reason in edits if reason in reasons}
         return {reason: paths for reason, paths in undone.items() if paths}
 
-    def _work(self, changes: Changes, shell: Shell, is_reproducible: bool) -> Submission:
-        return Submission(
-            changes, None if changes.too_large else take_snapshot(self.environment, shell.container)
-        )
+    def _work(self, changes: Changes, sandbox: Sandbox, is_reproducible: bool) -> Submission:
+        return Submission(changes, None if changes.too_large else sandbox.snapshot())
 
-    def _container(self, work: Submission, files: Tree, stack: ExitStack) -> Shell:
-        shell, upload = self._start_fresh(self.environment, work.snapshot, files, stack)
+    def _container(self, work: Submission, files: Tree, stack: ExitStack) -> Sandbox:
+        sandbox, upload = self._start_fresh(self.task_image, work.snapshot, files, stack)
         if not upload.is_empty:
-            shell.container.put(upload)
-        restore_volumes(self.environment, shell.container)
-        return shell
+            sandbox.upload(upload)
+        return sandbox
 
-    def _undo(self, selection: Selection, shell: Shell, withheld: list[str]) -> None:
-        environment, changes = self.environment, selection.changes
+    def _undo(self, selection: Selection, sandbox: Sandbox, withheld: list[str]) -> None:
+        task_image, changes = self.task_image, selection.changes
         paths = set(filter(_is_undone, withheld))
         paths -= {
-            path
-            for path in paths
-            if selection.withheld[path] is Reason.CACHE and path in environment.manifest
+            path for path in paths if selection.withheld[path] is Reason.CACHE and path in task_image.manifest
         }
         if not paths:
             return
         merged = paths & selection.merged.keys()
         missing_folders = {folder for path in paths for folder in ancestors(path)} & set(changes.deleted)
-        originals = environment.originals(sorted((paths - merged) | missing_folders))
+        originals = task_image.originals(sorted((paths - merged) | missing_folders))
 
         def files() -> Iterator[Member]:
             yield from originals
             yield from (item for item in (selection.members() if merged else ()) if item[0].name in merged)
 
         try:
-            apply(environment, shell, paths - merged - environment.manifest.keys(), files())
+            apply(task_image, sandbox, paths - merged - task_image.manifest.keys(), files())
         except Fault as fault:
             # Here the agent had a say in which programs there are, and in who owns its files.
             raise fault if fault.category != "task" else UnappliableChanges(str(fault)) from None
 
-    def _age_build_products(self, selection: Selection, shell: Shell) -> None:
+    def _age_build_products(self, selection: Selection, sandbox: Sandbox) -> None:
         changes = selection.changes
         products = {*selection.withheld_for(Reason.IGNORED, Reason.GENERATED)} & changes.listing.keys()
         products.update(filter(selection.rules.is_stale, (*changes.listing, *changes.touched)))
         if products:
-            run_on_paths(shell, "touch -c -h -t 200001010000", self.environment.layout.workdir, products)
+            run_on_paths(sandbox, "touch -c -h -t 200001010000", self.task_image.layout.workdir, products)
 
 
 def _ignored_harness(selection: Selection) -> list[str]:

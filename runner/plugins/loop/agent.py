@@ -1,21 +1,24 @@
 """The multi-model loop: each iteration goes to the backend that suits the step at hand."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
 from runner.agents.config import AgentConfig
-from runner.agents.selection import AgentSelection, Entry, command_program
+from runner.agents.context import AgentContext, AgentOutcome
+from runner.agents.protocol import Agent, AgentEntry, AgentSelection
+from runner.agents.selection import spec_of_command
 from runner.agents.spec import AgentSpec, load_agent_spec
 from runner.documents import load_yaml
 from runner.errors import BadInput
 from runner.gateway.providers import PROVIDERS
 from runner.gateway.script import load_script
+from runner.plugins.loop.iterations import Loop
 from runner.plugins.loop.phases import BUILT_IN, Table
 from runner.plugins.loop.settings import LoopSettings
+from runner.results import Record
 from runner.task.model import Task
 
 NAME = "multimodel"
@@ -34,8 +37,31 @@ _EXPECTED = {
 }
 
 
-def entries(choice: AgentSelection, tasks: Sequence[Task]) -> Iterator[Entry]:
-    file = choice.options.get("phases") or BUILT_IN
+class LoopFlags(Record):
+    """Holds the values of the flags that choose the loop's agents."""
+
+    phases: Path = BUILT_IN
+    command: str | None = None
+
+
+class LoopAgent(Agent):
+    """Gives each iteration to the agent that suits the step at hand."""
+
+    description = "Loops over several agents: see `airlock loop`."
+    needs = ("its backends' keys",)
+    # Checkpoints are taken off the clock.
+    extra_seconds = 600
+
+    def configure(self, kind: str, selection: AgentSelection, tasks: Sequence[Task]) -> Iterator[AgentEntry]:
+        return _entries(selection, tasks)
+
+    def run(self, context: AgentContext) -> AgentOutcome:
+        return Loop(context).run()
+
+
+def _entries(choice: AgentSelection, tasks: Sequence[Task]) -> Iterator[AgentEntry]:
+    flags = LoopFlags.model_validate(choice.options)
+    file = flags.phases
     settings = read_settings(choice.options)
     table = load_yaml(file, Table)
     if settings.codex_mode == "sandbox" and (online := [t.name for t in tasks if t.spec.network != "none"]):
@@ -44,8 +70,8 @@ def entries(choice: AgentSelection, tasks: Sequence[Task]) -> Iterator[Entry]:
             "Pass --network none, or choose another mode."
         )
     backends = table.backends(settings.council)
-    if (command := choice.options.get("command")) is not None:
-        programs = dict.fromkeys(backends, command_program(command, choice))
+    if (command := flags.command) is not None:
+        programs = dict.fromkeys(backends, spec_of_command(command, choice))
     else:
         programs = _those_with_a_model({name: _load(name, file) for name in backends}, choice)
     by_name = {program.name: program for program in programs.values()}
@@ -55,12 +81,12 @@ def entries(choice: AgentSelection, tasks: Sequence[Task]) -> Iterator[Entry]:
         )
     names = {backend: program.name for backend, program in programs.items()}
     options = settings.model_copy(update={"table": table, "programs": names}).as_json()
-    yield Entry(NAME, AgentConfig(kind=NAME, programs=list(by_name.values()), options=options), tasks)
+    yield AgentEntry(NAME, AgentConfig(kind=NAME, programs=list(by_name.values()), options=options), tasks)
 
 
-def read_settings(flags: dict[str, Any]) -> LoopSettings:
+def read_settings(flags: Mapping[str, object]) -> LoopSettings:
     """A flag wins over its variable."""
-    given = {key: os.environ[name] for key, name in _VARIABLES.items() if os.environ.get(name)} | flags
+    given = {key: os.environ[name] for key, name in _VARIABLES.items() if os.environ.get(name)} | dict(flags)
     try:
         return LoopSettings.model_validate(given)
     except ValidationError as error:

@@ -1,7 +1,6 @@
 """A loop's backends: who stands in for one that has no key, and how each is run."""
 
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 from runner.agents.context import AgentContext, AgentOutcome
@@ -15,10 +14,10 @@ _COPY = "/airlock/council"
 
 
 class Backends:
-    def __init__(self, desk: AgentContext, settings: LoopSettings) -> None:
-        self._desk, self._settings = desk, settings
-        served = set(desk.session.access.providers if desk.session else ())
-        programs = {program.name: program for program in desk.setup.programs}
+    def __init__(self, context: AgentContext, settings: LoopSettings) -> None:
+        self._context, self._settings = context, settings
+        served = set(context.session.access.providers if context.session else ())
+        programs = {program.name: program for program in context.config.programs}
         self._ready = {
             backend: programs[name]
             for backend, name in settings.programs.items()
@@ -34,27 +33,26 @@ class Backends:
 
     def run(self, backend: str, prompt: str, env: dict[str, str], folder: Path) -> AgentOutcome:
         """Keeps the prompt and the output in `folder`."""
-        return self._run(self._desk, backend, prompt, env, folder)
+        return self._run(backend, prompt, env, folder)
 
     def run_apart(self, backend: str, prompt: str, env: dict[str, str], folder: Path) -> AgentOutcome:
         """In a fresh copy of the workspace, so that neither the work nor the next member sees its edits."""
-        desk = self._desk
-        desk.shell.container.put(Upload().emptied_folder(_COPY, desk.environment.layout.owner))
-        desk.shell.run(f"cp -a . {_COPY}", desk.clock)
-        return self._run(
-            replace(desk, shell=replace(desk.shell, workdir=_COPY)), backend, prompt, env, folder
-        )
+        context = self._context
+        context.sandbox.upload(Upload().emptied_folder(_COPY, context.task_image.layout.owner))
+        context.sandbox.exec(f"cp -a . {_COPY}", context.deadline)
+        return self._run(backend, prompt, env, folder, workdir=_COPY)
 
     def _run(
-        self, desk: AgentContext, backend: str, prompt: str, env: dict[str, str], folder: Path
+        self, backend: str, prompt: str, env: dict[str, str], folder: Path, workdir: str | None = None
     ) -> AgentOutcome:
-        backend, setup, settings = self.serving(backend), desk.setup, self._settings
+        context = self._context
+        backend, setup, settings = self.serving(backend), context.config, self._settings
         # One provider's model means nothing to another, so --model is the default backend's.
         takes_the_model = setup.script or self._ready[backend] is self._ready[self.default]
         model = (setup.model if takes_the_model else None) or settings.table.models.get(backend, "")
         own = {"AIRLOCK_MODEL": model, "AIRLOCK_CODEX_FLAGS": CODEX_FLAGS[settings.codex_mode]}
         env = {name: value for name, value in own.items() if name not in setup.env} | env
-        write_text(folder / "prompt.md", desk.mask.text(prompt))
-        room = max(desk.task.spec.limits.output // settings.max_iterations, 1 << 16)
-        with closing(OutputLog(folder / "output.log", room, desk.mask)) as log:
-            return desk.run(self._ready[backend], prompt, env, log)
+        write_text(folder / "prompt.md", context.mask.text(prompt))
+        room = max(context.task.spec.limits.output // settings.max_iterations, 1 << 16)
+        with closing(OutputLog(folder / "output.log", room, context.mask)) as log:
+            return context.run(self._ready[backend], prompt, env=env, workdir=workdir, sink=log)

@@ -2,22 +2,26 @@
 
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
+from runner.agents.protocol import AgentSelection
 from runner.cli import options
-from runner.cli.common import PATH, Echo, json_option, print_json, say
-from runner.cli.driver_options import loop_options
-from runner.cli.run import take_choice
+from runner.cli.common import PATH, json_option, print_json, say
+from runner.cli.echo import Echo
+from runner.cli.flag_values import OverrideFlags, SettingsFlags, gather_selection
+from runner.cli.gather import gather
 from runner.errors import BadInput
 from runner.files import read_text
+from runner.plugins.loop import PLUGIN
 from runner.plugins.loop.agent import NAME
-from runner.plugins.loop.repo import apply_command
 from runner.plugins.loop.run import Handover, Order, run_loop
 from runner.report.build import shown
 from runner.report.models_used import busiest_first
+from runner.run.patch import apply_command
 from runner.run.progress import Progress
 from runner.run.settings import RunSettings
 from runner.text import counted, listed
@@ -29,7 +33,7 @@ _OUTCOMES = {
 }
 
 
-@click.command()
+@click.command(params=list(PLUGIN.agent_flags))
 @click.argument("goal", required=False)
 @click.argument("name", metavar="[LOOP_ID]", required=False)
 @click.option("--prompt-file", type=PATH, help="The goal, as in a file from `airlock triage`.")
@@ -37,20 +41,30 @@ _OUTCOMES = {
 @click.option("--apply", "applies", is_flag=True, help="Apply the patch to --repo if the loop completes.")
 @click.option("--id", "--loop-id", "loop_id", help="Names the loop, as LOOP_ID does.")
 @click.option("--fresh", is_flag=True, help="Start again, instead of resuming an interrupted loop.")
-@loop_options
 @click.option("--agent-cmd", "command", metavar="SHELL", help="One command for every phase.")
 @click.option("--model", help="The default backend's model, or scripted:FILE for all.")
 @options.variable_options
 @click.option("--image", help="The container's image. By default Debian with Python, pytest and git.")
 @click.option("--setup", metavar="SHELL", multiple=True, help="Run once, when the image is built. Repeats.")
 @options.limit_options
-@options.max_cost_option
-@options.price_option
+@options.spending_options
 @options.build_network_option
 @options.out_option
 @options.verbose_option
 @json_option
-def loop_command(goal: str | None, name: str | None, verbose: bool, as_json: bool, **flags: Any) -> None:
+@gather("override_flags", OverrideFlags)
+@gather("settings_flags", SettingsFlags)
+@gather_selection(PLUGIN.agent_flags)
+def loop_command(
+    goal: str | None,
+    name: str | None,
+    selection: AgentSelection,
+    override_flags: OverrideFlags,
+    settings_flags: SettingsFlags,
+    verbose: bool,
+    as_json: bool,
+    **flags: Any,
+) -> None:
     """Work towards GOAL on a copy of a repository, in a container, and hand back a patch.
 
     The same command again resumes a loop that was interrupted. MAX_ITERATIONS, COMPLETION_PROMISE,
@@ -61,11 +75,11 @@ def loop_command(goal: str | None, name: str | None, verbose: bool, as_json: boo
         raise BadInput('Give one goal: as in airlock loop "Fix the tests", or with --prompt-file FILE.')
     if name and loop_id:
         raise BadInput("LOOP_ID and --id both name the loop. Pass one of them.")
-    given = options.take(flags, "build_network", "prices", "max_cost")
-    settings = RunSettings(overrides=options.take_overrides(flags), **given)
+    settings = settings_flags.applied_to(RunSettings(overrides=override_flags.as_overrides()))
     own = {key: flags.pop(key) for key in ("repo", "out", "fresh", "applies")}
-    image = options.take(flags, "image", "setup")
-    choice = take_choice(flags | {"agent": [NAME], "agent_cmd": (), "model": [model] if model else []})
+    image = {key: flags[key] for key in ("image", "setup") if flags[key] not in (None, ())}
+    loop_options = {**selection.options, "command": flags["command"]}
+    choice = replace(selection, agents=[NAME], models=[model] if model else [], options=loop_options)
     text = read_text(file) if goal is None else goal
     order = Order(text, choice=choice, settings=settings, image=image, loop_id=name or loop_id, **own)
     handover = run_loop(order, Progress(), Echo() if verbose else None)

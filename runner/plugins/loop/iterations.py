@@ -2,13 +2,13 @@
 
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from itertools import count, takewhile
 from typing import Any
 
 from runner.agents.context import AgentContext, AgentOutcome
-from runner.agents.start import RECORDING_FOLDER
 from runner.errors import Interrupted
 from runner.files import write_text
 from runner.gateway.meter import add_usage
@@ -21,8 +21,7 @@ from runner.plugins.loop.phases import COUNCIL
 from runner.plugins.loop.settings import LoopSettings
 from runner.results import Stop, Usage
 from runner.sandbox.archive import Upload
-from runner.sandbox.docker.engine import Engine
-from runner.sandbox.docker.stream import STDOUT
+from runner.sandbox.model import STDOUT
 from runner.task.model import Spec
 from runner.text import one_line, tail
 
@@ -33,11 +32,7 @@ _AFTER_A_SPLIT = (
     "If none does, take the option that is easiest to undo, and note the doubt."
 )
 _CHECK_CHARACTERS = 6000
-_CALLS = f"{RECORDING_FOLDER}/calls.jsonl"
-
-
-def work(desk: AgentContext) -> AgentOutcome:
-    return Loop(desk).run()
+_CALLS = "calls.jsonl"
 
 
 def promise_for(spec: Spec, settings: LoopSettings) -> str:
@@ -46,18 +41,18 @@ def promise_for(spec: Spec, settings: LoopSettings) -> str:
 
 
 class Loop:
-    def __init__(self, desk: AgentContext) -> None:
-        self.desk, self.goal = desk, desk.task.spec.prompt
-        self.settings = settings = LoopSettings.model_validate(desk.setup.options)
-        self.promise, self.crew = promise_for(desk.task.spec, settings), Backends(desk, settings)
+    def __init__(self, context: AgentContext) -> None:
+        self.context, self.goal = context, context.task.spec.prompt
+        self.settings = settings = LoopSettings.model_validate(context.config.options)
+        self.promise, self.crew = promise_for(context.task.spec, settings), Backends(context, settings)
         state = State(
-            loop_id=settings.loop_id or f"{desk.task.name}-{desk.shell.env['AIRLOCK_TRIAL']}",
+            loop_id=settings.loop_id or f"{context.task.name}-{context.trial_number}",
             task=self.goal,
             max_iterations=settings.max_iterations,
             completion_promise=self.promise,
             started_at=now(),
         )
-        self.journal = Journal(desk, state)
+        self.journal = Journal(context, state)
         self.history = self.journal.history
         self._last_process, self._calls_read = AgentOutcome(), 0
 
@@ -99,7 +94,7 @@ class Loop:
             step=step,
             step_number=step_number,
         )
-        container, workdir = self.desk.shell.container, self.desk.shell.workdir
+        container, workdir = self.context.sandbox, self.context.task_image.layout.workdir
         library = [path for path in prompts.LIBRARY if container.stat(f"{workdir}/{path}")]
         brief = prompts.brief(self.goal, step, last, self.promise, library)
         was_heard = any(each.council and each.step == step for each in self.history)
@@ -109,7 +104,7 @@ class Loop:
             backend = self.crew.default if phase.backend == COUNCIL else phase.backend
             prompt = prompts.for_backend(brief, phase.advice, self.promise, self.settings.check)
             self._delegate(turn, backend, prompt)
-        self.desk.environment.engine.check_running()
+        self.context.task_image.backend.check_open()
         # The provider's failure is no iteration. The trial is an error, and its next attempt takes this step.
         if not self._lacks_its_model():
             turn.usage, turn.seconds = self._new_usage(), round(time.monotonic() - began, 3)
@@ -142,13 +137,13 @@ class Loop:
         turn.completed = turn.promised and turn.check_passed is not False
         if done.stop != "exited":
             self._say(
-                f"{turn.backend} ended as {done.stop}. {one_line(self.desk.mask(done.complaint)[-200:])}"
+                f"{turn.backend} ended as {done.stop}. {one_line(self.context.mask(done.stderr)[-200:])}"
             )
 
     def _check(self, turn: Iteration, command: str) -> None:
-        done = self.desk.shell.run(f"exec 2>&1; {command}", self.desk.clock, quick_exit=True)
+        done = self.context.sandbox.exec(f"exec 2>&1; {command}", self.context.deadline, quick_exit=True)
         output = done.output
-        (self.journal.folder(turn.iteration) / "check.log").write_bytes(self.desk.mask(output))
+        (self.journal.folder(turn.iteration) / "check.log").write_bytes(self.context.mask(output))
         turn.check_passed = done.code == 0
         if not turn.check_passed:
             turn.check_output = f"`{command}` exited with {done.code}:\n\n{tail(output, _CHECK_CHARACTERS)}"
@@ -170,13 +165,13 @@ class Loop:
             self._last_process = self.crew.run_apart(backend, prompt, env, folder / COUNCIL / name)
             return self._own_words(self._last_process, prompt)
 
-        seed = f"{self.desk.shell.env['AIRLOCK_TRIAL']} {turn.iteration} {turn.step}"
+        seed = f"{self.context.trial_number} {turn.iteration} {turn.step}"
         decision = turn.council = Council(ask, members, chair, seating.threshold, seed).decide(
             turn.step, brief
         )
         turn.consensus_score, turn.stop = (
             decision.consensus_score,
-            self.desk.shell.container.halted or "exited",
+            self.context.sandbox.halted or "exited",
         )
         turn.left_to_do = None if decision.reached else _AFTER_A_SPLIT
         verdict = "agreed" if decision.reached else "did not agree"
@@ -187,11 +182,11 @@ class Loop:
         # Only an iteration that could do the work can promise that it is done.
         answer = steps.for_the_next_iteration(decision.final_answer, self.promise)
         turn.message = turn.own_words = f"{outcome}.\n\n{answer}"
-        write_text(folder / "output.log", self.desk.mask.text(f"{turn.message}\n"))
-        layout, note = self.desk.environment.layout, f"# {one_line(turn.step)}\n\n{turn.message}\n"
+        write_text(folder / "output.log", self.context.mask.text(f"{turn.message}\n"))
+        layout, note = self.context.task_image.layout, f"# {one_line(turn.step)}\n\n{turn.message}\n"
         upload = Upload().folder(".agent", layout.owner)
         upload.file(f".agent/decision-{turn.iteration}.md", note, layout.owner)
-        self.desk.shell.container.put(upload, layout.workdir)
+        self.context.sandbox.upload(upload, layout.workdir)
 
     def _staff(self, backend: str) -> str:
         name = self.crew.program(backend).name
@@ -212,11 +207,11 @@ class Loop:
         }
 
     def _is_gone(self) -> bool:
-        container = self.desk.shell.container
-        return bool(container.halted) or not container.state["Running"]
+        container = self.context.sandbox
+        return bool(container.halted) or not container.is_running
 
     def _lacks_its_model(self) -> bool:
-        if not (session := self.desk.session):
+        if not (session := self.context.session):
             return False
         if session.endpoint.halted == "run" and not session.endpoint.fault:
             raise Interrupted
@@ -225,7 +220,7 @@ class Loop:
     def _new_usage(self) -> Usage:
         """Call by call, so that a backend of unknown price leaves the others' cost known."""
         usage = Usage()
-        with suppress(OSError, ValueError), (self.desk.folder / _CALLS).open("rb") as calls:
+        with suppress(OSError, ValueError), (self.context.paths.model_calls / _CALLS).open("rb") as calls:
             calls.seek(self._calls_read)
             for line in calls:
                 usage = add_usage(usage, Exchange.model_validate_json(line).usage)
@@ -238,20 +233,20 @@ class Loop:
 
     def _say(self, text: str, lasting: bool = False) -> None:
         """A benchmark runs many loops at once, so its terminal gets only what lasts, once."""
-        notices, engine = self.journal.state.notices, self.desk.environment.engine
-        text = self.desk.mask.text(text)
-        self.desk.output(STDOUT, f"\n[airlock: {text.strip()}]\n".encode())
+        notices, backend = self.journal.state.notices, self.context.task_image.backend
+        text = self.context.mask.text(text)
+        self.context.output(STDOUT, f"\n[airlock: {text.strip()}]\n".encode())
         if lasting:
             if text not in notices:
                 notices.append(text)
-            _tell_once(engine, text)
+            _notify_once(backend.notify, text)
         elif self.settings.loop_id:
-            engine.tell(text.strip())
+            backend.notify(text.strip())
 
     def _ending(self, status: Status) -> AgentOutcome:
         process, history = self._last_process, self.history
         stops: dict[Status, Stop] = {"completed": "exited", "stopped": "crashed"}
-        stop = self.desk.shell.container.halted or stops.get(status, process.stop)
+        stop = self.context.sandbox.halted or stops.get(status, process.stop)
         if stop == "exited" and status == "max_iterations_reached":
             stop = "iterations"
         metrics: dict[str, Any] = {
@@ -265,9 +260,9 @@ class Loop:
         }
         message = history[-1].own_words if history else ""
         claims_done = bool(history) and history[-1].promised
-        return AgentOutcome(stop, process.exit_code, message, claims_done, metrics, process.complaint)
+        return AgentOutcome(stop, process.exit_code, message, claims_done, metrics, process.stderr)
 
 
 @cache
-def _tell_once(engine: Engine, text: str) -> None:
-    engine.tell(text)
+def _notify_once(notify: Callable[[str], None], text: str) -> None:
+    notify(text)

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from runner.agents.context import AgentContext
-from runner.agents.notes import FOLDER as NOTES_FOLDER
-from runner.agents.notes import Notes, read_notes
+from runner.agents.notes import NoteWriter, read_notes
 from runner.errors import Fault
 from runner.files import digest, write_text
 from runner.masking.reversible import ReversibleMasker, Unmasker
@@ -20,6 +19,7 @@ from runner.sandbox.changes import FILE_NAME, Changes, is_edit
 from runner.sandbox.collect import collect
 from runner.sandbox.manifest import sha256
 from runner.sandbox.masked_changes import place_to_collect, store_changes, unmasked
+from runner.store import TrialPaths
 from runner.task.tree import read_tree, tree_digest
 from runner.text import one_line
 
@@ -83,27 +83,27 @@ class State(Record):
 
 
 class Journal:
-    def __init__(self, desk: AgentContext, state: State) -> None:
-        self._desk, self.state = desk, state
+    def __init__(self, context: AgentContext, state: State) -> None:
+        self._context, self.state = context, state
         self.history: list[Iteration] = []
 
     def folder(self, number: int) -> Path:
-        folder = self._desk.folder / ITERATIONS / str(number)
+        folder = self._context.paths.folder / ITERATIONS / str(number)
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
     def add(self, iteration: Iteration) -> None:
         """Takes the checkpoint. The record comes last, so an iteration that has one is whole."""
-        folder, mask = self.folder(iteration.iteration), self._desk.mask
-        with self._desk.clock.paused(), tempfile.TemporaryDirectory() as scratch:
+        folder, mask = self.folder(iteration.iteration), self._context.mask
+        with self._context.deadline.paused(), tempfile.TemporaryDirectory() as scratch:
             changes = self._checkpoint(
                 folder, place_to_collect(folder, Path(scratch), mask), iteration.message
             )
             iteration.not_stored = store_changes(changes, folder, mask, grades_message=True)
             stored = Changes.open(folder / FILE_NAME) if mask.secrets else changes
-        iteration.fingerprint = _fingerprint(stored, folder / NOTES_FOLDER)
+        iteration.fingerprint = _fingerprint(stored, TrialPaths(folder).notes)
         if changes.too_large:
-            self._desk.shell.container.halt("disk")
+            self._context.sandbox.kill("disk")
         iteration.changed = iteration.fingerprint != (self.history[-1].fingerprint if self.history else "")
         ReversibleMasker(mask.secrets).record(iteration, *_TEXTS).write(folder / _RECORD)
         self.history.append(iteration)
@@ -115,44 +115,53 @@ class Journal:
         state.cost_usd = round(sum(filter(None, costs)), 10) if costs and None not in costs else None
         state.completed_at = now() if status == "completed" else None
         state.stopped_at = None if status in ("running", "completed") else now()
-        long_texts, mask = {"message", "own_words", "check_output", "council", "fingerprint"}, self._desk.mask
+        long_texts, mask = (
+            {"message", "own_words", "check_output", "council", "fingerprint"},
+            self._context.mask,
+        )
         lines = (
             mask.record(each, "step", "left_to_do").model_dump_json(exclude=long_texts)
             for each in self.history
         )
-        write_text(self._desk.folder / HISTORY, "".join(f"{line}\n" for line in lines))
-        mask.record(state, "task").write(self._desk.folder / STATE)
+        write_text(self._context.paths.folder / HISTORY, "".join(f"{line}\n" for line in lines))
+        mask.record(state, "task").write(self._context.paths.folder / STATE)
 
     def resume(self) -> None:
         """Takes over the checkpoints of an earlier attempt, and puts the last one in the workspace."""
-        if (earlier := furthest_attempt(self._desk.folder)) is None:
+        if (earlier := furthest_attempt(self._context.paths.folder)) is None:
             return
-        desk, unmask = self._desk, Unmasker(self._desk.mask.secrets)
+        context, unmask = self._context, Unmasker(self._context.mask.secrets)
         self.state.started_at = State.read(earlier / STATE).started_at
         for number in range(1, _whole_iterations(earlier) + 1):
             shutil.copytree(earlier / ITERATIONS / str(number), self.folder(number), dirs_exist_ok=True)
             stored = Iteration.read(self.folder(number) / _RECORD).as_json()
             self.history.append(Iteration.model_validate(unmask.data(stored)))
-        last, layout = self.folder(len(self.history)), desk.environment.layout
+        last, layout = self.folder(len(self.history)), context.task_image.layout
         if lost := self.history[-1].not_stored:
-            desk.environment.engine.tell(
+            context.task_image.backend.notify(
                 f"The loop goes on without {one_line(', '.join(lost))}, which held a secret."
             )
-        with desk.clock.paused(), tempfile.TemporaryDirectory() as scratch:
+        with context.deadline.paused(), tempfile.TemporaryDirectory() as scratch:
             try:
-                restore(desk.environment, desk.shell, unmasked(Changes.open(last / FILE_NAME), Path(scratch)))
+                restore(
+                    context.task_image,
+                    context.sandbox,
+                    unmasked(Changes.open(last / FILE_NAME), Path(scratch)),
+                )
             except UnappliableChanges as error:
                 raise Fault("engine", f"the checkpoint cannot be restored: {error} Pass --fresh.") from None
-            desk.shell.container.put(
-                Upload().tree("", read_notes(last, desk.mask), layout.owner), layout.workdir
+            context.sandbox.upload(
+                Upload().tree("", read_notes(TrialPaths(last), context.mask), layout.owner), layout.workdir
             )
 
     def _checkpoint(self, folder: Path, file: Path, message: str) -> Changes:
-        desk, container = self._desk, self._desk.shell.container
-        is_running = not container.halted and container.state["Running"]
+        context, container = self._context, self._context.sandbox
+        is_running = not container.halted and container.is_running
         if is_running:
             container.set_paused(True)
-        changes = collect(desk.environment, container, file, message, Notes(folder, desk.mask))
+        changes = collect(
+            context.task_image, container, file, message, NoteWriter(TrialPaths(folder), context.mask)
+        )
         if is_running and not container.halted:
             container.set_paused(False)
         return changes

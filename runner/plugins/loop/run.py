@@ -16,24 +16,26 @@ from filelock import FileLock, Timeout
 
 from runner.agents.config import AgentConfig, read_agent_files
 from runner.agents.notes import read_notes
-from runner.agents.selection import AgentSelection, select_agents
+from runner.agents.protocol import AgentSelection
+from runner.agents.selection import select_agents
 from runner.errors import BadInput
 from runner.files import digest, link, replacing, safe_name, write_text
 from runner.plugins.loop import journal
 from runner.plugins.loop.agent import read_settings
 from runner.plugins.loop.iterations import promise_for
-from runner.plugins.loop.repo import apply_patch, patch_of, read_repo
+from runner.plugins.loop.repo import read_repo
 from runner.plugins.loop.steps import promise_pattern
 from runner.results import Record, Result
 from runner.run.attempts import is_due
 from runner.run.execute import execute, open_executor
+from runner.run.patch import apply_patch, patch_of
 from runner.run.plan import Plan, StoredRun, overridden
 from runner.run.progress import Progress
-from runner.run.reproduce import StoredTrial
 from runner.run.settings import RunSettings
+from runner.run.stored_trial import StoredTrial
 from runner.sandbox.changes import FILE_NAME, Changes
-from runner.sandbox.docker.process import Sink
 from runner.sandbox.masked_changes import place_to_collect
+from runner.sandbox.model import Sink
 from runner.store import Run
 from runner.task.checks import AnswerCheck, Check, RunCheck
 from runner.task.limits import Limits
@@ -95,14 +97,16 @@ def run_loop(order: Order, progress: Progress, echo: Sink | None = None) -> Hand
 def _run(order: Order, progress: Progress, echo: Sink | None, scratch: Path) -> tuple[StoredRun, int]:
     """Returns the loop's run and its exit code. The Changes are left in `scratch` if they hold secrets."""
     home, task = order.out / "loops" / order.name, _task(order)
-    choice = replace(order.choice, options=order.choice.options | {"loop_id": order.name})
+    choice = replace(order.choice, options={**order.choice.options} | {"loop_id": order.name})
     variants = select_agents(choice, [task])
     plan = Plan([task], variants, order.settings, agent_files=read_agent_files(choice.folder))
     plan.check_host()
-    with open_executor(order.settings, progress, echo, scratch) as site, _locked(home):
+    with open_executor(order.settings, progress, echo, scratch) as executor, _locked(home):
         earlier = None if order.fresh else _unfinished(home, order)
         if earlier:
-            progress.tell(f"{order.name} was interrupted, and goes on. To start again instead, pass --fresh.")
+            progress.notify(
+                f"{order.name} was interrupted, and goes on. To start again instead, pass --fresh."
+            )
             plan = replace(plan, tasks=[replace(task, template=earlier[0].task(_TASK_NAME).template)])
         stored = plan.store(home)
         planned = next(stored.run.planned_trials())
@@ -112,7 +116,7 @@ def _run(order: Order, progress: Progress, echo: Sink | None, scratch: Path) -> 
             shutil.copy(earlier[1] / journal.STATE, planned.folder)
         link(home / "latest", planned.folder)
         again = "the same `airlock loop` command, which goes on from the last checkpoint"
-        code = execute(stored, order.settings, site, progress, live=echo is None, resume=again).exit_code
+        code = execute(stored, order.settings, executor, progress, live=echo is None, resume=again).exit_code
     return stored, code
 
 
@@ -184,7 +188,7 @@ def _hand_over(order: Order, stored: StoredRun, code: int, scratch: Path) -> Han
         return handover
     subject, file = StoredTrial(stored, planned), planned.folder / PATCH
     changes = Changes.open(place_to_collect(planned.folder, scratch, subject.mask))
-    patch = patch_of(subject.task.template, changes, read_notes(planned.folder, subject.mask), order.repo)
+    patch = patch_of(subject.task.template, changes, read_notes(planned.paths, subject.mask), order.repo)
     handover.files, handover.ignored, handover.notes = map(
         subject.mask.data, (patch.files, patch.ignored, patch.notes)
     )

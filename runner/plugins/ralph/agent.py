@@ -3,23 +3,22 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from runner.agents.config import AgentConfig
 from runner.agents.context import AgentContext, AgentOutcome, claims_done
-from runner.agents.logs import SESSION_FILE, EventLog
-from runner.agents.notes import FOLDER as NOTES_FOLDER
-from runner.agents.selection import AgentSelection, Entry
+from runner.agents.protocol import Agent, AgentEntry, AgentSelection
 from runner.agents.spec import AgentSpec, load_agent_spec
 from runner.errors import BadInput, suggest
 from runner.files import write_text
 from runner.plugins.ralph.config import BACKENDS, NO_HATS, PresetFile, merged_config
 from runner.plugins.ralph.recording import BANNER, Recording, read_recording
 from runner.plugins.ralph.routing import diagnose
-from runner.results import Record, Result, Stop
+from runner.results import Metrics, Record, Result, Stop
 from runner.sandbox.archive import Upload
+from runner.store import TrialPaths
 from runner.task.model import Task
 
 NAME = "ralph"
@@ -27,6 +26,7 @@ NAME = "ralph"
 _FOLDER = "/airlock/ralph"
 # In a trial's folder. The trial's own session.jsonl is Ralph's recording, and nothing else.
 BACKEND_FOLDER = "backend"
+_RECORDING = f"{_FOLDER}/session.jsonl"
 _MAX_BYTES = 16 << 20
 _STOPS: dict[str | None, Stop] = {
     "max_iterations": "iterations",
@@ -55,9 +55,46 @@ class RalphSettings(Record):
         return self.configs.get("") or self.configs[task.name]
 
 
-def entries(choice: AgentSelection, tasks: Sequence[Task]) -> Iterator[Entry]:
-    backend = _backend(choice.options.get("backend", "claude"))
-    chosen = [PresetFile.find(source) for source in dict.fromkeys(choice.options.get("preset", ()))]
+class RalphFlags(Record):
+    """Holds the values of Ralph's flags."""
+
+    backend: str = "claude"
+    preset: list[str] = []
+    max_iterations: int | None = None
+
+
+class RalphAgent(Agent):
+    """Runs the real Ralph, which loops another agent through the hats of a preset."""
+
+    needs = ("its backends' keys",)
+    # Ralph ends in the same way whatever kept its backend from working.
+    hides_start_errors = True
+
+    def configure(self, kind: str, selection: AgentSelection, tasks: Sequence[Task]) -> Iterator[AgentEntry]:
+        return _entries(RalphFlags.model_validate(selection.options), tasks)
+
+    def run(self, context: AgentContext) -> AgentOutcome:
+        return _run(context)
+
+    def events_file(self, paths: TrialPaths) -> Path:
+        return TrialPaths(paths.folder / BACKEND_FOLDER).events
+
+    def read_output(self, paths: TrialPaths, task: Task, config: AgentConfig, result: Result) -> None:
+        metrics = read_outcome(paths.folder, task, config, result)
+        Metrics.model_validate(Metrics.read(paths.metrics).as_json() | metrics).write(paths.metrics)
+
+    def model_callers(self, config: AgentConfig) -> Sequence[AgentSpec]:
+        # The first program is Ralph itself, which calls no model.
+        return config.programs[1:]
+
+    def log_aliases(self, config: AgentConfig) -> Sequence[str]:
+        preset_name = RalphSettings.model_validate(config.options).preset_name
+        return [preset_name] if preset_name else []
+
+
+def _entries(flags: RalphFlags, tasks: Sequence[Task]) -> Iterator[AgentEntry]:
+    backend = _backend(flags.backend)
+    chosen = [PresetFile.find(source) for source in dict.fromkeys(flags.preset)]
     lineups = [(f"{NAME}-{preset.name}", {"": preset}) for preset in chosen]
     for name, presets in lineups or [(NAME, {task.name: _own_preset(task) for task in tasks})]:
         backends = {backend.name: backend}
@@ -70,7 +107,7 @@ def entries(choice: AgentSelection, tasks: Sequence[Task]) -> Iterator[Entry]:
         configs = {
             key: Config(
                 preset=preset.name,
-                text=merged_config(preset, backend, choice.options.get("max_iterations")),
+                text=merged_config(preset, backend, flags.max_iterations),
                 promise=preset.parsed.promise,
                 has_hats=bool(preset.parsed.hats),
             )
@@ -83,28 +120,25 @@ def entries(choice: AgentSelection, tasks: Sequence[Task]) -> Iterator[Entry]:
         costs = {
             key: usd for key, preset in presets.items() if (usd := preset.parsed.event_loop.max_cost_usd)
         }
-        yield Entry(
+        yield AgentEntry(
             name, AgentConfig(kind=NAME, programs=programs, options=options, cost_limits=costs), tasks
         )
 
 
-def work(desk: AgentContext) -> AgentOutcome:
-    settings = RalphSettings.model_validate(desk.setup.options)
-    config = settings.config_for(desk.task)
-    _write_surroundings(desk, settings, config)
+def _run(context: AgentContext) -> AgentOutcome:
+    settings = RalphSettings.model_validate(context.config.options)
+    config = settings.config_for(context.task)
+    _write_surroundings(context, settings, config)
     upload = (
-        Upload().folder(_FOLDER, desk.environment.layout.owner).file(f"{_FOLDER}/config.yml", config.text)
+        Upload().folder(_FOLDER, context.task_image.layout.owner).file(f"{_FOLDER}/config.yml", config.text)
     )
-    desk.shell.container.put(upload)
-    (desk.folder / BACKEND_FOLDER).mkdir(exist_ok=True)
-    desk.events.close()
-    with closing(EventLog(desk.folder / BACKEND_FOLDER, desk.mask)) as desk.events:
-        outcome = desk.run(desk.setup.programs[0])
-    recording = desk.shell.container.read(f"{_FOLDER}/{SESSION_FILE}", _MAX_BYTES) or b""
-    (desk.folder / SESSION_FILE).write_bytes(desk.mask(recording))
-    outcome.stop = desk.shell.container.halted or ("exited" if outcome.exit_code == 0 else "crashed")
-    outcome.final_message = _final_message(desk)
-    outcome.claims_done = claims_done(outcome.final_message, desk.task.spec.prompt, config.promise)
+    context.sandbox.upload(upload)
+    outcome = context.run(context.config.programs[0])
+    recording = context.sandbox.read(_RECORDING, _MAX_BYTES) or b""
+    context.paths.events.write_bytes(context.mask(recording))
+    outcome.stop = context.sandbox.halted or ("exited" if outcome.exit_code == 0 else "crashed")
+    outcome.final_message = _final_message(context)
+    outcome.claims_done = claims_done(outcome.final_message, context.task.spec.prompt, config.promise)
     return outcome
 
 
@@ -158,28 +192,31 @@ def _ralph_over(backends: list[AgentSpec]) -> AgentSpec:
     return ralph.model_copy(update={"env": env, "output": output})
 
 
-def _write_surroundings(desk: AgentContext, settings: RalphSettings, config: Config) -> None:
-    write_text(desk.folder / "merged-config.yml", desk.mask.text(config.text))
+def _write_surroundings(context: AgentContext, settings: RalphSettings, config: Config) -> None:
+    write_text(context.paths.folder / "merged-config.yml", context.mask.text(config.text))
     with suppress(FileNotFoundError):
-        facts = json.loads((desk.folder / "environment.json").read_text())
+        facts = json.loads((context.paths.folder / "environment.json").read_text())
         facts |= {"preset": config.preset or None, "backend": settings.backend}
-        facts |= {"ralph_version": facts["agent_version"], "backend_version": desk.setup.programs[1].version}
-        write_text(desk.folder / "environment.json", json.dumps(facts, indent=2) + "\n")
+        facts |= {
+            "ralph_version": facts["agent_version"],
+            "backend_version": context.config.programs[1].version,
+        }
+        write_text(context.paths.folder / "environment.json", json.dumps(facts, indent=2) + "\n")
 
 
 def _current_events(folder: Path) -> Path | None:
     """Returns the trial's copy of the events file that Ralph named as its own."""
     with suppress(OSError):
-        named = (folder / NOTES_FOLDER / ".ralph/current-events").read_text(errors="replace")
+        named = (TrialPaths(folder).notes / ".ralph/current-events").read_text(errors="replace")
         if found := re.search(r"\.ralph/events[\w-]{0,60}\.jsonl", named):
-            return folder / NOTES_FOLDER / found[0]
+            return TrialPaths(folder).notes / found[0]
     return None
 
 
-def _final_message(desk: AgentContext) -> str:
+def _final_message(context: AgentContext) -> str:
     """What the backend said last, without Ralph's banners, log lines and closing box."""
-    said = desk.events.last_message
-    if desk.setup.programs[0].output != "text":
+    said = context.events.last_message
+    if context.config.programs[0].output != "text":
         return said
     last_iteration = BANNER.split(said)[-1]
     return _OWN_LINES.sub("", _FOOTER.split(last_iteration)[0]).strip()

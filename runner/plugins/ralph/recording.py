@@ -17,13 +17,13 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from runner.agents.logs import SESSION_FILE
 from runner.documents import read_yaml
 from runner.errors import BadInput
 from runner.files import encoding_of
 from runner.plugins.ralph.preset import DEFAULT_PROMISE, parse_preset
 from runner.text import one_line, printable
 
+SESSION_FILE = "session.jsonl"
 BANNER = re.compile(
     r"^ ITERATION (\d{1,6}) [|│] (?:\S+ )?([^|│\n]+) [|│] [^|│\n]* elapsed [|│] .*$", re.MULTILINE
 )

@@ -11,7 +11,7 @@ import distributed
 
 from runner.errors import BadInput, Fault
 from runner.run.settings import RunSettings
-from runner.sandbox.docker.engine import Engine
+from runner.sandbox.backends import open_backend
 from runner.text import one_line
 
 _CONNECT_SECONDS = 15
@@ -69,8 +69,8 @@ def _first_cause(error: BaseException) -> BaseException:
 
 def _local(settings: RunSettings) -> Any:
     """In this process, so that no port takes work from anyone else, and TLS has nothing to guard."""
-    with Engine() as engine:
-        threads = settings.jobs or engine.info["NCPU"]
+    with open_backend() as backend:
+        threads = settings.jobs or backend.cpus
     # Dask's profiler calls sys._current_frames(), which can deadlock the interpreter in Python 3.11.
     dask.config.set({"distributed.worker.profile.enabled": False})
     return distributed.LocalCluster(

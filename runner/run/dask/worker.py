@@ -1,4 +1,4 @@
-"""A Dask worker's share of a run: its copy of the tasks, its engine and its keys."""
+"""Runs trials on a Dask worker, with that worker's engine and keys, and a copy of the run's inputs."""
 
 import io
 import secrets
@@ -14,29 +14,45 @@ from distributed import Worker, WorkerPlugin, get_worker
 
 from runner import __version__
 from runner.agents.config import AgentConfig
+from runner.agents.registry import load_agent
 from runner.errors import BadInput, Fault, FaultCategory, Interrupted
 from runner.gateway.gateway import Gateway
 from runner.results import Result
 from runner.run.cost_limits import check_cost_limits
 from runner.run.dask.transfer import pack, unpack
-from runner.run.executor import Job, LocalExecutor
+from runner.run.executor import LocalExecutor
 from runner.run.plan import StoredRun
 from runner.run.settings import RunSettings
-from runner.sandbox.docker.engine import Engine
-from runner.store import Run
+from runner.sandbox.backends import open_backend
+from runner.store import Run, TrialPaths
+from runner.trial import TrialJob, TrialOptions
 
-PIECE_BYTES = 4 << 20
+# A trial's archive travels back in chunks of this size, so that a large one needs little memory.
+CHUNK_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class TrialRequest:
+    """Carries one TrialJob to a worker, which already has the task and the agent's files."""
+
+    # These two are an AgentConfig and a Result, as JSON.
+    config: dict[str, Any]
+    initial_result: dict[str, Any]
+    # This holds the files that the trial's folder has so far, such as work that is to be graded again.
+    archive: bytes
 
 
 @dataclass
-class Reply:
+class TrialReply:
+    """Carries a worker's answer to a TrialRequest."""
+
     worker: str
-    # Where the trial's packed folder waits on the worker, and its first piece.
-    parcel: str = ""
-    piece: bytes = b""
-    # Why this worker can run no more trials.
-    unfit: str | None = None
-    # Why the whole run must stop. A Fault cannot be pickled, so it travels as its category and message.
+    # This is the path of the trial's archive on the worker. It is empty if the trial could not run.
+    archive: str = ""
+    first_chunk: bytes = b""
+    # This says why the worker can run no more trials, if it cannot.
+    unfit_because: str | None = None
+    # These say why the whole run must stop, if it must. A Fault cannot be pickled.
     stop_category: FaultCategory | None = None
     stop_message: str | None = None
 
@@ -48,43 +64,41 @@ class Reply:
         return Fault(self.stop_category, message) if self.stop_category else BadInput(message)
 
 
-class Share(WorkerPlugin):
-    """Dask hands it to each worker once, to those that join later too."""
+class RunOnWorker(WorkerPlugin):
+    """Holds one run's state on one worker. Dask sends it to every worker, also to those that join later."""
 
     def __init__(self, name: str, inputs: bytes, settings: RunSettings) -> None:
-        self.name, self._inputs, self._settings = name, inputs, settings.as_json()
-        self._version = __version__
+        self.name = name
+        self._inputs = inputs
+        self._settings = settings.as_json()
+        self._client_version = __version__
 
     def setup(self, worker: Worker) -> None:
-        self._worker, self._stack, self._lock = worker, ExitStack(), threading.Lock()
-        self._site: LocalExecutor | None = None
+        self._worker = worker
+        self._cleanup = ExitStack()
+        self._lock = threading.Lock()
+        self._executor: LocalExecutor | None = None
         self._folder = Path(tempfile.mkdtemp(prefix="airlock-", dir=worker.local_directory))
-        self._stack.callback(shutil.rmtree, self._folder, ignore_errors=True)
+        self._cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
         settings = RunSettings.model_validate(self._settings)
-        self._gateway = self._stack.enter_context(Gateway(settings.max_cost, settings.prices))
+        self._gateway = self._cleanup.enter_context(Gateway(settings.max_cost, settings.prices))
 
     def teardown(self, worker: Worker) -> None:
-        self._stack.close()
+        self._cleanup.close()
 
-    def run(self, setup: dict[str, Any], blank: dict[str, Any], work: bytes) -> Reply:
-        reply, folder = Reply(self._worker.address), self._folder / secrets.token_hex(8)
+    def run_trial(self, request: TrialRequest) -> TrialReply:
+        reply = TrialReply(self._worker.address)
+        folder = self._folder / secrets.token_hex(8)
         try:
-            site, result = self._open(), Result.model_validate(blank)
-            unpack(io.BytesIO(work), folder)
-            task, files = self._stored.task(result.task), self._stored.agent_files
-            try:
-                error = site.run(Job(task, AgentConfig.model_validate(setup), files, folder, result)).error
-            except Interrupted:
-                site.engine.check_running()
-                error = None
-            if error and error.category == "engine" and not site.recover():
-                reply.unfit = "its Docker engine stopped answering"
-            reply.parcel = f"{folder}.tar.gz"
-            with Path(reply.parcel).open("wb") as parcel:
-                pack(folder, parcel)
-            reply.piece = read_piece(reply.parcel, 0)
+            if not self._run_in(folder, request):
+                reply.unfit_because = "its Docker engine stopped answering"
+            archive = f"{folder}.tar.gz"
+            with Path(archive).open("wb") as file:
+                pack(folder.iterdir(), file)
+            reply.first_chunk = read_chunk(archive, 0)
+            reply.archive = archive
         except (BadInput, Fault, OSError, Interrupted) as problem:
-            reply.parcel, reply.unfit = "", str(problem) or "it is shutting down"
+            reply.unfit_because = str(problem) or "it is shutting down"
         finally:
             shutil.rmtree(folder, ignore_errors=True)
         if cause := self._gateway.stopped_by:
@@ -92,34 +106,59 @@ class Share(WorkerPlugin):
             reply.stop_category = cause.category if isinstance(cause, Fault) else None
         return reply
 
-    def settle(self, budget: float, spent_by: dict[str, float]) -> float:
-        """Takes what the others have spent, and gives what this one has."""
-        self._gateway.max_cost = budget - sum(
-            usd for who, usd in spent_by.items() if who != self._worker.address
-        )
+    def exchange_spending(self, budget: float, spent_by_worker: dict[str, float]) -> float:
+        """Lowers this worker's budget by what the others have spent, and returns what it has spent itself."""
+        by_others = sum(usd for address, usd in spent_by_worker.items() if address != self._worker.address)
+        self._gateway.max_cost = budget - by_others
         return self._gateway.spent
 
-    def _open(self) -> LocalExecutor:
+    def _run_in(self, folder: Path, request: TrialRequest) -> bool:
+        """Runs the trial in `folder`, and tells whether the worker's engine still works."""
+        executor = self._open_executor()
+        unpack(io.BytesIO(request.archive), folder)
+        initial = Result.model_validate(request.initial_result)
+        job = TrialJob(
+            self._stored.task(initial.task),
+            AgentConfig.model_validate(request.config),
+            self._stored.agent_files,
+            TrialPaths(folder),
+            initial,
+        )
+        try:
+            error = executor.run(job).error
+        except Interrupted:
+            # Unless the worker is shutting down, the money ran out. The client still gets the recording.
+            executor.backend.check_open()
+            return True
+        return not (error and error.category == "engine") or executor.recover()
+
+    def _open_executor(self) -> LocalExecutor:
         with self._lock:
-            if self._site is None:
-                if self._version != __version__:
-                    raise BadInput(f"it has Airlock {__version__}. Install {self._version} there.")
-                if not (self._folder / "run").exists():
-                    unpack(io.BytesIO(self._inputs), self._folder / "run")
-                self._stored = StoredRun(Run(self._folder / "run"))
+            if self._executor is None:
+                if self._client_version != __version__:
+                    raise BadInput(f"it has Airlock {__version__}. Install {self._client_version} there.")
+                run_folder = self._folder / "run"
+                if not run_folder.exists():
+                    unpack(io.BytesIO(self._inputs), run_folder)
+                self._stored = StoredRun(Run(run_folder))
                 settings = RunSettings.model_validate(self._settings | {"cluster": None})
                 if not self._stored.run.manifest.regrade_of:
                     self._check_host(settings)
-                engine = self._stack.enter_context(Engine(settings.build_network, self._tell))
-                self._site = LocalExecutor(engine, self._gateway, settings)
-            return self._site
+                backend = self._cleanup.enter_context(open_backend(self._notify, settings.build_network))
+                self._executor = LocalExecutor(backend, self._gateway, settings, TrialOptions())
+            return self._executor
 
     def _check_host(self, settings: RunSettings) -> None:
         plan = replace(self._stored.plan(), settings=settings)
         try:
+            for variant in plan.variants:
+                load_agent(AgentConfig.of(variant).kind)
+        except BadInput as lack:
+            raise BadInput(f"{lack} Do that where the worker starts.") from None
+        try:
             check_cost_limits(plan.tasks, plan.variants, settings)
         except BadInput as refusal:
-            # The fix is a flag of the run, so it stops the run and not only this worker.
+            # The fix is a flag of the run, so this stops the run and not only this worker.
             self._gateway.stopped_by = refusal
             return
         try:
@@ -127,29 +166,34 @@ class Share(WorkerPlugin):
         except BadInput as lack:
             raise BadInput(f"{lack} Do that where the worker starts: it uses its own variables.") from None
 
-    def _tell(self, text: str) -> None:
+    def _notify(self, text: str) -> None:
         self._worker.log_event(self.name, f"{self._worker.name}: {text}")
 
 
-def run_trial(share: str, setup: dict[str, Any], blank: dict[str, Any], work: bytes) -> Reply:
-    return _share(get_worker(), share).run(setup, blank, work)
+# The client calls the next three functions on a worker.
 
 
-def settle(share: str, budget: float, spent_by: dict[str, float], dask_worker: Worker) -> float:
-    return _share(dask_worker, share).settle(budget, spent_by)
+def run_trial(plugin_name: str, request: TrialRequest) -> TrialReply:
+    return _plugin(get_worker(), plugin_name).run_trial(request)
 
 
-def read_piece(parcel: str, offset: int) -> bytes:
-    """A short piece is the last, and the parcel goes with it."""
-    with Path(parcel).open("rb") as file:
+def exchange_spending(
+    plugin_name: str, budget: float, spent_by_worker: dict[str, float], dask_worker: Worker
+) -> float:
+    return _plugin(dask_worker, plugin_name).exchange_spending(budget, spent_by_worker)
+
+
+def read_chunk(archive: str, offset: int) -> bytes:
+    """Returns one chunk of an archive. A short chunk is the last, and the archive is deleted with it."""
+    with Path(archive).open("rb") as file:
         file.seek(offset)
-        piece = file.read(PIECE_BYTES)
-    if len(piece) < PIECE_BYTES:
-        Path(parcel).unlink()
-    return piece
+        chunk = file.read(CHUNK_BYTES)
+    if len(chunk) < CHUNK_BYTES:
+        Path(archive).unlink()
+    return chunk
 
 
-def _share(worker: Worker, name: str) -> Share:
-    share = worker.plugins[name]
-    assert isinstance(share, Share)
-    return share
+def _plugin(worker: Worker, name: str) -> RunOnWorker:
+    plugin = worker.plugins[name]
+    assert isinstance(plugin, RunOnWorker)
+    return plugin

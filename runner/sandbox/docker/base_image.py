@@ -36,11 +36,13 @@ def ensure_base(engine: Engine) -> str:
 def _make(engine: Engine, name: str) -> None:
     recipe = dockerfile.recipe_of(_context())
     parent = next(line.split()[1] for line in recipe.splitlines() if line.startswith("FROM "))
-    engine.tell("Building the base image. This happens once.")
+    engine.notify("Building the base image. This happens once.")
     if engine.image(parent) or dockerfile.pull(engine, parent, _REGISTRY_PATIENCE_SECONDS) is None:
         dockerfile.build(engine, _context(), name, _BUILD_SECONDS)
         return
     from runner.sandbox.docker.bootstrap import bootstrap
 
-    engine.tell(f"No registry serves {parent}, so Debian is bootstrapped from this machine's package mirror.")
+    engine.notify(
+        f"No registry serves {parent}, so Debian is bootstrapped from this machine's package mirror."
+    )
     bootstrap(engine, _context(), name, _BUILD_SECONDS)

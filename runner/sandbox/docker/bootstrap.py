@@ -9,11 +9,12 @@ from debian.debfile import DebFile
 from runner.errors import Fault
 from runner.files import digest
 from runner.sandbox.archive import Upload
+from runner.sandbox.clock import Deadline
 from runner.sandbox.docker.container import Container, remove_image
 from runner.sandbox.docker.dockerfile import flatten, import_root
 from runner.sandbox.docker.engine import Engine
 from runner.sandbox.docker.mirror import Mirror
-from runner.sandbox.docker.process import Deadline, Shell
+from runner.sandbox.docker.process import Shell
 from runner.task.tree import Entry, Tree
 from runner.text import tail
 

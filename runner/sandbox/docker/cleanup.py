@@ -14,8 +14,10 @@ from docker.errors import APIError, NotFound
 from runner.sandbox.docker.base_image import ALIAS
 from runner.sandbox.docker.engine import Engine
 from runner.sandbox.docker.owner import IMAGE_LABEL, OWNER_LABEL, is_abandoned, is_airlocks, scope
+from runner.sandbox.docker.snapshots import SNAPSHOTS
 from runner.sandbox.docker.volumes import volume_owner
-from runner.sandbox.submission import SNAPSHOTS
+from runner.sandbox.model import CleanOptions, Removed
+from runner.text import counted
 
 _REPOSITORIES = ("airlock-task", "airlock-env", "airlock-draft", SNAPSHOTS, ALIAS)
 
@@ -28,7 +30,7 @@ class Leftover:
     remove: Callable[[], object]
 
 
-def sweep(engine: Engine) -> None:
+def remove_abandoned_containers(engine: Engine) -> None:
     """Removes dead runs' containers. One that the engine cannot remove does not hold up this run."""
     with engine.calling("list containers") as api:
         names = [leftover.name for leftover in _containers(api)]
@@ -36,29 +38,37 @@ def sweep(engine: Engine) -> None:
         engine.remove(name)
 
 
-def clean(
-    engine: Engine, *, images: bool, snapshots: bool = False, older_than: float = 0, dry_run: bool = False
-) -> list[Leftover]:
+def clean(engine: Engine, options: CleanOptions) -> list[Removed]:
     """Returns what was removed. The engine refuses to remove an image or a volume that a container uses."""
-    removed, cutoff = [], time.time() - older_than if older_than else math.inf
+    removes_images = options.images
+    if removes_images and _has_live_run(engine):
+        removes_images = False
+        engine.notify("A run is going on, so images and volumes stay.")
+    cutoff = time.time() - options.older_than if options.older_than else math.inf
+    removed = []
     with engine.calling("clean up", slow=True) as api:
-        found = list(_containers(api))
-        if images:
-            found += [*_images(api, cutoff if snapshots else -math.inf), *_volumes(api)]
-        for leftover in found:
+        leftovers = list(_containers(api))
+        if removes_images:
+            leftovers += _images(api, cutoff if options.snapshots else -math.inf)
+            leftovers += _volumes(api)
+        for leftover in leftovers:
             if leftover.created > cutoff:
                 continue
             try:
-                if not dry_run:
+                if not options.dry_run:
                     leftover.remove()
-                removed.append(leftover)
+                removed.append(Removed(leftover.kind, leftover.name))
             except APIError as error:
                 if not error.is_client_error():
                     raise
+    if removes_images and not options.snapshots and (kept := _count_snapshots(engine)):
+        engine.notify(
+            f"Keeping {counted(kept, 'snapshot')} for `repro`. To remove those too, pass --snapshots."
+        )
     return removed
 
 
-def has_live_run(engine: Engine) -> bool:
+def _has_live_run(engine: Engine) -> bool:
     """Of this scope."""
     with engine.calling("list containers") as api:
         listed = _of_this_scope(api)
@@ -66,7 +76,7 @@ def has_live_run(engine: Engine) -> bool:
     return any(is_airlocks(name) and not is_abandoned(name) for name in names)
 
 
-def count_snapshots(engine: Engine) -> int:
+def _count_snapshots(engine: Engine) -> int:
     with engine.calling("list images") as api:
         return sum(map(_is_snapshot, _images_of_this_scope(api)))
 

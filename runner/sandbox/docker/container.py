@@ -2,7 +2,6 @@
 
 import math
 import shlex
-import tarfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,9 +20,11 @@ from runner.sandbox.docker.download import download
 from runner.sandbox.docker.engine import Engine
 from runner.sandbox.docker.owner import IMAGE_LABEL, OWNER_LABEL, container_name, scope, this_process
 from runner.sandbox.docker.stream import Stream
+from runner.sandbox.protocols import FileSource
 from runner.task.limits import Limits
 
 HOSTNAME = "airlock"
+_HOSTS = f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n"
 _CONFLICT = 409
 # On cgroup v2, older runtimes turn this into the weight that a container has by default.
 _SHARES_PER_CPU = 2560
@@ -39,7 +40,7 @@ def writable(volume: str | None, path: str) -> Mount:
     return Mount(path, volume, no_copy=True, labels={OWNER_LABEL: this_process()})
 
 
-class Container:
+class Container(FileSource):
     """Created, not yet started. Once started it idles, and ends by itself after `lifetime` seconds.
 
     `network` is none, open, or one of Docker's own modes. `limits=None` is for Airlock's own work.
@@ -63,19 +64,21 @@ class Container:
         inspects: "Container | None" = None,
         labelled: bool = True,
         texts: Mapping[str, str] | None = None,
-        **overrides: Any,
+        user: str = "0",
+        has_stdio: bool = False,
+        shares_network: bool = False,
+        has_hosts_file: bool = False,
     ) -> None:
         self.engine = engine
+        self.image = image
         self.name = container_name(lifetime)
         # Why Airlock killed it, if that is the reason for its end.
         self.halted: Stop | None = None
         # Why a failure in it proves nothing, if a stall may have harmed its commands.
         self.disturbance: Fault | None = None
-        self.has_own_bridge = network == "open"
         self.has_network, self.has_relay = network != "none", network.startswith("container:")
         self.has_run = False
-        # What `space.disk_limit` holds it to, the room on the engine's disk then, and Airlock's own writes.
-        self.disk_limit: int | None = None
+        # The disk limit needs the room on the engine's disk when it was set, and Airlock's own writes.
         self.free_at_start: int | None = None
         self.bytes_put = 0
         self.peak_memory, self.cpu_seconds = 0, 0.0
@@ -83,8 +86,15 @@ class Container:
         self._lifetime = lifetime
         self._started: tuple[float, float] | None = None
         self._texts = dict(texts or {})
+        # Disabling the network saves time, but leaves nothing for another container to join.
+        is_network_disabled = network == "none" and not shares_network
+        if is_network_disabled and has_hosts_file:
+            # The engine writes this file only for a container with networking.
+            self._texts["/etc/hosts"] = _HOSTS
         # A copy through the engine costs over half a start, so a shell in the main process writes them.
-        self._writes_itself = bool(texts) and not entrypoint and "\0" not in "".join(self._texts.values())
+        self._writes_itself = (
+            bool(self._texts) and not entrypoint and "\0" not in "".join(self._texts.values())
+        )
         script = ("sh; " if self._writes_itself else "") + f"exec sleep {math.ceil(lifetime)}"
         host = engine.api.create_host_config(
             init=True,
@@ -101,15 +111,14 @@ class Container:
         options = {
             "entrypoint": [*entrypoint, "sh", "-c", script],
             "command": [],
-            "stdin_open": self._writes_itself,
-            # An unprivileged agent cannot signal root's `sleep`. An entrypoint keeps the image's user.
-            "user": None if entrypoint else "0",
+            "stdin_open": has_stdio or self._writes_itself,
+            "user": user,
             "hostname": None if network.startswith(("container:", "host")) else HOSTNAME,
-            "network_disabled": network == "none",
+            "network_disabled": is_network_disabled,
             "healthcheck": {"test": ["NONE"]},
             "labels": {IMAGE_LABEL: scope()} | ({OWNER_LABEL: this_process()} if labelled else {}),
         }
-        engine.create(self.name, image=image, host_config=host, **(options | overrides))
+        engine.create(self.name, image=image, host_config=host, **options)
 
     def __enter__(self) -> Self:
         return self
@@ -239,18 +248,8 @@ class Container:
         with self.engine.calling("copy files into a container", slow=True) as api:
             api.put_archive(self.name, folder, counted())
 
-    def members(self, path: str) -> Iterator[Member]:
-        """What lies at `path`, named from its last component on. Nothing, if there is no such path."""
+    def download(self, path: str) -> Iterator[Member]:
         return download(self.engine, self.name, path, lambda: self.state["Status"] in ("removing", "dead"))
-
-    def read(self, path: str, limit: int) -> bytes | None:
-        """The start of a regular file. None for anything else, a link included."""
-        for _, content in self.members(path):
-            return content.read(limit) if content else None
-        return None
-
-    def stat(self, path: str) -> tarfile.TarInfo | None:
-        return next((member for member, _ in self.members(path)), None)
 
     def commit(self, name: str, details: str = "") -> str:
         """Returns the image's id. `details` is kept in its comment."""

@@ -2,8 +2,9 @@
 
 import re
 
+from runner.sandbox.clock import Deadline
 from runner.sandbox.docker.container import Container
-from runner.sandbox.docker.process import Deadline, Shell
+from runner.sandbox.docker.process import Shell
 
 _SECONDS = 60
 # Each descriptor's number of links, file and blocks, and then its kind of file system.

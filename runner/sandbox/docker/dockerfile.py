@@ -17,11 +17,12 @@ from docker.utils.fnmatch import fnmatchcase
 from runner.errors import Fault
 from runner.files import digest, encoding_of
 from runner.sandbox.archive import Upload
+from runner.sandbox.clock import Deadline
 from runner.sandbox.docker import host_settings as site
 from runner.sandbox.docker.container import Container, remove_image
 from runner.sandbox.docker.engine import ENGINE_ERRORS, SLOW_SECONDS, Engine, cause_of, connect
 from runner.sandbox.docker.owner import IMAGE_LABEL, scope
-from runner.sandbox.docker.process import Deadline, Shell
+from runner.sandbox.docker.process import Shell
 from runner.sandbox.docker.stream import cut, socket_of
 from runner.task.tree import Entry, Tree, ancestors
 from runner.text import tail
@@ -67,7 +68,7 @@ def build(engine: Engine, context: Tree, name: str, seconds: float) -> None:
     except Fault as fault:
         if fault.category != "build" or not site.would_help(str(fault)):
             raise
-        engine.tell("Building again with this machine's certificates and mirrors.")
+        engine.notify("Building again with this machine's certificates and mirrors.")
         _build_with_site(engine, context, recipe, name, seconds)
 
 

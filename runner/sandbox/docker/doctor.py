@@ -1,27 +1,18 @@
 """Whether this machine can run trials, and enforce their limits."""
 
-import shutil
 from collections.abc import Iterator
 from typing import Literal
 
-from runner.errors import BadInput, Fault
-from runner.files import check_cache
-from runner.results import Record
+from runner.errors import Fault
 from runner.sandbox.docker.base_image import base_name
 from runner.sandbox.docker.engine import Engine
 from runner.sandbox.docker.space import disk_warning, free_bytes
+from runner.sandbox.model import Diagnosis
 
 # The engine's name for each ability, and ours.
 _LIMITS = {"MemoryLimit": "memory", "SwapLimit": "swap", "CpuCfsQuota": "CPU", "PidsLimit": "pids"}
 _CGROUP_MEND = "Enable that cgroup controller in the kernel; for rootless Docker, delegate it to your user."
 _OLDEST_API = (1, 41)
-
-
-class Finding(Record):
-    name: str
-    status: Literal["ok", "warning", "problem"] = "ok"
-    detail: str
-    mend: str | None = None
 
 
 def require_limits(engine: Engine) -> None:
@@ -30,37 +21,29 @@ def require_limits(engine: Engine) -> None:
         raise Fault("engine", f"This engine cannot enforce limits on {', '.join(lacking)}. {_CGROUP_MEND}")
 
 
-def findings(engine: Engine) -> Iterator[Finding]:
+def diagnose(engine: Engine) -> Iterator[Diagnosis]:
     info = engine.info
     described = (
         f"{info.get('ServerVersion')}, {info['NCPU']} CPUs, {info['MemTotal'] / 2**30:.1f} GiB of memory"
     )
     described += f", cgroup v{info.get('CgroupVersion', 1)}, {info.get('Driver')}"
     if tuple(map(int, engine.api.api_version.split("."))) < _OLDEST_API or info.get("OSType") != "linux":
-        yield Finding(
+        yield Diagnosis(
             name="engine", status="problem", detail=described, mend="Use Docker 20.10 or later, for Linux."
         )
     else:
-        yield Finding(name="engine", detail=described)
+        yield Diagnosis(name="engine", detail=described)
     for key, name in _LIMITS.items():
         if info.get(key) is False:
             status: Literal["warning", "problem"] = "warning" if name == "swap" else "problem"
-            yield Finding(name=f"{name} limit", status=status, detail="not enforced", mend=_CGROUP_MEND)
+            yield Diagnosis(name=f"{name} limit", status=status, detail="not enforced", mend=_CGROUP_MEND)
         else:
-            yield Finding(name=f"{name} limit", detail="enforced")
-    yield Finding(name="disk limit", detail="watched by Airlock while a trial runs")
+            yield Diagnosis(name=f"{name} limit", detail="enforced")
+    yield Diagnosis(name="disk limit", detail="watched by Airlock while a trial runs")
     free, warning = free_bytes(engine), disk_warning(engine)
     detail = "not visible from here" if free is None else f"{free / 2**30:.1f} GiB free"
-    yield Finding(name="engine's disk", status="warning" if warning else "ok", detail=detail, mend=warning)
-    try:
-        yield Finding(name="cache", detail=str(check_cache()))
-    except BadInput as error:
-        yield Finding(name="cache", status="problem", detail="cannot be written", mend=str(error))
+    yield Diagnosis(name="engine's disk", status="warning" if warning else "ok", detail=detail, mend=warning)
     is_built = engine.image(base_name()) is not None
-    yield Finding(name="base image", detail="built" if is_built else "not yet built; the first run builds it")
-    if shutil.which("git"):
-        yield Finding(name="git", detail="found")
-    else:
-        yield Finding(
-            name="git", status="warning", detail="not found", mend="Install it to take tasks from repos."
-        )
+    yield Diagnosis(
+        name="base image", detail="built" if is_built else "not yet built; the first run builds it"
+    )

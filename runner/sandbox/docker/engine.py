@@ -57,10 +57,10 @@ class Engine:
     """Closing it removes every container that it still has, and makes all later work raise Interrupted."""
 
     def __init__(
-        self, build_network: str | None = None, tell: Callable[[str], None] = lambda _: None
+        self, build_network: str | None = None, notify: Callable[[str], None] = lambda _: None
     ) -> None:
         self.build_network = build_network or os.environ.get("AIRLOCK_BUILD_NETWORK") or "default"
-        self._tell, self._notices = tell, ThreadPoolExecutor(1, "notices")
+        self._notify, self._notices = notify, ThreadPoolExecutor(1, "notices")
         self.stopping = threading.Event()
         # Calls that end work in progress, such as a build.
         self.on_close: set[Callable[[], None]] = set()
@@ -97,10 +97,10 @@ class Engine:
             self.check_running()
             raise Fault("engine", f"could not {purpose}: {cause_of(error)}", transient=True) from error
 
-    def tell(self, text: str) -> None:
+    def notify(self, text: str) -> None:
         """Shows a notice. A blocked terminal does not hold up the caller, which may be serving agents."""
         with suppress(TimeoutError):
-            self._notices.submit(self._tell, text).result(_NOTICE_SECONDS)
+            self._notices.submit(self._notify, text).result(_NOTICE_SECONDS)
 
     def check_running(self) -> None:
         if self.stopping.is_set():

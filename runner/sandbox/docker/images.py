@@ -10,17 +10,18 @@ from typing import Any
 
 from runner.errors import Fault
 from runner.files import digest
-from runner.results import Record
-from runner.sandbox.archive import Owner, Upload
+from runner.sandbox.archive import Upload
+from runner.sandbox.clock import Deadline
 from runner.sandbox.docker import dockerfile, layer
 from runner.sandbox.docker import host_settings as site
 from runner.sandbox.docker.base_image import ALIAS, base_name, ensure_base
 from runner.sandbox.docker.container import Container
 from runner.sandbox.docker.engine import Engine
 from runner.sandbox.docker.owner import scope
-from runner.sandbox.docker.process import Deadline, Shell
+from runner.sandbox.docker.process import Shell
 from runner.sandbox.docker.space import warn_of_low_disk
-from runner.task.checks import RewardCheck
+from runner.sandbox.model import BuiltImage, Layout
+from runner.sandbox.task_image import uses_harbor_paths
 from runner.task.git import git
 from runner.task.model import NOTE_FOLDERS, Task
 from runner.task.tree import ancestors, modes_of, read_tree, tree_digest, write_tree
@@ -42,32 +43,14 @@ _FIRST_COMMIT = f"git init -q --template= && git symbolic-ref HEAD refs/heads/ma
 _COMMIT_IF_CHANGED = f"git add -A && {{ git diff --cached --quiet || {_COMMIT}; }}"
 
 
-class Layout(Record):
-    """Where, and as whom, work is done in an image. Kept in the image's comment."""
+class ImageDetails(Layout):
+    """Holds what Airlock knows about a task's image. It is kept in the image's comment."""
 
-    workdir: str
-    user: str
-    uid: int
-    gid: int
-    home: str
-    path: str
-    entrypoint: list[str] = []
-    # The names of the variables that the image sets.
-    variables: list[str] = []
-    # The ids of the images that its Dockerfile drew on, by name.
+    # These are the ids of the images that the task's Dockerfile drew on, by name.
     sources: dict[str, str] = {}
 
-    @property
-    def owner(self) -> Owner:
-        return self.uid, self.gid
 
-
-def uses_harbor_paths(task: Task) -> bool:
-    return any(isinstance(check, RewardCheck) for check in task.spec.checks)
-
-
-def ensure_image(engine: Engine, task: Task) -> tuple[str, Layout]:
-    """The image's id and layout."""
+def ensure_image(engine: Engine, task: Task) -> BuiltImage:
     parent = _parent_name(engine, task)
     shaping = task.spec.model_dump_json(include=_SHAPING)
     files = task.visible_digest, modes_of(task.template), modes_of(task.context)
@@ -78,12 +61,12 @@ def ensure_image(engine: Engine, task: Task) -> tuple[str, Layout]:
             if _up_to_date(engine, task, name) is None:
                 warn_of_low_disk(engine)
                 parent = _ensure_parent(engine, task, parent)
-                engine.tell(f"Building the image of {task.name}.")
+                engine.notify(f"Building the image of {task.name}.")
                 _build(engine, task, parent, name)
         found = engine.image(name)
     if found is None:
         raise Fault("engine", f"the image of {task.name} was removed as soon as it was built", transient=True)
-    return found["Id"], Layout.model_validate_json(found["Comment"])
+    return BuiltImage(found["Id"], Layout.model_validate_json(found["Comment"]))
 
 
 @contextmanager
@@ -113,7 +96,7 @@ def _up_to_date(engine: Engine, task: Task, name: str) -> dict[str, Any] | None:
     found = engine.image(name)
     if found is None:
         return None
-    built_from = Layout.model_validate_json(found["Comment"]).sources
+    built_from = ImageDetails.model_validate_json(found["Comment"]).sources
     return found if _source_ids(engine, task).items() <= built_from.items() else None
 
 
@@ -142,7 +125,7 @@ def _parent_name(engine: Engine, task: Task) -> str:
         return base_name()
     name = str(task.spec.image)
     if engine.image(name) is None:
-        engine.tell(f"Pulling {name}.")
+        engine.notify(f"Pulling {name}.")
     with engine.lock(name):
         failure = None if engine.image(name) else dockerfile.pull(engine, name)
     if (found := engine.image(name)) is None:
@@ -159,7 +142,7 @@ def _ensure_parent(engine: Engine, task: Task, parent: str) -> str:
             parent += f"-{digest(extras)}"
         with engine.lock(parent):
             if engine.image(parent) is None:
-                engine.tell(f"Building the Dockerfile of {task.name}.")
+                engine.notify(f"Building the Dockerfile of {task.name}.")
                 dockerfile.build(engine, task.context, parent, task.spec.limits.build_timeout)
     return parent
 
@@ -191,8 +174,7 @@ def _build(engine: Engine, task: Task, parent: str, name: str) -> None:
         _prepare_workspace(root, task, layout, clock)
         run_step(root, site.RETURN, clock, "clearing up")
         root.container.kill()
-        layout.sources = _source_ids(engine, task)
-        details = layout.model_dump_json()
+        details = ImageDetails(**layout.model_dump(), sources=_source_ids(engine, task)).model_dump_json()
         if made is None or not layer.save_paths(root.container, parent, made, name, details):
             root.container.commit(name, details)
 

@@ -69,7 +69,7 @@ def _is_flushed(container: Container) -> bool:
 
 def _written(reader: Container) -> Iterator[Member]:
     seen = {""}
-    for member, content in reader.members(WRITES):
+    for member, content in reader.download(WRITES):
         member.name = member.name.partition("/")[2]
         if member.islnk():
             member.linkname = member.linkname.partition("/")[2]
@@ -90,7 +90,7 @@ def _under(container: Container, paths: Sequence[str]) -> Iterator[Member]:
             yield folder, None
     for path in paths:
         above = PurePosixPath(path).parent.relative_to("/")
-        for member, content in container.members(path):
+        for member, content in container.download(path):
             member.name = str(above / member.name)
             if member.islnk():
                 member.linkname = str(above / member.linkname)

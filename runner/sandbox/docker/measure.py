@@ -17,10 +17,11 @@ from typing import Any
 from docker.errors import APIError
 
 from runner.errors import Fault
+from runner.sandbox.clock import Deadline
 from runner.sandbox.docker.base_image import ensure_base
 from runner.sandbox.docker.container import Container, Mount
 from runner.sandbox.docker.layer import WRITES, commits_slowly
-from runner.sandbox.docker.process import Deadline, Shell
+from runner.sandbox.docker.process import Shell
 from runner.text import one_line
 
 _SECONDS = 300

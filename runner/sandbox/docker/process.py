@@ -3,43 +3,20 @@
 import re
 import secrets
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from docker.errors import APIError
 
 from runner.errors import Fault
-from runner.sandbox.clock import Deadline as Deadline
+from runner.sandbox.clock import Deadline
 from runner.sandbox.docker.container import Container
-from runner.sandbox.docker.stream import STDERR, STDOUT, Stream
+from runner.sandbox.docker.stream import Stream
 from runner.sandbox.docker.watch import Watch
+from runner.sandbox.model import STDERR, STDOUT, ExecResult, Sink
 from runner.text import one_line
 
-Sink = Callable[[int, bytes], None]
-KEPT_BYTES = 1 << 20
 _NOT_STARTED = 126
-
-
-@dataclass
-class ExecResult:
-    # None when the container ended under it: see `Container.halted`.
-    code: int | None = None
-    # The last KEPT_BYTES of each.
-    stdout: bytearray = field(default_factory=bytearray)
-    stderr: bytearray = field(default_factory=bytearray)
-    stdout_is_whole: bool = True
-    output_bytes: int = 0
-
-    @property
-    def output(self) -> bytes:
-        return bytes(self.stdout + self.stderr)
-
-    def keep(self, channel: int, data: bytes) -> None:
-        kept = self.stdout if channel == STDOUT else self.stderr
-        kept += data
-        self.output_bytes += len(data)
-        self.stdout_is_whole &= len(self.stdout) <= KEPT_BYTES
-        del kept[:-KEPT_BYTES]
 
 
 @dataclass(frozen=True)
@@ -75,7 +52,7 @@ class Shell:
         if stream:
             with watch.watching(identifier, stream):
                 for channel, data in marker.strip(stream.frames()) if marker else stream.frames():
-                    result.keep(channel, data)
+                    result.add_output(channel, data)
                     if sink:
                         sink(channel, data)
             watch.check_end(result.output_bytes)

@@ -37,7 +37,7 @@ def disk_warning(engine: Engine) -> str | None:
 
 def warn_of_low_disk(engine: Engine) -> None:
     if warning := disk_warning(engine):
-        engine.tell(warning)
+        engine.notify(warning)
 
 
 @retry(retry=retry_if_exception_type(Fault), stop=stop_after_attempt(2), reraise=True)
@@ -47,17 +47,11 @@ def bytes_used(container: Container, image: str, limit: int) -> int:
     return DiskMeter(container, image).bytes_written(limit, exact)
 
 
-def passed_limit(container: Container, image: str, limit: int) -> bool:
-    """Ends the watch of `disk_limit` with a last measurement. Nothing may be running in the container."""
-    container.disk_limit = None
-    return container.halted == "disk" or bytes_used(container, image, limit) > limit
-
-
 @contextmanager
 def disk_limit(container: Container, image: str, limit: int) -> Iterator[None]:
     """Halts the container once it has written more than `limit`. Most storage drivers offer no quota."""
     done = threading.Event()
-    container.disk_limit, container.free_at_start = limit, free_bytes(container.engine)
+    container.free_at_start = free_bytes(container.engine)
     threading.Thread(target=_watch, args=(container, image, limit, done), daemon=True).start()
     try:
         yield
@@ -72,7 +66,7 @@ def _watch(container: Container, image: str, limit: int, done: threading.Event) 
     """
     free, room_left = container.free_at_start, limit
     earliest = latest = 0.0
-    while not done.wait(_TICK_SECONDS) and container.disk_limit == limit:
+    while not done.wait(_TICK_SECONDS):
         before, free = free, free_bytes(container.engine)
         room_left -= _lost(before, free)
         began, exact = awake_time(), room_left < 0
@@ -82,7 +76,7 @@ def _watch(container: Container, image: str, limit: int, done: threading.Event) 
                 if exact and used <= limit:
                     used += deleted_bytes(container, image)
                     room_left = limit - used
-                if used > limit and container.disk_limit == limit and not done.is_set():
+                if used > limit and not done.is_set():
                     container.halt("disk")
                 cost = awake_time() - began
                 earliest, latest = began + 3 * cost, began + max(min(20 * cost, _LONGEST_SECONDS), 3 * cost)

@@ -10,7 +10,8 @@ from typing import Any
 
 import requests
 
-STDOUT, STDERR = 1, 2
+from runner.sandbox.model import STDOUT
+
 _HEADER = struct.Struct(">BxxxL")
 
 

@@ -12,10 +12,9 @@ from contextlib import contextmanager, nullcontext, suppress
 from runner.errors import Fault
 from runner.sandbox.docker.engine import ENGINE_ERRORS
 from runner.sandbox.docker.process import Shell
-from runner.sandbox.docker.stream import STDOUT, Stream
+from runner.sandbox.docker.stream import Stream
+from runner.sandbox.model import STDOUT
 
-# How long a person may stay in a shell.
-SHELL_SECONDS = 12 * 3600
 _BEST_SHELL = 'exec "$(command -v bash || echo sh)"'
 
 

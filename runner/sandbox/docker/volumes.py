@@ -7,12 +7,13 @@ from docker.errors import NotFound
 
 from runner.files import digest
 from runner.sandbox.archive import Upload
+from runner.sandbox.clock import Deadline
 from runner.sandbox.docker.base_image import base_name, ensure_base
 from runner.sandbox.docker.container import Container, writable
 from runner.sandbox.docker.engine import Engine
 from runner.sandbox.docker.images import run_step, workshop
 from runner.sandbox.docker.owner import OWNER_LABEL, scope
-from runner.sandbox.docker.process import Deadline, Shell
+from runner.sandbox.docker.process import Shell
 from runner.task.tree import Tree, tree_digest
 
 _INSTALL_SECONDS = 7200
@@ -29,7 +30,7 @@ def installed(engine: Engine, what: str, script: str, path: str) -> str:
 
     def install(volume: str) -> None:
         base = ensure_base(engine)
-        engine.tell(f"Installing {what}. This happens once.")
+        engine.notify(f"Installing {what}. This happens once.")
         with workshop(engine, base, _INSTALL_SECONDS, mounts=[writable(volume, path)]) as root:
             shell = Shell(root.container, workdir="/tmp", env={**root.env, "PREFIX": path, "HOME": "/root"})
             steps = f'set -e\n{script}\nchmod -R a+rX "$PREFIX"'
@@ -38,7 +39,7 @@ def installed(engine: Engine, what: str, script: str, path: str) -> str:
     return _filled(engine, digest(script, path, base_name()), install)
 
 
-def holding(engine: Engine, tree: Tree, image: str) -> str:
+def cached(engine: Engine, tree: Tree, image: str) -> str:
     """A volume with these files. Any image will do for the copy."""
 
     def copy(volume: str) -> None:
@@ -48,14 +49,14 @@ def holding(engine: Engine, tree: Tree, image: str) -> str:
     return _filled(engine, tree_digest(tree), copy)
 
 
-def for_this_run(engine: Engine, tree: Tree, image: str, path: str) -> str:
-    """For files that may hold a secret. Returns what to pass as `volumes_from` to find them at `path`.
+def create_holder(engine: Engine, tree: Tree, image: str, path: str) -> Container:
+    """Returns a container that never starts, and has these files in a volume at `path`.
 
-    The volume belongs to a container that never starts, and goes with it when the engine is closed.
+    Other containers mount the volume with `volumes_from`. It goes when its holder does, so it suits secrets.
     """
     holder = Container(engine, image, lifetime=_LONGEST_RUN_SECONDS, mounts=[writable(None, path)])
     holder.put(Upload().tree("", tree), path)
-    return f"{holder.name}:ro"
+    return holder
 
 
 def _filled(engine: Engine, inputs: str, fill: Callable[[str], None]) -> str:

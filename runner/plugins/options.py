@@ -1,0 +1,10 @@
+"""Defines the flag that Ralph and the loop share."""
+
+import click
+
+MAX_ITERATIONS = click.Option(
+    ["--max-iterations"],
+    type=click.IntRange(1),
+    metavar="N",
+    help="Stop after this many iterations. The default is 30 for the loop, and the preset's own for Ralph.",
+)

@@ -1,0 +1,137 @@
+"""Implements `Sandbox` on one Docker container."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from docker.errors import APIError
+
+from runner.errors import Fault
+from runner.results import Resources, Stop
+from runner.sandbox.archive import Member, Upload
+from runner.sandbox.clock import Deadline
+from runner.sandbox.docker import space, terminal
+from runner.sandbox.docker.container import Container
+from runner.sandbox.docker.process import Shell
+from runner.sandbox.docker.snapshots import take_snapshot
+from runner.sandbox.model import ExecResult, PathChange, SandboxSpec, Sink, UploadRefused
+from runner.sandbox.protocols import Sandbox, Stdio
+
+# The engine numbers the kinds of change in this order.
+_PATH_CHANGES: tuple[PathChange, ...] = ("edited", "added", "deleted")
+
+
+@dataclass
+class SharedNetwork:
+    """Is the network of a set of sandboxes. It belongs to the first container, which the others join."""
+
+    owner: Container
+    is_online: bool
+
+    def set_online(self, online: bool) -> None:
+        if online != self.is_online:
+            self.owner.set_online(online)
+            self.is_online = online
+
+
+class DockerSandbox(Sandbox):
+    """Wraps a container that has been created, and is started right after this."""
+
+    def __init__(self, container: Container, spec: SandboxSpec, network: SharedNetwork) -> None:
+        self.env = dict(spec.env)
+        self.network = network
+        self._container = container
+        self._spec = spec
+        self._disk_watch = ExitStack()
+        self._stdio = container.attach() if spec.has_stdio else None
+
+    def close(self) -> None:
+        self._disk_watch.close()
+        if self._stdio:
+            self._stdio.close()
+
+    def exec(
+        self,
+        command: str,
+        deadline: Deadline,
+        *,
+        stdin: str = "/dev/null",
+        user: str | None = None,
+        workdir: str | None = None,
+        env: Mapping[str, str] | None = None,
+        sink: Sink | None = None,
+        quick_exit: bool = False,
+    ) -> ExecResult:
+        shell = Shell(self._container, user or self._spec.user, workdir or self._spec.workdir, self.env)
+        return shell.run(command, deadline, stdin=stdin, env=env, sink=sink, quick_exit=quick_exit)
+
+    def upload(self, upload: Upload, folder: str = "/") -> None:
+        try:
+            self._container.put(upload, folder)
+        except Fault as fault:
+            is_refusal = isinstance(fault.__cause__, APIError) and "no space" not in str(fault)
+            if is_refusal and self.is_running:
+                raise UploadRefused(str(fault)) from fault
+            raise
+
+    def download(self, path: str) -> Iterator[Member]:
+        return self._container.download(path)
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self._container.state["Running"])
+
+    @property
+    def halted(self) -> Stop | None:
+        return self._container.halted
+
+    def kill(self, reason: Stop | None = None) -> None:
+        if reason:
+            self._container.halt(reason)
+        else:
+            self._container.kill()
+
+    def restart(self) -> None:
+        self._container.start()
+
+    def set_paused(self, paused: bool) -> None:
+        self._container.set_paused(paused)
+
+    def set_online(self, online: bool) -> None:
+        self.network.set_online(online)
+
+    def set_disk_limit(self, limit: int | None) -> None:
+        self._disk_watch.close()
+        if limit is not None:
+            self._disk_watch.enter_context(space.disk_limit(self._container, self._spec.image, limit))
+
+    def bytes_written(self, limit: int) -> int:
+        return space.bytes_used(self._container, self._spec.image, limit)
+
+    def changed_paths(self) -> dict[str, PathChange]:
+        with self._container.engine.calling("list a container's changes", slow=True) as api:
+            changes = api.diff(self._container.name) or ()
+        return {change["Path"].lstrip("/"): _PATH_CHANGES[change["Kind"]] for change in changes}
+
+    def snapshot(self) -> str:
+        return take_snapshot(self._container)
+
+    @property
+    def disturbance(self) -> Fault | None:
+        return self._container.disturbance
+
+    def resources(self) -> Resources:
+        container = self._container
+        return Resources(peak_memory_bytes=container.peak_memory, cpu_seconds=container.cpu_seconds)
+
+    def ran_out_of_memory(self) -> bool:
+        return self._container.ran_out_of_memory()
+
+    @property
+    def stdio(self) -> Stdio:
+        assert self._stdio, "the sandbox was started without has_stdio"
+        return self._stdio
+
+    def interact(self, command: Sequence[str] = ()) -> int:
+        shell = Shell(self._container, self._spec.user, self._spec.workdir, self.env)
+        return terminal.interact(shell, command)

@@ -1,0 +1,149 @@
+"""Defines the values that pass between a sandbox back end and the rest of Airlock."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from runner.errors import Fault
+from runner.results import Record
+from runner.sandbox.archive import Owner
+from runner.task.limits import Limits, Network
+
+STDOUT = 1
+STDERR = 2
+# An ExecResult keeps this much of the end of stdout, and as much of stderr.
+KEPT_BYTES = 1 << 20
+
+# Receives a command's output as it arrives: STDOUT or STDERR, and the bytes.
+Sink = Callable[[int, bytes], None]
+# `offline` reaches nothing, as `none` does, but `Sandbox.set_online` can connect it later.
+NetworkMode = Literal["none", "offline", "open"]
+PathChange = Literal["edited", "added", "deleted"]
+
+
+def network_mode(network: Network, later: Network | None = None) -> NetworkMode:
+    """Returns the mode for a sandbox that must have `network` now, and perhaps another network `later`."""
+    if network == "open":
+        return "open"
+    return "offline" if later == "open" else "none"
+
+
+class Layout(Record):
+    """Says in which folder, and as which user, work is done in a task's image."""
+
+    workdir: str
+    user: str
+    uid: int
+    gid: int
+    home: str
+    # This is the image's PATH variable.
+    path: str
+    entrypoint: list[str] = []
+    # These are the names of the variables that the image sets.
+    variables: list[str] = []
+
+    @property
+    def owner(self) -> Owner:
+        return self.uid, self.gid
+
+
+class BuiltImage(NamedTuple):
+    """Identifies the image that a back end built for a task."""
+
+    id: str
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class Volume:
+    """Identifies a folder that a back end keeps, and that sandboxes mount read-only at `path`."""
+
+    name: str
+    path: str
+
+
+@dataclass(frozen=True)
+class SandboxSpec:
+    """Describes one sandbox for `Backend.start`."""
+
+    image: str
+    # The sandbox ends by itself after this many seconds, so that it does not outlive a dead Airlock.
+    lifetime: float
+    # If this is set, the sandbox starts from this snapshot of another sandbox of `image`.
+    snapshot: str | None = None
+    # Only Airlock's own helper programs run without limits.
+    limits: Limits | None = None
+    # These three are the defaults of `Sandbox.exec`.
+    user: str = "0"
+    workdir: str = "/"
+    env: Mapping[str, str] = field(default_factory=dict)
+    # Without capabilities, even root cannot change a file's owner or ignore its mode.
+    has_capabilities: bool = False
+    allows_sudo: bool = False
+    # This program runs as `user` when the sandbox starts. Its last arguments are a command that idles.
+    entrypoint: Sequence[str] = ()
+    # With this set, `Sandbox.stdio` connects to the entrypoint.
+    has_stdio: bool = False
+    volumes: Sequence[Volume] = ()
+    # These text files exist once the sandbox has started. The keys are absolute paths.
+    files: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class ExecResult:
+    """Holds the exit code of a command and the end of its output."""
+
+    # This is None if the sandbox ended while the command ran. `Sandbox.halted` then gives the reason.
+    code: int | None = None
+    stdout: bytearray = field(default_factory=bytearray)
+    stderr: bytearray = field(default_factory=bytearray)
+    stdout_is_whole: bool = True
+    # This counts all output, including what was not kept.
+    output_bytes: int = 0
+
+    @property
+    def output(self) -> bytes:
+        return bytes(self.stdout + self.stderr)
+
+    def add_output(self, channel: int, data: bytes) -> None:
+        kept = self.stdout if channel == STDOUT else self.stderr
+        kept += data
+        self.output_bytes += len(data)
+        if len(self.stdout) > KEPT_BYTES:
+            self.stdout_is_whole = False
+        del kept[:-KEPT_BYTES]
+
+
+class UploadRefused(Fault):
+    """Is raised when a working sandbox rejects the files themselves, such as for a name that is too long."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("engine", message, transient=True)
+
+
+class Diagnosis(Record):
+    """Holds one line of `airlock doctor`."""
+
+    name: str
+    status: Literal["ok", "warning", "problem"] = "ok"
+    detail: str
+    # This says how to fix a warning or a problem.
+    mend: str | None = None
+
+
+@dataclass(frozen=True)
+class CleanOptions:
+    """Says what `airlock clean` removes, beside the containers of dead runs."""
+
+    images: bool = True
+    snapshots: bool = False
+    # Anything younger than this many seconds stays.
+    older_than: float = 0
+    dry_run: bool = False
+
+
+class Removed(NamedTuple):
+    """Names a container, an image or a volume that `airlock clean` removed."""
+
+    kind: str
+    name: str
