@@ -1,4 +1,4 @@
-"""The two ways in which Airlock itself stops: bad input (exit 2) and a fault of its own (exit 125)."""
+"""Defines the errors that stop Airlock: bad input (exit code 2) and a fault of its own (exit code 125)."""
 
 import errno
 from collections.abc import Iterable
@@ -9,11 +9,14 @@ FaultCategory = Literal["engine", "build", "agent_start", "task", "provider", "a
 
 
 class BadInput(Exception):
-    """The message names the cause and the fix."""
+    """The user gave something that Airlock cannot use. The message names the cause and the fix."""
 
 
 class Fault(Exception):
-    """Something that no agent could have caused. A trial that meets one is an `error`."""
+    """Something failed that no agent could have caused, so the trial's status is `error`.
+
+    A `transient` fault may clear by itself, and the trial is worth trying again.
+    """
 
     def __init__(self, category: FaultCategory, message: str, *, transient: bool = False) -> None:
         super().__init__(message)
@@ -22,7 +25,7 @@ class Fault(Exception):
 
 
 class Interrupted(Exception):
-    """Raised in worker threads once the run has been told to stop."""
+    """The run has been asked to stop. Worker threads raise this to abandon their trials."""
 
 
 def is_disk_full(error: BaseException) -> bool:
@@ -30,7 +33,7 @@ def is_disk_full(error: BaseException) -> bool:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The likely fix for a name that is not among the known ones."""
+    """Returns a sentence that offers the known name closest to `word`, or lists them all."""
     names = sorted(known)
     if close := get_close_matches(word, names, n=1):
         return f"Did you mean '{close[0]}'?"

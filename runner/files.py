@@ -1,4 +1,4 @@
-"""Where Airlock's files lie on the host, and how they are read and written."""
+"""Locates Airlock's own folders on the host, and reads, writes and names files there."""
 
 import codecs
 import hashlib
@@ -16,16 +16,19 @@ from runner.errors import BadInput
 MAX_TEXT_BYTES = 1 << 20
 # The folders of the cache that trials write to.
 _CACHE_PARTS = ("locks", "surveys", "controls")
+# A longer name is cut to the second length, and gets a hash to keep it unique.
+_MAX_NAME_BYTES = 120
+_CUT_NAME_BYTES = 100
 
 
 def bundled(name: str) -> Path:
-    """`images` or `tasks`: inside the package in a wheel, beside it in a checkout."""
+    """Returns the folder `images` or `tasks`. A wheel has it inside the package, and a checkout beside it."""
     package = Path(__file__).parent
     return package / "data" / name if (package / "data").is_dir() else package.parent / name
 
 
 def cache_dir(*parts: str) -> Path:
-    """Makes a folder of the cache. Raises BadInput unless it can be written."""
+    """Creates and returns a folder of the cache. Raises BadInput unless it can be written."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "airlock")
     folder = Path(os.environ.get("AIRLOCK_CACHE") or default, *parts)
     try:
@@ -42,7 +45,7 @@ def cache_dir(*parts: str) -> Path:
 
 
 def check_cache() -> Path:
-    """Returns the cache's folder if all of its parts can be written. A run under sudo may have made some."""
+    """Returns the cache's root. Raises BadInput if a part is read-only, as a run under sudo leaves it."""
     root = cache_dir()
     for part in _CACHE_PARTS:
         cache_dir(part)
@@ -59,7 +62,10 @@ def encoding_of(start: bytes) -> str:
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
-    """A file that a person saved: UTF-8, or UTF-16 with a BOM, with any line ends."""
+    """Reads a text file that a person saved, and turns its line ends into LF.
+
+    Raises BadInput if the file cannot be read, has over `limit` bytes, or is not text.
+    """
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -68,9 +74,9 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     if len(data) > limit:
         raise BadInput(f"{path}: is larger than {limit >> 10} KiB. Move bulky content to files of its own.")
     try:
-        text = data.decode(encoding_of(data))
+        text = decode(data, errors="strict")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{path}:{line}: is not UTF-8 text. Save it as UTF-8.") from None
     if "\0" in text:
         raise BadInput(f"{path}: holds NUL bytes, so it is binary or UTF-16 with no BOM. Save it as UTF-8.")
@@ -79,7 +85,7 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a draft beside `path`, which takes its place only if the block ends well."""
+    """Yields a temporary path to write to, and renames it to `path` unless the block raises."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".draft-{secrets.token_hex(6)}")
     try:
@@ -92,28 +98,32 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Writes a UTF-8 file atomically, creating its folder if needed."""
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def link(path: Path, target: Path) -> None:
-    """A relative link, so that the folder around both can move."""
+    """Makes `path` a symbolic link to `target`. It is relative, so that the folder around both can move."""
     with replacing(path) as draft:
         draft.symlink_to(os.path.relpath(target, path.parent))
 
 
 def require_new_folder(path: Path) -> None:
+    """Raises BadInput if the path exists and is anything but an empty folder."""
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise BadInput(f"{path} already exists. Name a new or empty folder.")
 
 
 def safe_name(name: str) -> str:
-    """One path component. Letters of any script stay."""
+    """Turns any text into one path component. Letters of every script are kept."""
     safe = re.sub(r"[^\w.@+-]+", "-", name).strip(".-") or "unnamed"
-    if len(safe.encode()) > 120:
-        return f"{safe.encode()[:100].decode(errors='ignore')}-{digest(name)[:8]}"
-    return safe
+    if len(safe.encode()) <= _MAX_NAME_BYTES:
+        return safe
+    start = safe.encode()[:_CUT_NAME_BYTES].decode(errors="ignore")
+    return f"{start}-{digest(name)[:8]}"
 
 
 def digest(*parts: object) -> str:
+    """Returns a short hash of the values' `repr`. Stored runs and baselines rely on it never changing."""
     return hashlib.sha256(repr(parts).encode(errors="surrogateescape")).hexdigest()[:20]

@@ -16,6 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 
 MAX_SECONDS = 10.0
+# A repeat that matches nothing, as in (a|){999999999}, takes 500 MB a second.
+_MAX_WORKER_BYTES = 2 << 30
 _POLL_MILLISECONDS = 100
 
 Span = tuple[int, int]
@@ -27,7 +29,7 @@ class TooSlow(Exception):
 
 
 def compiled(pattern: str, flags: int = 0) -> re.Pattern[str]:
-    """Raises a ValueError that names the fix if the text is no usable regular expression."""
+    """Compiles a user's pattern. Raises a ValueError that names the fix if it is not usable."""
     try:
         return re.compile(pattern, flags)
     except re.error as error:
@@ -46,7 +48,10 @@ def search(
     seconds: float = MAX_SECONDS,
     while_waiting: Callable[[], None] = lambda: None,
 ) -> Span | None:
-    """Returns where the first match starts and ends. `while_waiting` may raise to give up the search."""
+    """Returns where the first match starts and ends, or None. Raises TooSlow after `seconds` of CPU time.
+
+    `while_waiting` is called ten times a second, and may raise to abandon the search.
+    """
     regex = re.compile(pattern)
     worker = _take_worker()
     assert worker.stdin and worker.stdout
@@ -72,12 +77,17 @@ def search(
 
 
 def _take_worker() -> subprocess.Popen[bytes]:
+    """Returns an idle worker that is still alive, or starts a new one."""
+    # Another thread may take the last worker between a test for emptiness and the pop.
     with suppress(IndexError):
-        while (worker := _idle_workers.pop()).poll() is not None:
+        while True:
+            worker = _idle_workers.pop()
+            if worker.poll() is None:
+                return worker
             _stop(worker)
-        return worker
-    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("regex_worker.py"))]
-    # Its own session keeps Ctrl-C from reaching it.
+    script = Path(__file__).with_name("regex_worker.py")
+    command = [sys.executable, "-I", "-S", str(script), str(_MAX_WORKER_BYTES)]
+    # A session of its own keeps Ctrl-C from reaching the worker.
     return subprocess.Popen(
         command,
         stdin=subprocess.PIPE,
@@ -88,6 +98,7 @@ def _take_worker() -> subprocess.Popen[bytes]:
 
 
 def _stop(worker: subprocess.Popen[bytes]) -> None:
+    # Leaving the `with` block closes the worker's pipes and waits for it to end.
     with suppress(OSError), worker:
         worker.kill()
 

@@ -1,4 +1,4 @@
-"""What is stored about one trial. Readers ignore keys that they do not know."""
+"""Defines the records that are stored about one trial. Readers ignore keys that they do not know."""
 
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -10,23 +10,26 @@ from runner.files import write_text
 from runner.text import listed, one_line, printable
 
 Status = Literal["pass", "partial", "fail", "timeout", "error"]
+# These are the reasons for which an agent stops running.
 Stop = Literal["exited", "crashed", "timeout", "oom", "disk", "budget", "iterations"]
 
 
 class Record(BaseModel):
-    """The base of every model that Airlock stores as JSON."""
+    """Serves as the base class of every model that Airlock stores as JSON."""
 
     model_config = ConfigDict(populate_by_name=True, defer_build=True)
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Loads the record from a file. Raises BadInput if the file is missing, damaged or too new."""
         try:
             return cls.model_validate_json(path.read_bytes())
         except OSError as error:
             raise BadInput(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
         except ValidationError as error:
             problem = error.errors()[0]
-            cause = one_line(f"{'.'.join(map(str, problem['loc']))} {problem['msg']}")
+            key = ".".join(map(str, problem["loc"]))
+            cause = one_line(f"{key} {problem['msg']}")
             fix = "Upgrade Airlock" if problem["loc"] == ("format",) else "Restore it from a copy"
             raise BadInput(f"{path}: is damaged or of a newer format ({cause}). {fix}.") from None
 
@@ -38,6 +41,8 @@ class Record(BaseModel):
 
 
 class CheckResult(Record):
+    """Records whether one check, or one test within a check, passed."""
+
     name: str
     passed: bool
     detail: str = ""
@@ -47,6 +52,8 @@ class CheckResult(Record):
 
 
 class Grade(Record):
+    """Holds the results of all checks, with the score and the outcome class that follow from them."""
+
     class_: str = Field(alias="class")
     score: float
     checks: list[CheckResult]
@@ -57,6 +64,8 @@ class Grade(Record):
 
 
 class Error(Record):
+    """Records a `Fault`: a failure that the agent did not cause."""
+
     category: str
     message: str
     transient: bool = False
@@ -79,14 +88,14 @@ class ModelUsage(Record):
 
 
 class Usage(ModelUsage):
-    """The agent's calls in all."""
+    """Totals the model calls that the agent made in one trial."""
 
     # The same calls, by the name of the model that answered them.
     models: dict[str, ModelUsage] = {}
 
 
 class Traffic(Record):
-    """What the gateway saw."""
+    """Records what the gateway saw of the agent's requests, apart from their usage."""
 
     # The provider's HTTP status on the last model call.
     last_status: int | None = None
@@ -98,13 +107,15 @@ class Traffic(Record):
 
 
 class Resources(Record):
-    """What the agent's container used, its page cache included."""
+    """Records the memory and CPU time that the agent's container used. Memory includes its page cache."""
 
     peak_memory_bytes: int = 0
     cpu_seconds: float = 0.0
 
 
 class Result(Record):
+    """Records how one trial ended, what its checks found, and what it cost."""
+
     format: Literal[1] = 1
     task: str
     agent: str
@@ -114,9 +125,9 @@ class Result(Record):
     status: Status
     # Null when the agent never ran.
     stop: Stop | None = None
-    # false_completion, no_changes, tampered, withheld, model_changed, output_cut
+    # The flags are false_completion, no_changes, tampered, withheld, model_changed and output_cut.
     flags: list[str] = []
-    # The paths that the flag `withheld` is about.
+    # With the flag `withheld`, these are the paths whose edits the checks did not get.
     withheld: list[str] = []
     error: Error | None = None
     grade: Grade | None = None
@@ -138,26 +149,37 @@ class Result(Record):
 
     @property
     def what_is_not_stored(self) -> str:
+        """Returns a message that names the files in `not_stored`, and says why they are missing."""
         return f"{listed(self.not_stored)} held a secret that cannot be masked, and was not stored"
 
     @property
     def reason(self) -> str:
-        """Why it did not pass, on one line."""
+        """Returns one line that says why the trial did not pass."""
         if self.error:
             return one_line(f"{self.error.category}: {self.error.message}", 400)
-        parts = [_STOP_REASONS[self.stop]] if self.stop in _STOP_REASONS else []
-        if self.stop == "crashed" and self.exit_code is not None:
-            parts[0] += f" with exit code {self.exit_code}" + (
-                f" ({self.complaint})" if self.complaint else ""
-            )
-        if failed := [check for check in (self.grade.checks if self.grade else []) if not check.passed]:
-            more = f" (and {len(failed) - 1} more)" if len(failed) > 1 else ""
-            parts.append(one_line(f"{failed[0].name}: {failed[0].detail}") + more)
-        elif self.status == "timeout" and self.grade:
-            parts.append("the work was complete, so the limit may be too tight")
+        parts = [self._stop_reason(), self._grade_reason()]
         if "withheld" in self.flags:
             parts.append(f"withheld from the checks: {listed(self.withheld)}")
-        return "; ".join(parts)
+        return "; ".join(part for part in parts if part)
+
+    def _stop_reason(self) -> str:
+        reason = _STOP_REASONS.get(self.stop, "")
+        if self.stop == "crashed" and self.exit_code is not None:
+            reason += f" with exit code {self.exit_code}"
+            if self.complaint:
+                reason += f" ({self.complaint})"
+        return reason
+
+    def _grade_reason(self) -> str:
+        if self.grade is None:
+            return ""
+        failed = [check for check in self.grade.checks if not check.passed]
+        if failed:
+            first = one_line(f"{failed[0].name}: {failed[0].detail}")
+            return first if len(failed) == 1 else f"{first} (and {len(failed) - 1} more)"
+        if self.status == "timeout":
+            return "the work was complete, so the limit may be too tight"
+        return ""
 
 
 _STOP_REASONS: dict[Stop | None, str] = {
@@ -171,18 +193,18 @@ _STOP_REASONS: dict[Stop | None, str] = {
 
 
 class Event(Record):
-    """One line of session.jsonl."""
+    """Records one step of an agent's session, as one line of the trial's session log."""
 
-    # Unix milliseconds.
+    # The time, in milliseconds since the Unix epoch.
     ts: int
-    # `message` (role, text), `tool_call` (id, name, arguments), `tool_result` (id, text, is_error).
-    # Agents may add kinds of their own.
+    # The kinds, with the keys of their data, are `message` (role, text), `tool_call` (id, name, arguments)
+    # and `tool_result` (id, text, is_error). Agents may add kinds of their own.
     event: str
     data: dict[str, Any] = {}
 
 
 class Metrics(Record):
-    """metrics.json. Agents may add keys of their own."""
+    """Summarises an agent's session in a few figures. Agents may add keys of their own."""
 
     model_config = ConfigDict(extra="allow")
 

@@ -1,1 +1,1 @@
-"""What a task is, and one loader for each format."""
+"""Defines what a task is, finds tasks, and loads them from each supported format."""

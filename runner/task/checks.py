@@ -1,4 +1,4 @@
-"""The checks that a task may declare, with one type for each kind.
+"""Defines the checks that a task may declare, with one type for each kind. `runner.grading` runs them.
 
 A task's digest covers its checks as they serialise, so the order of their fields must not change.
 """
@@ -15,6 +15,8 @@ from runner.errors import suggest
 from runner.extensions import plugins
 from runner.text import one_line
 
+_MAX_LABEL_LENGTH = 100
+
 
 def _not_blank(text: str) -> str:
     if not text.strip():
@@ -28,11 +30,11 @@ def _not_empty(text: str) -> str:
     return text
 
 
-def _regex(pattern: str) -> str:
+def _valid_regex(pattern: str) -> str:
     return regexes.compiled(pattern).pattern
 
 
-def _path(path: str) -> str:
+def _inner_path(path: str) -> str:
     if not path.strip() or ".." in PurePosixPath(path).parts:
         raise ValueError(f"'{path}' is empty or leaves its folder. Name a path without '..'")
     return str(PurePosixPath(path))
@@ -40,18 +42,21 @@ def _path(path: str) -> str:
 
 Command = Annotated[str, AfterValidator(_not_blank)]
 Substring = Annotated[str, AfterValidator(_not_empty)]
-Regex = Annotated[Substring, AfterValidator(_regex)]
-InnerPath = Annotated[str, AfterValidator(_path)]
+Regex = Annotated[Substring, AfterValidator(_valid_regex)]
+# Such a path has no `..` in it.
+InnerPath = Annotated[str, AfterValidator(_inner_path)]
 
 
 class BaseCheck(Strict):
-    """What every kind of check has."""
+    """Holds what every kind of check has. A new kind sets `kind`, and has a field of that name."""
 
-    # The key that makes a check one of this kind.
+    # This key, in task.yaml, marks a check as being of this kind.
     kind: ClassVar[str]
+    # A check that runs no code only reads files or the agent's answer.
     runs_code: ClassVar[bool] = True
 
     name: str | None = None
+    # A trial that fails this check gets this outcome class.
     fail_as: str | None = None
 
     @field_validator("*", mode="before")
@@ -63,14 +68,19 @@ class BaseCheck(Strict):
 
     @property
     def lists_tests(self) -> bool:
-        """Whether the check gives one result for each test, and not one for the whole."""
+        """Returns whether the check gives a result for each test, rather than a single result."""
         return False
 
     @property
     def label(self) -> str:
-        return self.name or one_line(" ".join([self.kind, getattr(self, self.kind), *self._details()]), 100)
+        """Returns the name under which results and reports show the check."""
+        if self.name:
+            return self.name
+        words = [self.kind, str(getattr(self, self.kind)), *self._details()]
+        return one_line(" ".join(words), _MAX_LABEL_LENGTH)
 
     def _details(self) -> list[str]:
+        """Returns the words that distinguish this check's label from those of similar checks."""
         return []
 
 
@@ -117,12 +127,12 @@ class AnswerCheck(BaseCheck):
 
 
 class PytestCheck(BaseCheck):
-    """`python -m pytest` must pass on this path, with the files of grader/ laid over the workspace."""
+    """`python -m pytest` must pass on this path, with the files of grader/ copied into the workspace."""
 
     kind = "pytest"
 
     pytest: InnerPath
-    # Patterns of tests that the reference may skip. Any other skip fails calibration.
+    # The reference may skip the tests that match these patterns. Any other skip fails calibration.
     may_skip: list[str] = []
 
     @property
@@ -156,7 +166,7 @@ class RunCheck(BaseCheck):
 
 
 class RewardCheck(BaseCheck):
-    """A command finds grader/ at /tests and must write a reward of 1 to /logs/verifier, as Harbor's do."""
+    """A command must write a reward of 1 to /logs/verifier, as in Harbor. It finds grader/ at /tests."""
 
     kind = "reward"
 
@@ -211,9 +221,8 @@ def _parse_check(fields: object) -> BaseCheck:
 
     # A plug-in's runner is imported only for a task that uses it.
     runner_paths = _plugin_runner_paths()
-    plugin_types = {
-        kind: _load_check_type(kind, path) for kind, path in runner_paths.items() if kind in fields
-    }
+    named_kinds = [kind for kind in runner_paths if kind in fields]
+    plugin_types = {kind: _load_check_type(kind, runner_paths[kind]) for kind in named_kinds}
     for check_type in plugin_types.values():
         if fields.keys() <= check_type.model_fields.keys():
             return check_type.model_validate(fields)
@@ -222,7 +231,9 @@ def _parse_check(fields: object) -> BaseCheck:
 
 def _key_error(keys: list[str], types: dict[str, type[BaseCheck]], all_kinds: list[str]) -> ValueError:
     """Returns the error that says why the keys of a check fit none of the types."""
-    known_keys = set(all_kinds).union(*(check_type.model_fields for check_type in types.values()))
+    known_keys = set(all_kinds)
+    for check_type in types.values():
+        known_keys.update(check_type.model_fields)
     named_kinds = [kind for kind in types if kind in keys]
     allowed_keys = set(types[named_kinds[0]].model_fields) if len(named_kinds) == 1 else known_keys
     for key in keys:

@@ -14,22 +14,26 @@ from runner.task.tree import Entry, read_tree
 
 
 @dataclass(frozen=True)
-class Commit:
-    """A commit, in a repository on this machine. `source` is the URL or path that named the repository."""
+class PinnedCommit:
+    """Identifies one commit in a repository on this machine, and reads its files."""
 
+    # This is the URL or path by which the repository was named.
     source: str
     repo: Path
     id: str
 
     @classmethod
     def find(cls, source: str, ref: str, relative_to: Path) -> Self:
+        """Resolves `ref` in the repository at a URL or a path, fetching it if needed."""
         repo, commit = locate(source, ref, relative_to)
         return cls(source if is_url(source) else str(repo), repo, commit)
 
     def tree(
         self, skip: Callable[[str], bool], *, history: bool = False, supplied: Collection[str] = ()
     ) -> dict[str, Entry]:
-        return self.with_submodules(read_tree(checkout(self.repo, self.id, history), skip), supplied)
+        """Returns the commit's files and those of its submodules. `history` adds the .git folder."""
+        files = read_tree(checkout(self.repo, self.id, history), skip)
+        return self.with_submodules(files, supplied)
 
     def with_submodules(self, tree: dict[str, Entry], supplied: Collection[str] = ()) -> dict[str, Entry]:
         """Fills in a checkout's submodules. Those in `supplied` are not fetched: the task has their files."""
@@ -42,12 +46,12 @@ class Commit:
                 tree |= {f"{path}/{name}": entry for name, entry in files.items()}
         return tree
 
-    def _submodule(self, path: str) -> "Commit":
-        pinned = self._ask("rev-parse", f"{self.id}:{path}")
+    def _submodule(self, path: str) -> "PinnedCommit":
+        pinned = self._git_output("rev-parse", f"{self.id}:{path}")
         failure = ".gitmodules gives no URL for it."
         for source in self._sources_of(path):
             try:
-                return Commit.find(source, pinned, self.repo)
+                return PinnedCommit.find(source, pinned, self.repo)
             except BadInput as error:
                 failure = str(error)
         raise BadInput(
@@ -56,24 +60,34 @@ class Commit:
         )
 
     def _sources_of(self, path: str) -> Iterator[str]:
-        """Copies on this machine come first, since they need no network."""
+        """Yields each place that may hold a submodule. Local copies come first, as they need no network."""
         if (self.repo / path / ".git").exists():
             yield str(self.repo / path)
-        listing = self._ask("config", "--blob", f"{self.id}:.gitmodules", "--list", "--null")
-        settings = dict(item.partition("\n")[::2] for item in listing.split("\0"))
+        settings = self._gitmodules()
         for key, value in settings.items():
-            section = key.removesuffix(".path")
-            if section == key or value != path:
+            if not key.endswith(".path") or value != path:
                 continue
-            module = self._ask("rev-parse", "--git-path", f"modules/{section.removeprefix('submodule.')}")
-            if (self.repo / module).is_dir():
-                yield str(self.repo / module)
+            section = key.removesuffix(".path")
+            name = section.removeprefix("submodule.")
+            git_folder = self.repo / self._git_output("rev-parse", "--git-path", f"modules/{name}")
+            if git_folder.is_dir():
+                yield str(git_folder)
             if url := settings.get(f"{section}.url"):
-                yield from self._addresses(url)
+                yield from self._resolve_url(url)
 
-    def _addresses(self, url: str) -> Iterator[str]:
+    def _gitmodules(self) -> dict[str, str]:
+        """Returns the settings in the commit's .gitmodules, under keys such as `submodule.NAME.path`."""
+        listing = self._git_output("config", "--blob", f"{self.id}:.gitmodules", "--list", "--null")
+        settings = {}
+        for item in listing.split("\0"):
+            key, _, value = item.partition("\n")
+            settings[key] = value
+        return settings
+
+    def _resolve_url(self, url: str) -> Iterator[str]:
+        """Yields what a submodule's URL may stand for. A remote repository may not name a local path."""
         if url.startswith(("./", "../")):
-            for parent in filter(None, (self._ask("config", "remote.origin.url"), self.source)):
+            for parent in filter(None, (self._git_output("config", "remote.origin.url"), self.source)):
                 scheme, separator, rest = parent.rpartition("://")
                 yield scheme + separator + posixpath.normpath(posixpath.join(rest, url))
         elif _is_remote(url) or not _is_remote(self.source):
@@ -84,11 +98,14 @@ class Commit:
                 "Put its files in the task's template/."
             )
 
-    def _ask(self, *arguments: str) -> str:
+    def _git_output(self, *arguments: str) -> str:
         """Returns what git prints, or nothing where it fails."""
         with suppress(BadInput):
             return os.fsdecode(git(self.repo, *arguments, user_config=True)).removesuffix("\n")
         return ""
+
+
+Commit = PinnedCommit
 
 
 def _is_remote(source: str) -> bool:

@@ -1,4 +1,4 @@
-"""A task. Every format loads into this one model."""
+"""Defines a task and its settings. Every task format loads into this one model."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,11 +19,13 @@ from runner.task.tree import Tree, tree_digest
 from runner.units import Duration
 
 BUILT_IN_GRADING_MODES = ("sealed", "snapshot", "live")
+# A probe is a sample solution in probes/. The probe of this name is the reference, which must pass.
 REFERENCE = "complete"
+# A probe that has this script is run, rather than copied into the workspace.
 SOLVE_SCRIPT = "solve.sh"
-# A probe's final message, for tasks that check the answer.
+# This file of a probe holds its final message, for tasks that check the answer.
 ANSWER_FILE = ".answer"
-# Agents' notes: left out of templates, copied to the host, never graded.
+# Agents keep their notes here. Notes are left out of templates, copied to the host, and never graded.
 NOTE_FOLDERS = (".agent", ".ralph")
 
 
@@ -57,7 +59,7 @@ GradingModeName = Annotated[
 
 
 class TemplateSource(Strict):
-    """A commit, or a folder that tasks share. The task's own template/ is laid over it."""
+    """Names a commit, or a folder that tasks share, to start from. The task's template/ is copied on top."""
 
     git: str | None = None
     ref: str | None = None
@@ -66,13 +68,15 @@ class TemplateSource(Strict):
 
     @model_validator(mode="after")
     def _names_one_source(self) -> Self:
-        if bool(self.git) == bool(self.base) or bool(self.git) != bool(self.ref):
+        is_commit = self.git and self.ref and not self.base
+        is_folder = self.base and not self.git and not self.ref
+        if not (is_commit or is_folder):
             raise ValueError("write either {git: URL or path, ref: COMMIT} or {base: FOLDER}")
         return self
 
 
 class HealthCheck(Strict):
-    """Must exit 0 before the agent starts."""
+    """Describes a command that must exit with 0 before the agent starts."""
 
     command: str
     interval: Duration = 5.0
@@ -82,18 +86,19 @@ class HealthCheck(Strict):
 
 
 class Verifier(Strict):
-    """A container of its own for the grader. Only `artifacts` cross to it, to the same paths."""
+    """Gives the grader a container of its own. Only `artifacts` are copied into it, to the same paths."""
 
     artifacts: list[AbsolutePath] = []
-    # Commands that run in the agent's container before the artifacts are taken.
+    # These commands run in the agent's container before the artifacts are taken.
     collect: list[str] = []
-    # With neither this nor a Dockerfile in grader/, the task's image serves.
+    # With neither this nor a Dockerfile in grader/, the task's image is used.
     image: str | None = None
 
 
 class Spec(Strict):
-    """The content of task.yaml."""
+    """Holds the settings of a task, as task.yaml spells them."""
 
+    # A task's digest covers these fields as they serialise, so their order and defaults must not change.
     format: int = Field(default=1, ge=1, le=1)
     prompt: str = ""
     tags: list[str] = []
@@ -102,9 +107,9 @@ class Spec(Strict):
     image: str | None = None
     template: TemplateSource | None = None
     history: bool = False
-    # Null is the image's own WORKDIR.
+    # Null means the image's own WORKDIR.
     workdir: AbsolutePath | None = "/workspace"
-    # `agent`, `root`, or another user of the image. Null is the image's own USER.
+    # This is `agent`, `root`, or another user of the image. Null means the image's own USER.
     user: str | None = "agent"
     # False leaves the image's working folder as it is: no git repo, no change of owner.
     git: bool = True
@@ -122,21 +127,25 @@ class Spec(Strict):
     grading: GradingModeName = "sealed"
     grader_user: str | None = None
     verifier: Verifier | None = None
+    # An agent prints this text to claim that it is done.
     promise: str = Field(default="LOOP_COMPLETE", min_length=1)
-    # Paths that checks get as the template has them.
+    # Checks get these paths as the template has them, whatever the agent did to them.
     protect: list[PathPattern] = []
-    # Tests and test-harness files that are part of the work.
+    # Checks get the agent's version of these tests and test-harness files, since they are part of the work.
     editable: list[PathPattern] = []
-    # Ignored paths that checks do get.
+    # Checks get these paths although the template's ignore rules cover them.
     keep: list[PathPattern] = []
     checks: list[AnyCheck] = Field(min_length=1)
+    # A trial that passes gets this outcome class.
     pass_as: str | None = None
+    # This maps the name of a probe to the outcome class that it must get.
     probes: dict[str, str] = {}
 
-    # Used when the run names none.
+    # A run that names no model or preset uses these.
     models: list[str] = []
     preset: str | None = None
 
+    # These describe the task to people, and change no verdict.
     family: str | None = None
     version: str | None = None
     allowed_actions: list[str] = []
@@ -144,6 +153,12 @@ class Spec(Strict):
     expected_observable_state: list[str] = []
     regression_checks: list[str] = []
     contamination_risk: str | None = None
+
+    @classmethod
+    def fix_for_unknown_key(cls, key: str) -> str:
+        if key in Limits.model_fields:
+            return f"It belongs under 'limits'. Write it like limits: {{{key}: ...}}."
+        return super().fix_for_unknown_key(key)
 
     @model_validator(mode="after")
     def _is_gradable(self) -> Self:
@@ -162,58 +177,77 @@ class Spec(Strict):
         return self
 
 
+# These settings decide no verdict, or are covered through the files that they bring, so digests omit them.
+_SETTINGS_OUTSIDE_DIGEST = {
+    "format",
+    "tags",
+    "metadata",
+    "limits",
+    "probes",
+    "models",
+    "preset",
+    "family",
+    "version",
+    "history",
+    "template",
+    "allowed_actions",
+    "prohibited_outcomes",
+    "expected_observable_state",
+    "regression_checks",
+    "contamination_risk",
+}
+
+
 @dataclass(frozen=True)
 class Task:
+    """Holds a loaded task: its settings, the files that the agent starts with, and those that grade it."""
+
     name: str
-    # Where it was loaded from.
+    # The task was loaded from this folder.
     folder: Path
     spec: Spec
+    # The agent starts with these files in its workspace.
     template: Tree = field(default_factory=dict)
+    # Only the checks get these files.
     grader: Tree = field(default_factory=dict)
     probes: dict[str, Tree] = field(default_factory=dict)
-    # The build context, with its `Dockerfile`. Empty when the task has none.
+    # This is the image's build context, with its `Dockerfile`. It is empty when the task has none.
     context: Tree = field(default_factory=dict)
-    # The text of the file that `preset:` names, if it names a file.
+    # This is the text of the file that `preset:` names, if it names a file.
     preset: str | None = None
-    # `airlock`, or the foreign format's name.
+    # This names the format that the task was written in: `airlock`, `harbor`, `cline` or `exercism`.
     origin: str = "airlock"
-    # Said once by a run: unknown keys of a foreign format, defaults that are looser than Airlock's.
+    # A run prints these warnings once. They cover another format's unknown keys and its looser defaults.
     notices: tuple[str, ...] = ()
 
     @cached_property
     def digest(self) -> str:
-        """Covers what decides a verdict. Limits are left out: comparisons name those apart."""
-        deciding = self.spec.model_dump_json(exclude_defaults=True, exclude=_NOT_DECIDING)
-        hidden = (self.grader, self.probes.get(REFERENCE, {}))
-        return digest(deciding, self.visible_digest, *map(tree_digest, hidden))
+        """Returns a hash of all that decides a verdict, except the limits, which comparisons list apart."""
+        settings = self.spec.model_dump_json(exclude_defaults=True, exclude=_SETTINGS_OUTSIDE_DIGEST)
+        reference = self.probes.get(REFERENCE, {})
+        return digest(settings, self.visible_digest, tree_digest(self.grader), tree_digest(reference))
 
     @cached_property
     def visible_digest(self) -> str:
-        """Of the files that go into the image."""
+        """Returns a hash of the files that go into the image, which are all that the agent can see."""
         return digest(tree_digest(self.template), tree_digest(self.context))
 
     @property
     def pass_class(self) -> str:
+        """Returns the outcome class of a trial that passes."""
         return self.spec.pass_as or "complete"
 
     @property
     def verifier_has_own_image(self) -> bool:
-        """Such an image holds /tests already."""
+        """Returns whether the verifier runs in an image of its own, which holds /tests already."""
         return bool(self.spec.verifier and (self.spec.verifier.image or "Dockerfile" in self.grader))
 
     def masker(self) -> Masker:
         """Returns a masker for the values that the task takes from this host."""
         spec = self.spec
-        return masker_for(
-            referenced_in([*spec.env.values(), *spec.grader_env.values(), *spec.solution_env.values()])
-        )
+        values = [*spec.env.values(), *spec.grader_env.values(), *spec.solution_env.values()]
+        return masker_for(referenced_in(values))
 
     def with_spec(self, **changes: object) -> "Task":
+        """Returns a copy with some settings replaced. They are validated as those of task.yaml are."""
         return replace(self, spec=Spec.model_validate(dict(self.spec) | changes))
-
-
-_NOT_DECIDING = {
-    *("format", "tags", "metadata", "limits", "probes", "models", "preset", "family", "version"),
-    *("history", "template", "allowed_actions", "prohibited_outcomes", "expected_observable_state"),
-    *("regression_checks", "contamination_risk"),
-}

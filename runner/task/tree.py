@@ -1,6 +1,8 @@
-"""A set of files, by relative path. A loader can rearrange or rewrite files without copying them."""
+"""Reads, writes and hashes trees: sets of files, keyed by relative path.
 
-import codecs
+A tree refers to the files on the host, so a loader can rearrange or replace some without copying the rest.
+"""
+
 import hashlib
 import io
 import os
@@ -12,24 +14,28 @@ from pathlib import Path
 from typing import BinaryIO, Literal
 
 from runner.errors import BadInput
-from runner.files import digest, encoding_of
+from runner.files import decode, digest
 
+# Operating systems and tools leave these behind, and they are never part of a task.
 CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini", "__MACOSX", "__pycache__", ".pytest_cache", ".eval"}
-# Marks an output folder, whatever its name. It holds hidden graders.
+# This file marks an output folder, whatever its name. Such a folder holds hidden graders, so no tree has it.
 OUTPUT_MARKER = ".airlock-output"
+# These are enough for `#!` after a UTF-8 byte order mark. A UTF-16 script is recognised only by its name.
+_SHEBANG_BYTES = 5
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """A file on the host, or bytes. A link's content is its target.
+    """Describes one file, link or folder of a tree.
 
+    A file's content is a path on the host, or bytes. A link's content is its target.
     A folder needs an entry only if it is empty or has a mode of its own.
     """
 
     content: Path | bytes = b""
     kind: Literal["file", "link", "folder"] = "file"
     executable: bool = False
-    # The permission bits, where they are kept and are not the usual ones. A task's digest leaves them out.
+    # This holds the permission bits if they are kept and are not the usual ones. Digests leave them out.
     mode: int | None = None
 
     @property
@@ -61,48 +67,56 @@ Tree = Mapping[str, Entry]
 def read_tree(
     folder: Path, skip: Callable[[str], bool] = lambda path: False, *, modes: bool = False
 ) -> dict[str, Entry]:
-    """Empty if there is no such folder. Links are kept as links; clutter and run folders are left out.
+    """Returns the entries under a folder, or none if it does not exist.
 
-    Without `modes`, only the run bit of a file's mode is kept.
+    Links are kept as links. Clutter, output folders and the paths that `skip` accepts are left out.
+    Without `modes`, only the executable bit of a file's mode is kept.
     """
-    tree: dict[str, Entry] = {}
     if not folder.is_dir():
-        return tree
-    # A tree that was made read-only as a whole, as by a package store, says nothing of any one file.
-    owner_bits = ~folder.stat().st_mode & stat.S_IWUSR
+        return {}
+    # A package store makes a whole tree read-only, which says nothing about any one file.
+    is_read_only = not folder.stat().st_mode & stat.S_IWUSR
 
     def with_mode(entry: Entry, mode: int) -> Entry:
-        mode = mode & 0o777 | (stat.S_IRWXU if entry.kind == "folder" else owner_bits)
-        return replace(entry, mode=mode) if modes and mode != entry.permissions else entry
+        if not modes:
+            return entry
+        mode &= 0o777
+        if entry.kind == "folder":
+            mode |= stat.S_IRWXU
+        elif is_read_only:
+            mode |= stat.S_IWUSR
+        return entry if mode == entry.permissions else replace(entry, mode=mode)
 
-    def visit(where: str | Path, prefix: str) -> None:
-        with os.scandir(where) as listing:
+    def read_folder(host_path: str | Path, folder_path: str) -> dict[str, Entry]:
+        with os.scandir(host_path) as listing:
             items = sorted(listing, key=lambda item: item.name)
-        if prefix and any(item.name == OUTPUT_MARKER for item in items):
-            return
-        own = with_mode(Entry(kind="folder"), os.stat(where).st_mode)
-        if prefix and not items:
-            tree[prefix[:-1]] = own
-        size = len(tree)
+        is_root = not folder_path
+        if not is_root and any(item.name == OUTPUT_MARKER for item in items):
+            return {}
+        tree: dict[str, Entry] = {}
         for item in items:
-            path = prefix + item.name
+            path = item.name if is_root else f"{folder_path}/{item.name}"
             if item.name in CLUTTER or item.name.startswith("._") or skip(path):
                 continue
             if item.is_symlink():
                 tree[path] = Entry(os.fsencode(os.readlink(item)), "link")
             elif item.is_dir():
-                visit(item.path, path + "/")
+                tree |= read_folder(item.path, path)
             elif item.is_file():
                 mode = item.stat().st_mode
                 tree[path] = with_mode(Entry(Path(item), executable=bool(mode & stat.S_IXUSR)), mode)
-        if prefix and len(tree) > size and own.mode is not None:
-            tree[prefix[:-1]] = own
+        if not is_root:
+            entry = with_mode(Entry(kind="folder"), os.stat(host_path).st_mode)
+            # A folder that holds only clutter is left out with its clutter.
+            if not items or (tree and entry.mode is not None):
+                tree[folder_path] = entry
+        return tree
 
-    visit(folder, "")
-    return tree
+    return read_folder(folder, "")
 
 
 def write_tree(tree: Tree, folder: Path) -> None:
+    """Writes the entries into a folder, which is created if needed."""
     folder.mkdir(parents=True, exist_ok=True)
     for path, entry in tree.items():
         target = folder / path
@@ -130,41 +144,56 @@ def ancestors(path: str) -> list[str]:
 def folders_of(paths: Iterable[str]) -> set[str]:
     """Returns every folder that holds one of these relative paths."""
     parents = {path.rpartition("/")[0] for path in paths} - {""}
-    return parents.union(*map(ancestors, parents))
+    return parents | {folder for parent in parents for folder in ancestors(parent)}
 
 
 def tree_digest(tree: Tree) -> str:
-    """Covers paths, contents and run bits."""
+    """Returns a hash of a tree's paths, contents and executable bits."""
 
     def describe(entry: Entry) -> tuple[str, bool, str]:
         with entry.open() as file:
             content = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
         return entry.kind, entry.executable, content.hexdigest()
 
-    return digest([(path, describe(tree[path])) for path in sorted(tree.keys() - folders_of(tree))])
+    # A folder that holds other entries is in the tree only for its mode.
+    paths = sorted(tree.keys() - folders_of(tree))
+    return digest([(path, describe(tree[path])) for path in paths])
 
 
 def modes_of(tree: Tree) -> list[tuple[str, int]]:
-    """Returns what `tree_digest` leaves out, and an image's name must cover."""
+    """Returns the unusual modes by path. `tree_digest` omits them, but an image's name must cover them."""
     return sorted((path, entry.mode) for path, entry in tree.items() if entry.mode is not None)
 
 
 def with_runnable_scripts(tree: Tree) -> dict[str, Entry]:
-    """Undoes what editors and archives do to scripts: a BOM, UTF-16, CRLF, a lost run bit."""
+    """Undoes what editors and archives do to scripts: a BOM, UTF-16, CRLF, or a lost executable bit."""
+    runnable = dict(tree)
+    for path, entry in tree.items():
+        if _is_script(path, entry):
+            runnable[path] = Entry(_with_unix_line_ends(_as_utf8(entry.read())), executable=True)
+    return runnable
 
-    def mend(path: str, entry: Entry) -> Entry:
-        if entry.kind != "file":
-            return entry
-        with entry.open() as file:
-            start = file.read(5)
-        if not (path.endswith(".sh") or start.removeprefix(codecs.BOM_UTF8).startswith(b"#!")):
-            return entry
-        script = entry.read()
-        if encoding_of(script) == "utf-16":
-            script = script.decode("utf-16", errors="replace").encode()
-        # A CR further down may be a here-document's data: the first line tells how the file was saved.
-        if b"\n" not in script or script.partition(b"\n")[0].endswith(b"\r"):
-            script = script.replace(b"\r\n", b"\n") if b"\n" in script else script.replace(b"\r", b"\n")
-        return Entry(script.removeprefix(codecs.BOM_UTF8), executable=True)
 
-    return {path: mend(path, entry) for path, entry in tree.items()}
+def _is_script(path: str, entry: Entry) -> bool:
+    if entry.kind != "file":
+        return False
+    with entry.open() as file:
+        start = decode(file.read(_SHEBANG_BYTES))
+    return path.endswith(".sh") or start.startswith("#!")
+
+
+def _as_utf8(script: bytes) -> bytes:
+    """Returns a script as UTF-8 with no BOM. Bytes of another 8-bit encoding pass through unchanged."""
+    try:
+        return decode(script, errors="surrogateescape").encode(errors="surrogateescape")
+    except UnicodeDecodeError:
+        # The stray bytes of damaged UTF-16 cannot pass through, so they are replaced.
+        return decode(script).encode()
+
+
+def _with_unix_line_ends(script: bytes) -> bytes:
+    if b"\n" not in script:
+        return script.replace(b"\r", b"\n")
+    # A CR further down may be a here-document's data, so only the first line shows how the file was saved.
+    first_line = script.partition(b"\n")[0]
+    return script.replace(b"\r\n", b"\n") if first_line.endswith(b"\r") else script

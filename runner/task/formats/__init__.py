@@ -1,1 +1,1 @@
-"""The task formats. Each one has a module that loads a folder into a `Task`."""
+"""Loads tasks. Each format has a module whose `load` turns a folder into a `Task`."""

@@ -1,9 +1,13 @@
-"""Harbor's task format, which Terminal-Bench 2 and cline-bench use too."""
+"""Loads a task in Harbor's format, which Terminal-Bench 2 and cline-bench use too.
+
+The loader translates task.toml and the Compose file into the settings of a task.yaml, and validates those.
+"""
 
 import re
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
 
@@ -11,81 +15,109 @@ from runner.documents import Document
 from runner.errors import BadInput
 from runner.files import read_text
 from runner.task.formats import compose
+from runner.task.formats.compose import ComposeBuild, ComposeService
 from runner.task.formats.foreign import read_toml, starting_files, unknown_keys, unsupported
-from runner.task.formats.harbor_config import Config, Environment
+from runner.task.formats.harbor_config import HarborConfig, HarborEnvironment, HarborHealthCheck
 from runner.task.model import REFERENCE, SOLVE_SCRIPT, Spec, Task
 from runner.task.tree import Entry, Tree, read_tree, with_runnable_scripts
 from runner.units import format_size
 
-# Harbor sets no limit where a task names none. Every Airlock trial has one.
-STAND_INS = {"timeout": "8h", "memory": "8G", "cpus": 4, "pids": 8192, "disk": "20G"}
+# Harbor sets no limit where a task names none. Every Airlock trial has limits, so these generous ones apply.
+_DEFAULT_LIMITS = {"timeout": "8h", "memory": "8G", "cpus": 4, "pids": 8192, "disk": "20G"}
 LIVE_NOTICE = (
     "Harbor's shared mode grades in the agent's own container, which is easier to cheat. "
     "--grading snapshot tightens that."
 )
 OPEN_NOTICE = "Harbor tasks have an open network unless they say otherwise. --network none tightens that."
+# Benchmarks open their prompts with canary comments, which mark them for removal from training data.
 _CANARY = re.compile(r"\A(?:[ \t]*(?:<!--(?=.*canary).*-->|#(?=.*canary).*)[ \t]*\n)*(?:[ \t]*\n)*", re.I)
 
 
 def load(folder: Path) -> Task:
     document = read_toml(folder / "task.toml")
-    config = document.parse(Config)
-    for location, feature in _unsupported(config, folder):
-        raise unsupported(document.place(*location.split(".")), feature)
-    service = compose.main_service(folder / "environment")
-    image = config.environment.docker_image or (
-        None if "build" in service.model_fields_set else service.image
-    )
-    fields = _agent_side(config, service) | _verifier_side(config, service) | _description(config)
-    fields |= {"prompt": _prompt(folder), "image": image, "limits": _limits(config, service)}
-    spec = Document(document.path, fields).parse(Spec)
-    grader, solution = _uploaded(folder / "tests"), _uploaded(folder / "solution")
-    is_bundled = spec.verifier and (spec.verifier.image or "Dockerfile" in grader)
-    if not grader.get("test.sh", Entry()).size and not is_bundled:
+    config = document.parse(HarborConfig)
+    if feature := next(_unsupported_features(config, folder), None):
+        raise unsupported(document.place(*feature.key.split(".")), feature.description)
+    environment = folder / "environment"
+    service = compose.main_service(environment)
+    settings = {
+        "prompt": _prompt(folder),
+        "image": _prebuilt_image(config, service),
+        "limits": _limits(config, service),
+        **_descriptive_settings(config),
+        **_agent_settings(config, service),
+        **_grader_settings(config, service),
+    }
+    spec = Document(document.path, settings).parse(Spec)
+    grader = _uploaded_files(folder / "tests")
+    solution = _uploaded_files(folder / "solution")
+    has_test_script = "test.sh" in grader and grader["test.sh"].size > 0
+    tests_are_in_image = spec.verifier and (spec.verifier.image or "Dockerfile" in grader)
+    if not has_test_script and not tests_are_in_image:
         raise BadInput(f"{folder}: tests/test.sh is missing or empty, so nothing grades the task. Add it.")
-    has_recipe = (folder / "environment/Dockerfile").exists() or compose.find(folder / "environment")
-    looser = {LIVE_NOTICE: spec.grading == "live", OPEN_NOTICE: spec.network == "open"}
+    # With neither a Dockerfile nor a Compose file, environment/ holds the workspace's first files.
+    describes_image = (environment / "Dockerfile").exists() or compose.find(environment)
+    notices = list(unknown_keys(config, document))
+    if spec.grading == "live":
+        notices.append(LIVE_NOTICE)
+    if spec.network == "open":
+        notices.append(OPEN_NOTICE)
     return Task(
         name=folder.name,
         folder=folder,
         spec=spec,
-        template={} if has_recipe else starting_files(folder / "environment"),
+        template={} if describes_image else starting_files(environment),
         grader=grader,
         probes={REFERENCE: solution} if SOLVE_SCRIPT in solution else {},
-        context={} if image else _context(folder / "environment", service.build),
+        context={} if spec.image else _build_context(environment, service.build),
         origin="harbor",
-        notices=(*unknown_keys(config, document), *(notice for notice in looser if looser[notice])),
+        notices=tuple(notices),
     )
 
 
-def _unsupported(config: Config, folder: Path) -> Iterator[tuple[str, str]]:
-    """Each with the key that asks for it."""
+class _UnsupportedFeature(NamedTuple):
+    """Describes something that a task needs and Airlock lacks."""
+
+    # This dotted key of task.toml asks for the feature. It is empty if no key does.
+    key: str
+    description: str
+
+
+def _unsupported_features(config: HarborConfig, folder: Path) -> Iterator[_UnsupportedFeature]:
     verifier = config.verifier
     if config.steps:
-        yield "steps", "multi-step tasks"
-    for table, place in (("environment", config.environment), ("verifier.environment", verifier.environment)):
-        if place and place.os.lower() != "linux":
-            yield f"{table}.os", f"{place.os.title()} containers"
-        for key, feature in (
-            ("gpus", "GPUs"),
-            ("tpu", "TPUs"),
-            ("mcp_servers", "MCP servers that a task gives its agent"),
-            ("skills_dir", "skills that a task gives its agent"),
-        ):
-            if place and getattr(place, key):
-                yield f"{table}.{key}", feature
-    if verifier.environment and verifier.environment.healthcheck:
-        yield "verifier.environment.healthcheck", "a health check of the verifier's container"
-    for service in {part.service for parts in (config.artifacts, verifier.collect) for part in parts} - {
-        "main"
-    }:
-        yield "artifacts", f"sidecars (the service '{service}')"
-    if any(step.user not in (None, config.agent.user or "root") for step in verifier.collect):
-        yield "verifier.collect", "a collect command with a user of its own"
+        yield _UnsupportedFeature("steps", "multi-step tasks")
+    yield from _unsupported_in_environment("environment", config.environment)
+    if verifier.environment:
+        yield from _unsupported_in_environment("verifier.environment", verifier.environment)
+        if verifier.environment.healthcheck:
+            description = "a health check of the verifier's container"
+            yield _UnsupportedFeature("verifier.environment.healthcheck", description)
+    services = [artifact.service for artifact in config.artifacts]
+    services += [command.service for command in verifier.collect]
+    for service in services:
+        if service != "main":
+            yield _UnsupportedFeature("artifacts", f"sidecars (the service '{service}')")
+    agent_user = config.agent.user or "root"
+    if any(command.user not in (None, agent_user) for command in verifier.collect):
+        yield _UnsupportedFeature("verifier.collect", "a collect command with a user of its own")
     if verifier.is_separate and compose.find(folder / "tests"):
-        yield "verifier", "a Compose file in tests/"
+        yield _UnsupportedFeature("verifier", "a Compose file in tests/")
     if (folder / "trajectory.json").exists():
-        yield "", "a history for the agent (trajectory.json)"
+        yield _UnsupportedFeature("", "a history for the agent (trajectory.json)")
+
+
+def _unsupported_in_environment(table: str, environment: HarborEnvironment) -> Iterator[_UnsupportedFeature]:
+    if environment.os.lower() != "linux":
+        yield _UnsupportedFeature(f"{table}.os", f"{environment.os.title()} containers")
+    if environment.gpus:
+        yield _UnsupportedFeature(f"{table}.gpus", "GPUs")
+    if environment.tpu:
+        yield _UnsupportedFeature(f"{table}.tpu", "TPUs")
+    if environment.mcp_servers:
+        yield _UnsupportedFeature(f"{table}.mcp_servers", "MCP servers that a task gives its agent")
+    if environment.skills_dir:
+        yield _UnsupportedFeature(f"{table}.skills_dir", "skills that a task gives its agent")
 
 
 def _prompt(folder: Path) -> str:
@@ -95,127 +127,157 @@ def _prompt(folder: Path) -> str:
     return prompt
 
 
-def _description(config: Config) -> dict[str, object]:
-    metadata = config.metadata
-    tags = metadata.get("tags", [])
-    labels = [
-        *(tags if isinstance(tags, list) else [tags]),
-        metadata.get("category"),
-        metadata.get("difficulty"),
-    ]
-    tags = dict.fromkeys(tag for tag in (*config.task.keywords, *labels) if tag and isinstance(tag, str))
-    return {"tags": list(tags), "metadata": metadata, "version": config.task.version}
+def _prebuilt_image(config: HarborConfig, service: ComposeService) -> str | None:
+    """Returns the image that the task names, or None if the task's image has to be built."""
+    if config.environment.docker_image:
+        return config.environment.docker_image
+    # Beside `build`, Compose's `image` only names the result.
+    return None if "build" in service.model_fields_set else service.image
 
 
-def _agent_side(config: Config, service: compose.Service) -> dict[str, object]:
-    environment, health = config.environment, config.environment.healthcheck
-    return {
-        "workdir": environment.workdir or service.working_dir,
-        "user": config.agent.user or service.user,
-        "git": False,
-        "env": service.environment | _variables(environment.env),
-        "solution_env": {"DEBIAN_FRONTEND": "noninteractive"} | _variables(config.solution.env),
-        "network": "none" if service.network_mode == "none" else config.agent.network(environment.baseline),
-        "healthcheck": health
-        and {
-            "command": _in_bash(health.command),
-            "interval": health.interval_sec,
-            "timeout": health.timeout_sec,
-            "start_period": health.start_period_sec,
-            "retries": health.retries,
-        },
-    }
-
-
-def _verifier_side(config: Config, service: compose.Service) -> dict[str, object]:
-    verifier = config.verifier
-    own = verifier.environment or Environment()
-    collect = [_in_bash(step.command) for step in verifier.collect]
-    command = _in_bash(
-        f"cd {shlex.quote(own.workdir)} && /tests/test.sh" if own.workdir else "/tests/test.sh"
-    )
-    network = verifier.network((verifier.environment or config.environment).baseline)
-    fields = {
-        "grader_env": _variables(own.env | verifier.env),
-        "grader_network": "none" if service.network_mode == "none" and not verifier.is_separate else network,
-        # Harbor's verifier does not inherit the agent's user.
-        "grader_user": verifier.user or service.user or ("root" if config.agent.user else None),
-    }
-    if not verifier.is_separate:
-        return fields | {
-            "grading": "live",
-            "checks": [{"name": "reward", "reward": "; ".join([*collect, command])}],
-        }
-    for artifact in config.artifacts:
-        for pattern in artifact.exclude:
-            excluded = shlex.quote(f"*/{pattern.removeprefix('./').rstrip('/')}")
-            collect.append(
-                f"cd {shlex.quote(artifact.source)} && find . -path {excluded} -prune -exec rm -rf {{}} +"
-            )
-    artifacts = [artifact.source for artifact in config.artifacts]
-    return fields | {
-        "grading": "snapshot",
-        "checks": [{"name": "reward", "reward": command}],
-        "verifier": {
-            "artifacts": list(dict.fromkeys([*artifacts, "/logs/artifacts"])),
-            "collect": collect,
-            "image": own.docker_image,
-        },
-    }
-
-
-def _limits(config: Config, service: compose.Service) -> dict[str, object]:
-    """One set serves both containers, so each limit is the larger of the two."""
-    places = [config.environment, config.verifier.environment or config.environment]
-    ceilings = service.deploy.resources.limits
-    memory = (
-        max(place.memory_mb or place.memory or 0 for place in places) or service.mem_limit or ceilings.memory
-    )
-    disk = max(place.storage_mb or place.storage or 0 for place in places)
+def _limits(config: HarborConfig, service: ComposeService) -> dict[str, object]:
+    """Returns one set of limits for the agent's container and the verifier's, the larger of each."""
+    environments = [config.environment, config.verifier.environment or config.environment]
+    cpus = max(environment.cpus or 0 for environment in environments)
+    memory = max(environment.memory_mb or environment.memory or 0 for environment in environments)
+    disk = max(environment.storage_mb or environment.storage or 0 for environment in environments)
+    # The Compose file counts only where task.toml says nothing.
+    deploy_limits = service.deploy.resources.limits
+    cpus = cpus or service.cpus or deploy_limits.cpus or 0
+    memory = memory or service.mem_limit or deploy_limits.memory or 0
     stated = {
         "timeout": config.agent.timeout_sec,
         "grader_timeout": config.verifier.timeout_sec,
         "build_timeout": config.environment.build_timeout_sec,
-        "cpus": max(place.cpus or 0 for place in places) or service.cpus or ceilings.cpus,
-        "memory": memory and format_size(memory),
-        "disk": disk and format_size(disk),
+        "cpus": cpus,
+        "memory": format_size(memory) if memory else None,
+        "disk": format_size(disk) if disk else None,
     }
-    return STAND_INS | {key: value for key, value in stated.items() if value}
+    return _DEFAULT_LIMITS | {key: value for key, value in stated.items() if value}
 
 
-def _variables(values: dict[str, str]) -> dict[str, str]:
-    """Harbor fills a value only if the whole of it is one ${VAR}."""
+def _descriptive_settings(config: HarborConfig) -> dict[str, object]:
+    metadata = config.metadata
+    own_tags = metadata.get("tags", [])
+    if not isinstance(own_tags, list):
+        own_tags = [own_tags]
+    labels = [*config.task.keywords, *own_tags, metadata.get("category"), metadata.get("difficulty")]
+    tags = [label for label in labels if label and isinstance(label, str)]
+    return {"tags": list(dict.fromkeys(tags)), "metadata": metadata, "version": config.task.version}
+
+
+def _agent_settings(config: HarborConfig, service: ComposeService) -> dict[str, object]:
+    environment = config.environment
+    network = config.agent.network(environment.default_network)
     return {
-        name: value if re.fullmatch(r"\$\{\w+(:-.*)?\}", value) else value.replace("${", "$${")
-        for name, value in values.items()
+        "workdir": environment.workdir or service.working_dir,
+        "user": config.agent.user or service.user,
+        "git": False,
+        "env": service.environment | _escape_variables(environment.env),
+        "solution_env": {"DEBIAN_FRONTEND": "noninteractive"} | _escape_variables(config.solution.env),
+        "network": "none" if service.network_mode == "none" else network,
+        "healthcheck": _healthcheck(environment.healthcheck) if environment.healthcheck else None,
     }
+
+
+def _healthcheck(check: HarborHealthCheck) -> dict[str, object]:
+    return {
+        "command": _in_bash(check.command),
+        "interval": check.interval_sec,
+        "timeout": check.timeout_sec,
+        "start_period": check.start_period_sec,
+        "retries": check.retries,
+    }
+
+
+def _grader_settings(config: HarborConfig, service: ComposeService) -> dict[str, object]:
+    verifier = config.verifier
+    environment = verifier.environment or HarborEnvironment()
+    network = verifier.network((verifier.environment or config.environment).default_network)
+    if service.network_mode == "none" and not verifier.is_separate:
+        network = "none"
+    user = verifier.user or service.user
+    # Harbor's verifier does not inherit the agent's user.
+    if config.agent.user and not user:
+        user = "root"
+    settings: dict[str, object] = {
+        "grader_env": _escape_variables(environment.env | verifier.env),
+        "grader_network": network,
+        "grader_user": user,
+    }
+
+    collect_commands = [_in_bash(step.command) for step in verifier.collect]
+    test_script = "/tests/test.sh"
+    if environment.workdir:
+        test_script = f"cd {shlex.quote(environment.workdir)} && {test_script}"
+    if verifier.is_separate:
+        command = _in_bash(test_script)
+        artifacts = [artifact.source for artifact in config.artifacts]
+        settings["grading"] = "snapshot"
+        settings["verifier"] = {
+            "artifacts": list(dict.fromkeys([*artifacts, "/logs/artifacts"])),
+            "collect": [*collect_commands, *_exclusion_commands(config)],
+            "image": environment.docker_image,
+        }
+    else:
+        command = "; ".join([*collect_commands, _in_bash(test_script)])
+        settings["grading"] = "live"
+    settings["checks"] = [{"name": "reward", "reward": command}]
+    return settings
+
+
+def _exclusion_commands(config: HarborConfig) -> Iterator[str]:
+    """Yields commands that delete what the artifacts exclude, so that the verifier does not get it."""
+    for artifact in config.artifacts:
+        for pattern in artifact.exclude:
+            excluded = shlex.quote("*/" + pattern.removeprefix("./").rstrip("/"))
+            yield f"cd {shlex.quote(artifact.source)} && find . -path {excluded} -prune -exec rm -rf {{}} +"
+
+
+def _escape_variables(values: dict[str, str]) -> dict[str, str]:
+    """Escapes each ${VAR} that Airlock would fill and Harbor would not. Harbor fills only a whole value."""
+    escaped = {}
+    for name, value in values.items():
+        is_one_variable = re.fullmatch(r"\$\{\w+(:-.*)?\}", value)
+        escaped[name] = value if is_one_variable else value.replace("${", "$${")
+    return escaped
 
 
 def _in_bash(command: str) -> str:
     return f"bash -c {shlex.quote(command)}"
 
 
-def _uploaded(folder: Path) -> Tree:
-    rules = folder / ".harborignore"
-    if not rules.is_file():
-        return with_runnable_scripts(read_tree(folder))
-    ignored = GitIgnoreSpec.from_lines([*read_text(rules).splitlines(), "/.harborignore"])
-    return with_runnable_scripts(
-        {p: entry for p, entry in read_tree(folder).items() if not ignored.match_file(p)}
-    )
+def _uploaded_files(folder: Path) -> Tree:
+    """Returns the files of tests/ or solution/ that Harbor would upload, honouring .harborignore."""
+    files = read_tree(folder)
+    ignore_file = folder / ".harborignore"
+    if ignore_file.is_file():
+        ignored = GitIgnoreSpec.from_lines([*read_text(ignore_file).splitlines(), "/.harborignore"])
+        files = {path: entry for path, entry in files.items() if not ignored.match_file(path)}
+    return with_runnable_scripts(files)
 
 
-def _context(environment: Path, build: compose.Build) -> Tree:
+def _build_context(environment: Path, build: ComposeBuild) -> Tree:
+    """Returns the files to build the image from, with the build arguments written into the Dockerfile."""
     folder = environment / build.context
-    if not (folder / build.dockerfile).resolve().is_relative_to(environment.parent.resolve()):
+    dockerfile = folder / build.dockerfile
+    if not dockerfile.resolve().is_relative_to(environment.parent.resolve()):
         raise unsupported(environment, "a Dockerfile outside the task's folder")
-    if not (folder / build.dockerfile).is_file():
+    if not dockerfile.is_file():
         raise BadInput(f"{folder}: has no {build.dockerfile}. Add one, or name a docker_image in task.toml.")
-    recipe = read_text(folder / build.dockerfile)
+    text = read_text(dockerfile)
     for name, value in build.args.items():
-        quoted = '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
-        default = quoted.replace("\\", "\\\\")
-        recipe = re.sub(rf"(?m)^(\s*(?i:ARG)\s+{re.escape(name)})(=.*)?$", rf"\1={default}", recipe)
-    # What the Compose file means is in the spec, so how it was saved must not change the task's digest.
-    files = read_tree(folder, lambda path: path in compose.FILES and path not in recipe, modes=True)
-    return files | {"Dockerfile": Entry(recipe.encode())}
+        text = _with_argument_default(text, name, value)
+
+    # The settings hold what the Compose file means, so how it was saved must not change the task's digest.
+    def is_unused_compose_file(path: str) -> bool:
+        return path in compose.FILE_NAMES and path not in text
+
+    return read_tree(folder, is_unused_compose_file, modes=True) | {"Dockerfile": Entry(text.encode())}
+
+
+def _with_argument_default(dockerfile: str, name: str, value: str) -> str:
+    """Makes `value` the default in each `ARG name` line of a Dockerfile's text."""
+    escaped = value.replace("\\", "\\\\").replace('"', '\\"')
+    declaration = re.compile(rf"^(\s*(?i:ARG)\s+{re.escape(name)})(=.*)?$", re.MULTILINE)
+    return declaration.sub(lambda found: f'{found[1]}="{escaped}"', dockerfile)

@@ -1,20 +1,38 @@
-"""The content of a Harbor task.toml, in old and new spellings."""
+"""Defines the content of a Harbor task.toml, in its old and new spellings.
+
+Keys that Airlock does not use are listed too, so that they cause no warning.
+"""
 
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from runner.task.formats.foreign import Foreign, Text
+from runner.task.formats.foreign import LenientModel, LenientText
 from runner.task.limits import Network
 from runner.task.model import AbsolutePath
 from runner.units import Duration, Size
 
-Megabytes = Annotated[
-    Size, BeforeValidator(lambda value: f"{value}M" if str(value).replace(".", "").isdigit() else value)
-]
+
+def _megabytes_by_default(value: object) -> object:
+    is_bare_number = str(value).replace(".", "").isdigit()
+    return f"{value}M" if is_bare_number else value
 
 
-class Networked(Foreign):
+def _zero_as_none(value: object) -> object:
+    return value or None
+
+
+def _expand_short_artifact(value: object) -> object:
+    """Reads an artifact that is just a path as `{source = PATH}`."""
+    return {"source": value} if isinstance(value, str) else value
+
+
+Megabytes = Annotated[Size, BeforeValidator(_megabytes_by_default)]
+
+
+class HarborNetworkSettings(LenientModel):
+    """Holds the network keys, which [environment], [agent] and [verifier] all have."""
+
     network_mode: Literal["public", "no-network", "allowlist"] | None = None
     allowed_hosts: Network | None = None
 
@@ -24,32 +42,40 @@ class Networked(Foreign):
             raise ValueError('allowed_hosts needs network_mode = "allowlist". Set it, or drop the hosts')
         return self
 
-    def network(self, otherwise: Network) -> Network:
+    def network(self, default: Network) -> Network:
+        """Returns the network policy that this table sets, or `default` if it sets none."""
         if self.network_mode is None:
-            return otherwise
-        return "open" if self.network_mode == "public" else self.allowed_hosts or "none"
+            return default
+        if self.network_mode == "public":
+            return "open"
+        return self.allowed_hosts or "none"
 
 
-class Health(Foreign):
+class HarborHealthCheck(LenientModel):
+    """Holds the [environment.healthcheck] table."""
+
     command: str
     interval_sec: Duration = 5.0
     timeout_sec: Duration = 30.0
-    start_period_sec: Annotated[Duration | None, BeforeValidator(lambda value: value or None)] = None
+    start_period_sec: Annotated[Duration | None, BeforeValidator(_zero_as_none)] = None
     start_interval_sec: Duration = 5.0
     retries: int = Field(default=3, ge=1)
 
 
-class Environment(Networked):
+class HarborEnvironment(HarborNetworkSettings):
+    """Holds an [environment] table, which describes the agent's container or the verifier's."""
+
     build_timeout_sec: Duration = 600.0
     docker_image: str | None = None
     os: str = "linux"
     workdir: AbsolutePath | None = None
-    env: dict[str, Text] = {}
-    healthcheck: Health | None = None
+    env: dict[str, LenientText] = {}
+    healthcheck: HarborHealthCheck | None = None
     allow_internet: bool = True
     cpus: float | None = Field(default=None, gt=0)
     memory_mb: Megabytes | None = None
     storage_mb: Megabytes | None = None
+    # These two are the old spellings of `memory_mb` and `storage_mb`.
     memory: Size | None = None
     storage: Size | None = None
     gpus: int = 0
@@ -60,35 +86,43 @@ class Environment(Networked):
 
     @model_validator(mode="after")
     def _spellings_agree(self) -> Self:
-        for key in ("memory", "storage"):
-            if len({getattr(self, key), getattr(self, f"{key}_mb")} - {None}) > 1:
+        spellings = {"memory": (self.memory, self.memory_mb), "storage": (self.storage, self.storage_mb)}
+        for key, (old, new) in spellings.items():
+            if old and new and old != new:
                 raise ValueError(f"{key} and {key}_mb disagree. Keep one of them")
         return self
 
     @property
-    def baseline(self) -> Network:
+    def default_network(self) -> Network:
+        """Returns the network policy of an agent or verifier that sets none of its own."""
         return self.network("open" if self.allow_internet else "none")
 
 
-class Agent(Networked):
+class HarborAgent(HarborNetworkSettings):
+    """Holds the [agent] table."""
+
     timeout_sec: Duration | None = None
-    user: Text | None = None
+    user: LenientText | None = None
 
 
-class Collect(Foreign):
+class HarborCollectCommand(LenientModel):
+    """Holds a [[verifier.collect]] command, which runs in the agent's container before grading."""
+
     command: str
     service: str = "main"
     timeout_sec: Duration = 60.0
-    user: Text | None = None
+    user: LenientText | None = None
 
 
-class Verification(Networked):
+class HarborVerifier(HarborNetworkSettings):
+    """Holds the [verifier] table."""
+
     timeout_sec: Duration = 600.0
-    user: Text | None = None
-    env: dict[str, Text] = {}
+    user: LenientText | None = None
+    env: dict[str, LenientText] = {}
     environment_mode: Literal["shared", "separate"] | None = None
-    environment: Environment | None = None
-    collect: list[Collect] = []
+    environment: HarborEnvironment | None = None
+    collect: list[HarborCollectCommand] = []
 
     @model_validator(mode="after")
     def _has_one_mode(self) -> Self:
@@ -98,40 +132,47 @@ class Verification(Networked):
 
     @property
     def is_separate(self) -> bool:
+        """Returns whether the verifier runs in a container of its own, and not in the agent's."""
         return self.environment_mode == "separate" or self.environment is not None
 
 
-class Artifact(Foreign):
+class HarborArtifact(LenientModel):
+    """Names a path that is copied from the agent's container to a separate verifier."""
+
     source: str
     destination: str | None = None
     exclude: list[str] = []
     service: str = "main"
 
 
-class Package(Foreign):
+class HarborPackage(LenientModel):
+    """Holds the [task] table, which describes the task as a published package."""
+
     name: str = ""
-    version: Text | None = None
+    version: LenientText | None = None
     description: str = ""
     authors: list[Any] = []
-    keywords: list[Text] = []
+    keywords: list[LenientText] = []
 
 
-class Solution(Foreign):
-    env: dict[str, Text] = {}
+class HarborSolution(LenientModel):
+    """Holds the [solution] table."""
+
+    env: dict[str, LenientText] = {}
 
 
-class Config(Foreign):
-    schema_version: Text = ""
-    version: Text = ""
+class HarborConfig(LenientModel):
+    """Holds a whole task.toml."""
+
+    schema_version: LenientText = ""
+    version: LenientText = ""
     source: str = ""
-    task: Package = Field(default_factory=Package)
+    task: HarborPackage = Field(default_factory=HarborPackage)
     metadata: dict[str, Any] = {}
-    agent: Agent = Field(default_factory=Agent)
-    verifier: Verification = Field(default_factory=Verification)
-    environment: Environment = Field(default_factory=Environment)
-    solution: Solution = Field(default_factory=Solution)
-    artifacts: list[
-        Annotated[Artifact, BeforeValidator(lambda it: {"source": it} if isinstance(it, str) else it)]
-    ] = []
+    agent: HarborAgent = Field(default_factory=HarborAgent)
+    verifier: HarborVerifier = Field(default_factory=HarborVerifier)
+    environment: HarborEnvironment = Field(default_factory=HarborEnvironment)
+    solution: HarborSolution = Field(default_factory=HarborSolution)
+    artifacts: list[Annotated[HarborArtifact, BeforeValidator(_expand_short_artifact)]] = []
     steps: list[Any] = []
     multi_step_reward_strategy: str = "mean"

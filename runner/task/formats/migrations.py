@@ -6,22 +6,29 @@ from runner.task.patterns import can_match
 
 
 def migrate(spec: Any) -> None:
-    """Drops what format 1 stored although it had no effect, and what a task may no longer have."""
+    """Drops, in place, the settings that an earlier release accepted without effect and that are now errors.
+
+    `spec` is the data of a task.yaml, with its scalars still text. Malformed parts are left for the parser.
+    """
     if not isinstance(spec, dict):
         return
-    _drop_unused_check_keys(spec.get("checks"))
-    if isinstance(patterns := spec.get("protect"), list):
+    checks = spec.get("checks")
+    if isinstance(checks, list):
+        for check in checks:
+            if isinstance(check, dict):
+                _drop_unused_keys(check)
+    patterns = spec.get("protect")
+    if isinstance(patterns, list):
         spec["protect"] = [pattern for pattern in patterns if can_match(str(pattern))]
 
 
-def _drop_unused_check_keys(checks: Any) -> None:
-    for check in checks if isinstance(checks, list) else []:
-        if not isinstance(check, dict):
-            continue
-        unused = [key for key in ("contains", "matches") if check.get(key) == ""]
-        if "pytest" not in check and "junit" not in check:
-            unused.append("may_skip")
-        if check.get("absent") == "true" or check.get("exists") == "false":
-            unused += ["unchanged", "absent"] if check.get("absent") == "false" else ["unchanged"]
-        for key in unused:
-            check.pop(key, None)
+def _drop_unused_keys(check: dict[str, Any]) -> None:
+    for key in ("contains", "matches"):
+        if check.get(key) == "":
+            del check[key]
+    if "pytest" not in check and "junit" not in check:
+        check.pop("may_skip", None)
+    if check.get("absent") == "true" or check.get("exists") == "false":
+        check.pop("unchanged", None)
+        if check.get("absent") == "false":
+            del check["absent"]
