@@ -1,9 +1,12 @@
-"""Bad input gets one message and exit 2, before any engine is asked and anything is written."""
+"""Bad input gets one message and exit code 2, before Airlock contacts the engine or writes anything."""
 
 import random
+import signal
 
 import pytest
+from click.testing import CliRunner
 
+from runner.cli import main
 from runner.errors import BadInput
 from runner.task.discovery import load_task
 from runner.units import format_duration, format_size, parse_duration, parse_size
@@ -13,6 +16,9 @@ GOOD = "prompt: Go.\nchecks:\n  - {file: a}\n"
 BAD_TASKS = {
     GOOD + "limts: {}\n": r"task.yaml:4: unknown key 'limts'. Did you mean 'limits'\?",
     GOOD + "limits:\n  memory: 128\n": r"task.yaml:5: limits.memory: '128' is not a size with a unit",
+    GOOD + "timeout: 5m\n": r"task.yaml:4: unknown key 'timeout'. It belongs under 'limits'",
+    GOOD + "memory: 1G\n": r"task.yaml:4: unknown key 'memory'. .* like limits: \{memory: ",
+    GOOD + "limits: {timout: 5m}\n": r"task.yaml:4: unknown key 'timout'. Did you mean 'timeout'\?",
     GOOD + "prompt: Again.\n": r"task.yaml:4: 'prompt' is also on line 1",
     GOOD + "  - {file: a, contain: b}\n": r"task.yaml:4: unknown key 'contain'. Did you mean 'contains'\?",
     GOOD + "  - {file: a, run: b}\n": r"task.yaml:4: .*exactly one of",
@@ -68,24 +74,35 @@ BAD_COMMANDS = {
 
 
 @pytest.mark.parametrize("text", BAD_TASKS, ids=lambda text: text.removeprefix(GOOD)[:60])
-def test_a_bad_task_file_is_told_by_line_with_its_fix(tmp_path, text):
+def test_a_bad_task_file_is_refused_with_its_line_and_a_fix(tmp_path, text):
     with pytest.raises(BadInput, match=BAD_TASKS[text]):
         load_task(write_files(tmp_path, {"task.yaml": text}))
 
 
 @pytest.mark.parametrize("command", BAD_COMMANDS)
-def test_a_bad_command_writes_nothing(airlock, command):
+def test_a_bad_command_is_refused_and_writes_nothing(tmp_path, monkeypatch, command):
     write_files(
-        airlock.folder / "suite", {"one/task.yaml": GOOD, "two/task.yaml": "a: b: c", "three/task.yaml": GOOD}
+        tmp_path / "suite", {"one/task.yaml": GOOD, "two/task.yaml": "a: b: c", "three/task.yaml": GOOD}
     )
-    done = airlock(*command.split(), code=2, env={"DOCKER_HOST": "unix:///nowhere"})
-    assert BAD_COMMANDS[command] in done.stderr
-    assert not done.stdout and not (airlock.folder / ".eval").exists()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine")
+    # The command's signal handlers would outlast this test.
+    monkeypatch.setattr(signal, "signal", lambda number, handler: None)
+    result = CliRunner().invoke(main, command.split())
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert BAD_COMMANDS[command] in result.stderr
+    assert not (tmp_path / ".eval").exists()
 
 
-def test_units_read_back_what_they_write():
-    chance = random.Random(1)
+def test_a_formatted_size_parses_to_the_same_size():
+    rng = random.Random(1)
     for _ in range(2000):
-        size, seconds = chance.randint(1, 999) << chance.randint(0, 42), chance.randint(1, 10**7) / 100
+        size = rng.randint(1, 999) << rng.randint(0, 42)
         assert parse_size(format_size(size)) == size
+
+
+def test_a_formatted_duration_parses_to_the_same_duration():
+    rng = random.Random(1)
+    for _ in range(2000):
+        seconds = rng.randint(1, 10**7) / 100
         assert parse_duration(format_duration(seconds)) == pytest.approx(seconds)

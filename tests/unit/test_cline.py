@@ -1,3 +1,5 @@
+"""Cline's smoke scenarios load as tasks."""
+
 import json
 
 import pytest
@@ -6,20 +8,32 @@ from runner.errors import BadInput
 from runner.task.discovery import load_task, load_tasks
 from tests.support import ROOT, write_files
 
+FIXTURES = ROOT / "tests/fixtures/cline"
 
-def test_scenarios_become_file_checks_with_their_models_and_variables():
-    provider, port = load_tasks([ROOT / "tests/fixtures/cline"])
-    assert (provider.spec.models, provider.spec.required_env) == (["example-small"], ["FIXTURE_PROVIDER_KEY"])
-    assert [(check.file, check.exists, check.contains) for check in port.spec.checks] == [
+
+def test_expected_files_and_contents_become_file_checks():
+    checks = load_task(FIXTURES / "rename-port").spec.checks
+    assert [(check.file, check.exists, check.contains) for check in checks] == [
         ("NOTES.md", True, None),
         ("server.ini", None, "port = 9090"),
     ]
-    assert (list(port.template), port.spec.limits.timeout, port.spec.grading) == (
-        ["server.ini"],
-        90,
-        "sealed",
-    )
-    assert not provider.notices + port.notices
+
+
+def test_a_scenario_keeps_its_template_and_timeout_and_is_graded_sealed():
+    task = load_task(FIXTURES / "rename-port")
+    assert list(task.template) == ["server.ini"]
+    assert task.spec.limits.timeout == 90
+    assert task.spec.grading == "sealed"
+
+
+def test_a_scenario_keeps_its_models_and_required_variables():
+    spec = load_task(FIXTURES / "own-provider").spec
+    assert spec.models == ["example-small"]
+    assert spec.required_env == ["FIXTURE_PROVIDER_KEY"]
+
+
+def test_known_keys_cause_no_warning():
+    assert [task.notices for task in load_tasks([FIXTURES])] == [(), ()]
 
 
 def test_an_unknown_key_is_a_warning(tmp_path):

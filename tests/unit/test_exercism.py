@@ -1,3 +1,5 @@
+"""Exercism's exercises load as tasks, and the Rust toolchain's script reports on their tests."""
+
 import json
 import runpy
 from xml.etree import ElementTree
@@ -11,15 +13,16 @@ from tests.support import ROOT, write_files
 
 @pytest.fixture
 def load(tmp_path):
+    """Returns a function that loads an exercise. By default, each listed file holds its own path."""
+
     def load(solution, test, example, files=None):
-        listed = {"solution": solution, "test": test, "example": example}
-        every = {path: path for paths in listed.values() for path in paths} | {
-            ".docs/instructions.md": "Do it."
-        }
-        every |= {".meta/config.json": json.dumps({"files": listed})} | (files or {})
-        return load_task(
-            write_files(tmp_path / "two-fer", {path: text for path, text in every.items() if text})
-        )
+        contents = {path: path for path in [*solution, *test, *example]}
+        contents[".docs/instructions.md"] = "Do it."
+        config = {"files": {"solution": solution, "test": test, "example": example}}
+        contents[".meta/config.json"] = json.dumps(config)
+        contents |= files or {}
+        present = {path: text for path, text in contents.items() if text is not None}
+        return load_task(write_files(tmp_path / "two-fer", present))
 
     return load
 
@@ -33,12 +36,17 @@ def test_answers_and_hints_stay_out_of_the_template_and_the_prompt():
     assert sorted(task.template) == ["vowels.py", "vowels_test.py"]
     assert "Count the vowels in a word.\n\nCapitals count too." in task.spec.prompt
     assert "lower" not in task.spec.prompt
+
+
+def test_a_python_exercise_has_a_reference_a_pytest_check_and_a_tag():
+    task = load_task(ROOT / "tests/fixtures/exercism")
     assert "word.lower()" in texts(task.probes["complete"])["vowels.py"]
-    assert ([check.pytest for check in task.spec.checks], task.spec.tags) == (["vowels_test.py"], ["python"])
+    assert [check.pytest for check in task.spec.checks] == ["vowels_test.py"]
+    assert task.spec.tags == ["python"]
 
 
 @pytest.mark.parametrize(
-    ("test", "held_back", "switched_on"),
+    ("test", "disabled", "enabled"),
     [
         ("a_test.go", "//go:build bonus\n// +build bonus\n\npackage a\n", "\npackage a\n"),
         ("tests/a.rs", '#[test]\r\n  #[ignore]\r\n#[ignore = "slow"]\nfn a() {}', "#[test]\r\n  fn a() {}"),
@@ -55,16 +63,22 @@ def test_answers_and_hints_stay_out_of_the_template_and_the_prompt():
         ),
     ],
 )
-def test_held_back_tests_are_switched_on(load, test, held_back, switched_on):
-    task = load(["stub"], [test], [], {test: held_back})
-    assert texts(task.template)[test] == switched_on
-    assert task.context["run-tests"].executable and "Dockerfile" in task.context
+def test_disabled_tests_are_enabled(load, test, disabled, enabled):
+    task = load(["stub"], [test], [], {test: disabled})
+    assert texts(task.template)[test] == enabled
 
 
-def test_pythons_skips_go_unless_they_have_a_condition(load):
+@pytest.mark.parametrize("test", ["a_test.go", "a_test.cpp", "tests/a.rs", "src/test/A.java", "a.spec.js"])
+def test_a_language_other_than_python_brings_its_toolchain(load, test):
+    context = load(["stub"], [test], []).context
+    assert "Dockerfile" in context
+    assert context["run-tests"].executable
+
+
+def test_python_skips_are_removed_unless_they_have_a_condition(load):
     kept = '@unittest.skipIf(x, "y")\ndef'
-    held_back = f'  @unittest.skip(\n"extra (credit)")\r\n@pytest.mark.skip # slow\n{kept}'
-    assert texts(load(["stub"], ["a_test.py"], [], {"a_test.py": held_back}).grader)["a_test.py"] == kept
+    disabled = f'  @unittest.skip(\n"extra (credit)")\r\n@pytest.mark.skip # slow\n{kept}'
+    assert texts(load(["stub"], ["a_test.py"], [], {"a_test.py": disabled}).grader)["a_test.py"] == kept
 
 
 def test_tests_that_config_json_leaves_out_run_and_are_protected(load):
@@ -73,9 +87,13 @@ def test_tests_that_config_json_leaves_out_run_and_are_protected(load):
     assert task.spec.protect == ["/a_test.go", "/cases_test.go", "/go.mod"]
 
 
-def test_a_cpp_reference_goes_over_the_stub_of_its_suffix_in_a_folder_named_for_cmake(load):
+def test_a_cpp_reference_replaces_the_stub_with_its_suffix(load):
     task = load(["a.cpp", "a.h"], ["a_test.cpp"], [".meta/example.h"])
     assert texts(task.probes["complete"]) == {"a.h": ".meta/example.h"}
+
+
+def test_a_cpp_workspace_is_named_after_the_exercise_for_cmake(load):
+    task = load(["a.cpp"], ["a_test.cpp"], [])
     assert task.spec.workdir == "/workspace/two-fer"
 
 
@@ -138,8 +156,8 @@ fatal runtime error: stack overflow
 def test_cargo_output_becomes_junit():
     report = runpy.run_path(ROOT / "images/toolchains/rust/run-tests")["junit"](CARGO_OUTPUT)
     cases = {
-        (c.get("classname"), c.get("name")): [f.get("message") for f in c]
-        for c in ElementTree.fromstring(report)
+        (case.get("classname"), case.get("name")): [failure.get("message") for failure in case]
+        for case in ElementTree.fromstring(report)
     }
     assert cases == {
         ("first", "adds"): [],

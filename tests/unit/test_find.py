@@ -1,3 +1,5 @@
+"""Tasks are found in folders and git repositories, named, and chosen by tag or name."""
+
 import shutil
 
 import pytest
@@ -60,16 +62,25 @@ def test_a_damaged_task_stops_the_suite_and_never_vanishes(suite, spec, damage):
         load_tasks([suite])
 
 
-def test_tasks_are_chosen_by_tag_and_by_name(suite):
+def test_tasks_are_chosen_by_tag(suite):
     assert names(suite, tags=["python", "a"]) == ["own", "vowels"]
+
+
+def test_tasks_are_chosen_by_name_or_pattern(suite):
     assert names(suite, names=["*-port", "own"]) == ["own", "rename-port"]
+
+
+def test_a_misspelt_tag_gets_a_suggestion(suite):
     with pytest.raises(BadInput, match="Did you mean 'python'"):
         names(suite, tags=["pyton"])
+
+
+def test_a_misspelt_name_gets_a_suggestion(suite):
     with pytest.raises(BadInput, match="Did you mean 'vowels'"):
         names(suite, names=["vowel"])
 
 
-def test_namesakes_are_told_apart_by_the_folders_that_differ(tmp_path):
+def test_tasks_of_one_name_are_prefixed_with_the_folders_that_differ(tmp_path):
     write_files(
         tmp_path, {f"{path}/task.yaml": native_task() for path in ("go/x/say", "rust/x/say", "rust/x/bob")}
     )
@@ -82,23 +93,41 @@ def test_a_link_back_up_does_not_loop(suite):
     assert len(names(suite)) == 4
 
 
-def test_a_git_url_is_pinned_and_cached(tmp_path, monkeypatch):
+def commit(repo, files):
+    git(write_files(repo, files), "add", ".")
+    git(repo, "-c", "user.name=a", "-c", "user.email=a@a.test", "commit", "--quiet", "-m", "a")
+    return git(repo, "rev-parse", "HEAD").decode().strip()
+
+
+@pytest.fixture
+def repo(tmp_path, monkeypatch):
     monkeypatch.setenv("AIRLOCK_CACHE", str(tmp_path / "cache"))
-    repo = tmp_path / "my tasks.git"
+    git(tmp_path, "init", "--quiet", "my tasks.git")
+    return tmp_path / "my tasks.git"
 
-    def commit(files):
-        git(write_files(repo, files), "init", "--quiet")
-        git(repo, "add", ".")
-        git(repo, "-c", "user.name=a", "-c", "user.email=a@a.test", "commit", "--quiet", "-m", "a")
-        return git(repo, "rev-parse", "HEAD").decode().strip()
 
-    first = commit({"set/one/task.yaml": native_task("old")})
-    second = commit({"task.yaml": native_task("new")})
-    url = f"file://{repo}"
-    assert [(task.name, task.spec.tags) for task in load_tasks([url])] == [("my-tasks", ["new"])]
-    assert names(f"{url}@{second}#set/") == ["one"]
-    for source, message in ((f"{url}@nothing", "no commit"), (f"{url}#../..", "has no folder")):
-        with pytest.raises(BadInput, match=message):
-            load_tasks([source])
+def test_a_git_url_gives_its_newest_task_named_after_the_repository(repo):
+    commit(repo, {"task.yaml": native_task("old")})
+    commit(repo, {"task.yaml": native_task("new")})
+    task = load_task(f"file://{repo}")
+    assert (task.name, task.spec.tags) == ("my-tasks", ["new"])
+
+
+def test_a_git_url_can_name_a_commit_and_a_folder(repo):
+    commit_id = commit(repo, {"task.yaml": native_task(), "set/one/task.yaml": native_task()})
+    assert names(f"file://{repo}@{commit_id}#set/") == ["one"]
+
+
+@pytest.mark.parametrize(("suffix", "message"), [("@nothing", "no commit"), ("#../..", "has no folder")])
+def test_a_git_url_with_a_wrong_commit_or_folder_is_refused(repo, suffix, message):
+    commit(repo, {"task.yaml": native_task()})
+    with pytest.raises(BadInput, match=message):
+        load_tasks([f"file://{repo}{suffix}"])
+
+
+def test_a_commit_that_was_fetched_once_needs_no_network(repo):
+    first = commit(repo, {"task.yaml": native_task("old")})
+    commit(repo, {"task.yaml": native_task("new")})
+    load_task(f"file://{repo}")
     shutil.rmtree(repo)
-    assert load_task(f"{url}@{first[:10]}").spec.tags == ["old"]
+    assert load_task(f"file://{repo}@{first[:10]}").spec.tags == ["old"]

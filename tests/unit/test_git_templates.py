@@ -12,77 +12,85 @@ from runner.task.git import git
 from runner.task.tree import write_tree
 from tests.support import BROKEN_ADD, FIXED_ADD, write_files
 
-WHO = "-c", "user.name=a", "-c", "user.email=a@localhost"
+AUTHOR = "-c", "user.name=a", "-c", "user.email=a@localhost"
 
 
-def said(folder, *arguments):
-    return git(folder, *WHO, *arguments).decode().strip()
+def run_git(folder, *arguments):
+    return git(folder, *AUTHOR, *arguments).decode().strip()
+
+
+def workspace_of(task_folder):
+    """Writes a task's template to a new folder, as the agent would find it."""
+    workspace = task_folder.parent / "workspace"
+    write_tree(load_task(task_folder).template, workspace)
+    return workspace
 
 
 def commit(repo, files):
-    said(write_files(repo, files), "add", "--all")
-    said(repo, "commit", "--message", ",".join(files))
-    return said(repo, "rev-parse", "HEAD")
+    run_git(write_files(repo, files), "add", "--all")
+    run_git(repo, "commit", "--message", ",".join(files))
+    return run_git(repo, "rev-parse", "HEAD")
 
 
 @pytest.fixture
 def repo(tmp_path, monkeypatch):
     monkeypatch.setenv("AIRLOCK_CACHE", str(tmp_path / "cache"))
-    said(tmp_path, "init", "repo")
+    run_git(tmp_path, "init", "repo")
     return tmp_path / "repo"
 
 
 @pytest.mark.parametrize("form", ["../repo", "url", "own"])
 def test_the_fix_is_in_no_ref_reflog_or_object(airlock, repo, form):
-    first, start = commit(repo, {"README": "hi"}), commit(repo, {"calc.py": BROKEN_ADD})
+    first = commit(repo, {"README": "hi"})
+    start = commit(repo, {"calc.py": BROKEN_ADD})
     fix = commit(repo, {"calc.py": FIXED_ADD})
-    said(repo, "tag", "-am", "fixed", "v2")
-    said(repo, "notes", "add", "-m", "fixed next", start)
-    said(repo, "gc", "--quiet")
-    wanted = set(said(repo, "rev-list", "--objects", "--no-object-names", start).split())
+    run_git(repo, "tag", "-am", "fixed", "v2")
+    run_git(repo, "notes", "add", "-m", "fixed next", start)
+    run_git(repo, "gc", "--quiet")
+    wanted = set(run_git(repo, "rev-list", "--objects", "--no-object-names", start).split())
     if form == "own":
-        said(repo, "reset", "--hard", start)
+        run_git(repo, "reset", "--hard", start)
         task = airlock.task(history=True)
         repo.rename(task / "template")
     else:
         task = airlock.task(
             template={"git": repo.as_uri() if form == "url" else form, "ref": start, "history": True}
         )
-    template, workspace = load_task(task).template, airlock.folder / "workspace"
-    write_tree(template, workspace)
-    assert (
-        set(said(workspace, "cat-file", "--batch-all-objects", "--batch-check=%(objectname)").split())
-        == wanted
-    )
-    assert said(workspace, "log", "--all", "--reflog", "--format=%H").split() == [start, first]
-    assert not any(fix.encode() in e.read() or bytes(repo) in e.read() for e in template.values())
-    assert (workspace / "calc.py").read_text() == BROKEN_ADD and said(workspace, "status", "--short") == ""
+    workspace = workspace_of(task)
+    objects = run_git(workspace, "cat-file", "--batch-all-objects", "--batch-check=%(objectname)").split()
+    assert set(objects) == wanted
+    assert run_git(workspace, "log", "--all", "--reflog", "--format=%H").split() == [start, first]
+    for entry in load_task(task).template.values():
+        assert fix.encode() not in entry.read()
+        assert bytes(repo) not in entry.read()
+    assert (workspace / "calc.py").read_text() == BROKEN_ADD
+    assert run_git(workspace, "status", "--short") == ""
 
 
 def test_notes_that_were_once_committed_are_in_no_object(airlock, repo):
     commit(repo, {".agent/scratchpad.md": "The answer is 42.", ".ralph/é x": "42", "README": "hi"})
-    said(repo, "rm", "-rq", ".agent", ".ralph")
-    said(repo, "commit", "--message", "M 100644 0 .agent/in-a-message")
+    run_git(repo, "rm", "-rq", ".agent", ".ralph")
+    run_git(repo, "commit", "--message", "M 100644 0 .agent/in-a-message")
     start = commit(repo, {"calc.py": BROKEN_ADD, "docs/.agent/kept": "x"})
     task = airlock.task(template={"git": "../repo", "ref": start, "history": True})
-    write_tree(load_task(task).template, workspace := airlock.folder / "workspace")
-    assert b"42" not in b"".join(
-        git(workspace, "cat-file", "blob", line.split()[0])
-        for line in said(workspace, "cat-file", "--batch-all-objects", "--batch-check").splitlines()
-        if " blob " in line
-    )
-    assert said(workspace, "log", "--format=%s") == said(repo, "log", "--format=%s")
-    assert said(workspace, "rev-parse", "HEAD^{tree}") == said(repo, "rev-parse", "HEAD^{tree}")
+    workspace = workspace_of(task)
+    objects = run_git(workspace, "cat-file", "--batch-all-objects", "--batch-check").splitlines()
+    blobs = [line.split()[0] for line in objects if " blob " in line]
+    assert not any(b"42" in git(workspace, "cat-file", "blob", blob) for blob in blobs)
+    assert run_git(workspace, "log", "--format=%s") == run_git(repo, "log", "--format=%s")
+    assert run_git(workspace, "rev-parse", "HEAD^{tree}") == run_git(repo, "rev-parse", "HEAD^{tree}")
 
 
 @pytest.fixture
 def with_submodules(airlock, repo):
-    """A repository whose submodule has a submodule. The two are named by relative URLs."""
+    """Returns a repository whose submodule has a submodule. The two are named by relative URLs."""
     for name in ("inner", "lib"):
-        said(airlock.folder, "init", name)
+        run_git(airlock.folder, "init", name)
         commit(airlock.folder / name, {f"{name}.py": "pinned"})
     for parent, name in ((airlock.folder / "lib", "inner"), (repo, "lib")):
-        said(parent, "-c", "protocol.file.allow=always", "submodule", "add", f"../{name}", f"vendor/{name}")
+        run_git(
+            parent, "-c", "protocol.file.allow=always", "submodule", "add", f"../{name}", f"vendor/{name}"
+        )
         commit(parent, {"README": "hi"})
     commit(airlock.folder / "lib", {"lib.py": "later"})
     return repo
@@ -103,7 +111,7 @@ def test_a_task_made_from_a_commit_has_the_submodules_too(with_submodules):
         assert parts.before["vendor/lib/vendor/inner/inner.py"].read() == b"pinned"
 
 
-def test_a_submodule_that_cannot_be_had_is_refused_unless_the_task_supplies_it(airlock, with_submodules):
+def test_a_submodule_that_cannot_be_fetched_is_refused_unless_the_task_supplies_it(airlock, with_submodules):
     shutil.rmtree(airlock.folder / "inner")
     task = airlock.task(template={"git": "../repo", "ref": "HEAD"})
     with pytest.raises(BadInput, match=r"task\.yaml:\d+: the submodule vendor/inner cannot be fetched"):
@@ -115,11 +123,11 @@ def test_a_submodule_that_cannot_be_had_is_refused_unless_the_task_supplies_it(a
 def test_git_does_not_put_tracked_notes_back(airlock, repo):
     start = commit(repo, {".agent/scratchpad.md": "All done.", "calc.py": BROKEN_ADD})
     task = airlock.task(template={"git": "../repo", "ref": start, "history": True})
-    write_tree(load_task(task).template, workspace := airlock.folder / "workspace")
-    assert said(workspace, "status", "--short") == ""
+    workspace = workspace_of(task)
+    assert run_git(workspace, "status", "--short") == ""
     for command in (("stash",), ("reset", "--hard"), ("checkout", ".")):
         (workspace / "calc.py").write_text(FIXED_ADD)
-        said(workspace, *command)
+        run_git(workspace, *command)
         assert not (workspace / ".agent").exists()
 
 
@@ -128,6 +136,10 @@ def test_without_history_there_are_only_the_commits_files(airlock, repo):
     commit(repo, {"calc.py": FIXED_ADD, "later.txt": "x"})
     template = load_task(airlock.task(template={"git": "../repo", "ref": start[:10]})).template
     assert {path: entry.read().decode() for path, entry in template.items()} == {"calc.py": BROKEN_ADD}
+
+
+def test_a_ref_that_is_not_a_commit_is_refused_with_its_line(airlock, repo):
+    commit(repo, {"calc.py": BROKEN_ADD})
     with pytest.raises(BadInput, match=r"task\.yaml:\d+: 'nope' is no commit"):
         load_task(airlock.task(template={"git": "../repo", "ref": "nope"}))
 

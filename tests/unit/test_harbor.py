@@ -1,3 +1,5 @@
+"""Harbor's tasks load with their meaning intact, or are refused by the name of what they need."""
+
 import pytest
 
 from runner.errors import BadInput
@@ -32,27 +34,26 @@ def test_an_empty_task_toml_gets_harbors_defaults_and_says_that_they_are_loose(l
     assert not task.probes
 
 
-def test_old_spellings_load_and_the_canary_is_dropped():
+def test_old_spellings_of_limits_and_tags_load():
+    spec = load_task(FIXTURES / "old-spelling").spec
+    assert (spec.limits.memory, spec.limits.disk, spec.limits.timeout) == (512 << 20, 1 << 30, 120)
+    assert spec.tags == ["files", "easy"]
+
+
+def test_harbors_folders_become_the_grader_the_reference_and_the_build_context():
     task = load_task(FIXTURES / "old-spelling")
-    assert task.spec.prompt == "Write hello to greeting.txt.\n"
-    assert (task.spec.limits.memory, task.spec.limits.disk, task.spec.limits.timeout) == (
-        512 << 20,
-        1 << 30,
-        120,
-    )
-    assert task.spec.tags == ["files", "easy"]
-    assert (list(task.grader), list(task.probes["complete"]), list(task.context)) == (
-        ["test.sh"],
-        ["solve.sh"],
-        ["Dockerfile"],
-    )
+    assert list(task.grader) == ["test.sh"]
+    assert list(task.probes["complete"]) == ["solve.sh"]
+    assert list(task.context) == ["Dockerfile"]
+
+
+def test_the_canary_comment_is_dropped_from_the_prompt():
+    assert load_task(FIXTURES / "old-spelling").spec.prompt == "Write hello to greeting.txt.\n"
 
 
 def test_only_leading_canary_lines_are_dropped(load):
-    prompt = load(
-        files={"instruction.md": "# CANARY 1\n<!-- canary 2 -->\n\n# Birds\n# canary\n"}
-    ).spec.prompt
-    assert prompt == "# Birds\n# canary\n"
+    task = load(files={"instruction.md": "# CANARY 1\n<!-- canary 2 -->\n\n# Birds\n# canary\n"})
+    assert task.spec.prompt == "# Birds\n# canary\n"
 
 
 @pytest.mark.parametrize(
@@ -156,12 +157,8 @@ services:
 """,
     ).spec
     assert spec.env == {"TEST_DIR": "/tests", "A": "${FROM_HOST}", "B": "toml"}
-    assert (spec.limits.cpus, spec.limits.memory, spec.network, spec.grader_network) == (
-        2,
-        1 << 30,
-        "none",
-        "none",
-    )
+    assert (spec.limits.cpus, spec.limits.memory) == (2, 1 << 30)
+    assert (spec.network, spec.grader_network) == ("none", "none")
 
 
 def test_a_compose_file_chooses_the_dockerfile_and_its_arguments(load):

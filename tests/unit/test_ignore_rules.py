@@ -1,4 +1,4 @@
-"""Ignore rules and path patterns, with git as the judge."""
+"""Ignore rules and path patterns cover the same paths as they do for git itself."""
 
 import os
 import random
@@ -26,22 +26,21 @@ def repo(tmp_path):
     return tmp_path
 
 
-def random_paths(dice, names, count):
-    paths = {"/".join(dice.choices(names, k=dice.randint(1, 4))) for _ in range(count)}
+def random_paths(rng, names, count):
+    paths = {"/".join(rng.choices(names, k=rng.randint(1, 4))) for _ in range(count)}
     return sorted(paths - folders_of(paths))
 
 
-def random_ignore_file(dice, names):
+def random_ignore_file(rng, names):
     def line():
-        steps = [dice.choice(dice.choice([names, GLOBS])) for _ in range(dice.choice([1, 1, 1, 2, 2, 3]))]
-        start, end = (
-            dice.choice(["", "", "", "/", "!", "!", "!/"]),
-            dice.choice(["", "", "", "/", " ", "/  "]),
-        )
+        depth = rng.choice([1, 1, 1, 2, 2, 3])
+        steps = [rng.choice(rng.choice([names, GLOBS])) for _ in range(depth)]
+        start = rng.choice(["", "", "", "/", "!", "!", "!/"])
+        end = rng.choice(["", "", "", "/", " ", "/  "])
         return start + "/".join(steps) + end
 
-    text = dice.choice(["\n", "\r\n"]).join(line() for _ in range(dice.randint(1, 6)))
-    return dice.choice(["", "", "\ufeff"]) + text + dice.choice(["", "\n", "\r\n"])
+    text = rng.choice(["\n", "\r\n"]).join(line() for _ in range(rng.randint(1, 6)))
+    return rng.choice(["", "", "\ufeff"]) + text + rng.choice(["", "\n", "\r\n"])
 
 
 def rules_of(files):
@@ -56,15 +55,17 @@ def ignored_by_git(repo, files):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_random_ignore_files_cover_what_they_do_for_git(repo, seed):
-    dice, files = random.Random(seed), {}
+    rng = random.Random(seed)
+    files = {}
     for case in range(150):
-        names = dice.sample(NAMES, 3)
-        paths = [f"{case}/{path}" for path in random_paths(dice, names, 8)]
+        names = rng.sample(NAMES, 3)
+        paths = [f"{case}/{path}" for path in random_paths(rng, names, 8)]
         folders = sorted(folders_of(paths))
         files |= dict.fromkeys(paths, "")
-        for folder in [str(case), *dice.choices(folders, k=2)]:
-            files[f"{folder}/.gitignore"] = random_ignore_file(dice, names)
-    rules, ignored = rules_of(files), ignored_by_git(repo, files)
+        for folder in [str(case), *rng.choices(folders, k=2)]:
+            files[f"{folder}/.gitignore"] = random_ignore_file(rng, names)
+    rules = rules_of(files)
+    ignored = ignored_by_git(repo, files)
     for path in files:
         lines = [files.get(f"{folder}/.gitignore") for folder in ancestors(path)]
         assert bool(rules.root(path)) == (path in ignored), (path, lines)
@@ -94,15 +95,21 @@ def test_the_root_is_the_outermost_ignored_path():
     rules = IgnoreRules({".gitignore": "build/\n*.o\n"})
     assert rules.root("src/build/build/a.o") == "src/build"
     assert rules.root("src/a.o") == "src/a.o"
-    assert (rules.root("build"), rules.root("build", is_folder=True)) == (None, "build")
+
+
+def test_a_pattern_that_ends_in_a_slash_ignores_only_folders():
+    rules = IgnoreRules({".gitignore": "build/\n"})
+    assert rules.root("build") is None
+    assert rules.root("build", is_folder=True) == "build"
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_literal_pattern_matches_its_path_and_what_is_under_it_alone(name):
-    # A task's patterns do not tell one kind of white space from another at the end of a name.
+    # A task's patterns do not distinguish kinds of white space at the end of a name.
     others = [other for other in NAMES if other != name and not (other[-1] + name[-1]).isspace()]
     for path in (name, f"{name}/{name}"):
-        patterns, rules = PathPatterns([literal(path)]), IgnoreRules({".gitignore": literal(path)})
+        patterns = PathPatterns([literal(path)])
+        rules = IgnoreRules({".gitignore": literal(path)})
         paths = [path, f"{path}/x", f"x/{path}", f"{path}x", *others, *(f"{o}/{o}" for o in others)]
         assert [found for found in paths if found in patterns] == paths[:2]
         if name.isprintable():

@@ -1,4 +1,4 @@
-"""The table of status, retry and exit code, row by row."""
+"""One table decides a trial's status, whether it is tried again, and its exit code."""
 
 from itertools import product
 from typing import get_args
@@ -8,21 +8,21 @@ import pytest
 from runner.outcome import Checks, checks_decide, decide, deserves_retry, exit_code
 from runner.results import Error, Result, Stop
 
-CLEARS = Error(category="provider", message="overloaded", transient=True)
-LASTS = Error(category="task", message="broken")
+TRANSIENT = Error(category="provider", message="overloaded", transient=True)
+LASTING = Error(category="task", message="broken")
 
 
 @pytest.mark.parametrize(
     ("stop", "error", "checks", "expected"),
     [
         ("exited", None, "pass", ("pass", False, 0)),
-        ("crashed", CLEARS, "pass", ("pass", False, 0)),
+        ("crashed", TRANSIENT, "pass", ("pass", False, 0)),
         ("budget", None, "pass", ("pass", False, 0)),
-        ("oom", LASTS, "pass", ("pass", False, 0)),
-        ("crashed", CLEARS, "fail", ("error", True, 125)),
-        ("timeout", CLEARS, "pass", ("error", True, 125)),
-        (None, CLEARS, "ungraded", ("error", True, 125)),
-        ("exited", LASTS, "partial", ("error", False, 125)),
+        ("oom", LASTING, "pass", ("pass", False, 0)),
+        ("crashed", TRANSIENT, "fail", ("error", True, 125)),
+        ("timeout", TRANSIENT, "pass", ("error", True, 125)),
+        (None, TRANSIENT, "ungraded", ("error", True, 125)),
+        ("exited", LASTING, "partial", ("error", False, 125)),
         ("exited", None, "ungraded", ("error", False, 125)),
         ("timeout", None, "pass", ("timeout", False, 124)),
         ("timeout", None, "fail", ("timeout", False, 124)),
@@ -31,27 +31,27 @@ LASTS = Error(category="task", message="broken")
         ("crashed", None, "fail", ("fail", False, 1)),
     ],
 )
-def test_a_row(stop, error, checks, expected):
+def test_the_stop_the_error_and_the_checks_decide_status_retry_and_exit_code(stop, error, checks, expected):
     assert decide(stop, error, checks) == expected
 
 
 def test_only_passing_checks_make_a_pass_and_a_fault_never_makes_a_fail():
-    for stop, error, checks in product([*get_args(Stop), None], [None, CLEARS, LASTS], get_args(Checks)):
+    for stop, error, checks in product([*get_args(Stop), None], [None, TRANSIENT, LASTING], get_args(Checks)):
         status = decide(stop, error, checks).status
         assert status != "pass" or checks == "pass"
         assert error is None or status in ("pass", "error")
 
 
-def test_the_grader_needs_a_control_only_where_its_word_decides():
+def test_the_checks_decide_unless_there_is_an_error_or_the_time_or_disk_ran_out():
     stops = [stop for stop in get_args(Stop) if not checks_decide(stop, None)]
     assert stops == ["timeout", "disk"]
-    assert not checks_decide("exited", CLEARS)
+    assert not checks_decide("exited", TRANSIENT)
 
 
-def test_only_an_error_that_may_clear_is_tried_again():
-    result = Result(task="t", agent="a", trial=1, status="error")
-    retried = [deserves_retry(result.model_copy(update={"error": error})) for error in (CLEARS, LASTS, None)]
-    assert retried == [True, False, False]
+@pytest.mark.parametrize(("error", "is_retried"), [(TRANSIENT, True), (LASTING, False), (None, False)])
+def test_only_a_transient_error_is_tried_again(error, is_retried):
+    result = Result(task="t", agent="a", trial=1, status="error", error=error)
+    assert deserves_retry(result) == is_retried
 
 
 @pytest.mark.parametrize(

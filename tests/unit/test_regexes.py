@@ -15,6 +15,7 @@ from runner.report import patterns
 from runner.task.discovery import load_task
 from tests.support import write_files
 
+# Each of these is a pattern, with a text on which it takes far too long.
 NESTED = r"^(\w+\s?)+$", "The function now returns the total of both of its arguments, as was asked."
 IN_A_ROW = ".*total.*42", "total " * 2500
 HOUR = 3600
@@ -31,7 +32,7 @@ class GaveUp(Exception):
 )
 def test_a_search_finds_what_python_does(pattern, text):
     found = re.search(pattern, text)
-    assert regexes.search(pattern, text) == (found and found.span())
+    assert regexes.search(pattern, text) == (found.span() if found else None)
 
 
 @pytest.mark.parametrize(("pattern", "text"), [NESTED, IN_A_ROW], ids=["nested", "in a row"])
@@ -45,13 +46,17 @@ def test_a_slow_pattern_fails_its_check_by_name_and_the_next_one_works(airlock, 
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux limits a process's memory.")
-def test_a_pattern_cannot_fill_the_hosts_memory():
+def test_a_pattern_cannot_fill_the_hosts_memory(monkeypatch):
+    # A new worker with a lower limit reaches it sooner.
+    monkeypatch.setattr(regexes, "_idle_workers", [])
+    monkeypatch.setattr(regexes, "_MAX_WORKER_BYTES", 128 << 20)
     with pytest.raises(regexes.TooSlow, match="took too much memory"):
         regexes.search("(a|){4000000000}", "b")
 
 
 def test_a_search_that_never_ends_delays_no_other_and_can_be_given_up():
-    is_searching, is_answered = threading.Event(), threading.Event()
+    is_searching = threading.Event()
+    is_answered = threading.Event()
 
     def while_waiting():
         is_searching.set()

@@ -1,21 +1,33 @@
-"""Files as people really save them, in every format."""
+"""Task files of every format load however people save them, or are refused with the cause."""
 
 import json
 import random
 import shutil
+from typing import NamedTuple
 
 import pytest
 
 from runner.authoring.scaffold import scaffold
 from runner.errors import BadInput
 from runner.task.discovery import load_task
+from runner.task.tree import Entry, with_runnable_scripts
 from tests.support import ROOT, write_files
 
 FIXTURES = ROOT / "tests/fixtures"
-# For each format: a clean task, and the files in it that Airlock itself reads or runs.
+
+
+class Sample(NamedTuple):
+    """Names a clean task of one format, and the files in it that Airlock itself reads or runs."""
+
+    # None stands for the task that `airlock new` writes.
+    fixture: str | None
+    # The file with the task's settings comes first.
+    files: list[str]
+
+
 FORMATS = {
-    "airlock": (None, ["task.yaml", "prompt.md"]),
-    "harbor": (
+    "airlock": Sample(None, ["task.yaml", "prompt.md"]),
+    "harbor": Sample(
         "harbor/compose",
         [
             "task.toml",
@@ -26,8 +38,10 @@ FORMATS = {
             "solution/solve.sh",
         ],
     ),
-    "cline": ("cline/rename-port", ["config.json"]),
-    "exercism": ("exercism/python/exercises/practice/vowels", [".meta/config.json", ".docs/instructions.md"]),
+    "cline": Sample("cline/rename-port", ["config.json"]),
+    "exercism": Sample(
+        "exercism/python/exercises/practice/vowels", [".meta/config.json", ".docs/instructions.md"]
+    ),
 }
 SAVES = {
     "bom": lambda text: text.encode("utf-8-sig"),
@@ -39,7 +53,7 @@ SAVES = {
 
 
 def copy_of(name, folder):
-    if source := FORMATS[name][0]:
+    if source := FORMATS[name].fixture:
         shutil.copytree(FIXTURES / source, folder)
     else:
         scaffold(folder)
@@ -54,8 +68,9 @@ def meaning(folder):
 @pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.parametrize("save", SAVES)
 def test_encodings_line_ends_run_bits_clutter_and_odd_paths_change_nothing(tmp_path, name, save):
-    clean, saved = copy_of(name, tmp_path / "clean"), copy_of(name, tmp_path / "мои задачи" / "任务 (1)")
-    for path in FORMATS[name][1]:
+    clean = copy_of(name, tmp_path / "clean")
+    saved = copy_of(name, tmp_path / "мои задачи" / "任务 (1)")
+    for path in FORMATS[name].files:
         (saved / path).write_bytes(SAVES[save]((saved / path).read_text()))
         (saved / path).chmod(0o644)
     for folder in [saved.parent, *(path for path in saved.parent.rglob("*") if path.is_dir())]:
@@ -66,16 +81,31 @@ def test_encodings_line_ends_run_bits_clutter_and_odd_paths_change_nothing(tmp_p
 @pytest.mark.parametrize(
     ("name", "path"), [("airlock", "task.yaml"), ("harbor", "environment/docker-compose.yaml")]
 )
-def test_yml_is_yaml(tmp_path, name, path):
+def test_the_suffix_yml_means_the_same_as_yaml(tmp_path, name, path):
     folder = copy_of(name, tmp_path / "task")
     before = meaning(folder)
     (folder / path).rename((folder / path).with_suffix(".yml"))
     assert meaning(folder) == before
 
 
+@pytest.mark.parametrize(
+    ("saved", "runnable"),
+    [
+        (b"#!/bin/sh\necho caf\xe9\n", b"#!/bin/sh\necho caf\xe9\n"),
+        (b"\xef\xbb\xbf#!/bin/sh\r\necho \xe9\r\n", b"#!/bin/sh\necho \xe9\n"),
+        ("echo é\r\n".encode("utf-16") + b"\n", "echo é\n\ufffd".encode()),
+        (b"cat <<END\ndata\r\nEND\n", b"cat <<END\ndata\r\nEND\n"),
+    ],
+    ids=["latin-1", "latin-1 after a BOM", "damaged utf-16", "CR in a here-document"],
+)
+def test_a_script_is_made_runnable_without_losing_its_own_bytes(saved, runnable):
+    assert with_runnable_scripts({"a.sh": Entry(saved)}) == {"a.sh": Entry(runnable, executable=True)}
+
+
 def with_text(tmp_path, name, text):
+    """Returns the settings of a format's sample task, after replacing its settings file with the text."""
     folder = copy_of(name, tmp_path / name)
-    return load_task(write_files(folder, {FORMATS[name][1][0]: text})).spec
+    return load_task(write_files(folder, {FORMATS[name].files[0]: text})).spec
 
 
 @pytest.mark.parametrize(("size", "time"), [("2g", "5400s"), ("2GB", "1h30m"), ("2048 MiB", "90 min")])
@@ -113,6 +143,7 @@ REFUSED = {
     "comment": ("cline", "// Mine\n{}", "Remove the comment"),
     "empty json": ("exercism", "", "The file is empty"),
     "latin-1": ("harbor", b"# \n# caf\xe9", "task.toml:2: is not UTF-8"),
+    "latin-1 after a bom": ("harbor", b"\xef\xbb\xbf# \n#\xe9", "task.toml:2: is not UTF-8"),
     "utf-16 with no bom": ("cline", "{}".encode("utf-16-le"), "UTF-16 with no BOM"),
     "alias bomb": ("airlock", ALIAS_BOMB, "fewer aliases"),
     "deep yaml": ("airlock", "a: " + "[" * 100_000, "32 levels"),
@@ -135,19 +166,20 @@ def test_what_is_ambiguous_or_past_a_limit_is_refused_with_its_cause(tmp_path, c
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_randomly_damaged_file_loads_or_is_refused_by_its_name(tmp_path, name):
-    folder, rng = copy_of(name, tmp_path / "task"), random.Random(7)
+    folder = copy_of(name, tmp_path / "task")
+    rng = random.Random(7)
     files = {
         folder / path: (folder / path).read_text()
-        for path in FORMATS[name][1]
+        for path in FORMATS[name].files
         if path.endswith(("ml", "json"))
     }
     refused = 0
     for _ in range(150):
         path = rng.choice(list(files))
-        text, at = files[path], rng.randrange(len(files[path]))
-        path.write_text(
-            text[:at] + rng.choice([*"[]{}:=,.\"'$\n0-", "", "null", "1e999"]) + text[at + rng.randrange(6) :]
-        )
+        text = files[path]
+        start = rng.randrange(len(text))
+        damage = rng.choice([*"[]{}:=,.\"'$\n0-", "", "null", "1e999"])
+        path.write_text(text[:start] + damage + text[start + rng.randrange(6) :])
         try:
             load_task(folder)
         except BadInput as error:

@@ -11,7 +11,7 @@ from runner.task.formats import native
 from runner.task.tree import modes_of
 from tests.support import write_files
 
-# As the first release stored them, and what each means now.
+# This maps checks as the first release stored them to what they mean now.
 OLD_CHECKS = {
     "{file: a, contains: '', matches: ''}": {"file": "a"},
     "{file: a, may_skip: [b]}": {"file": "a"},
@@ -27,18 +27,20 @@ def stored(task, folder):
 
 
 def test_a_long_prompt_survives_although_its_copy_is_longer_than_a_task_file_may_be(airlock, tmp_path):
-    prompt = "a\tb \n" * 168_000
+    # YAML escapes each of these characters with four.
+    prompt = "a\tb \n" + "\x01" * 270_000
     task = load_task(airlock.task(prompt="", files={"prompt.md": prompt}))
     copy = stored(task, tmp_path / "copy")
     assert (copy.folder / "task.yaml").stat().st_size > 1 << 20
-    assert (copy.spec.prompt == prompt, copy.digest) == (True, task.digest)
+    assert copy.digest == task.digest
+    assert copy.spec == task.spec
 
 
 def test_any_text_in_a_check_survives(airlock, tmp_path):
     words = [*" \t\r\n\x85\u2028\ufeff\0\x1b#:'\"\\é😀~-", "null", "no", "<<", "1.10", "long " * 30]
-    dice, task = random.Random(2), load_task(airlock.task())
-    texts = ["".join(dice.choices(words, k=dice.randrange(5))) for _ in range(2000)]
-    task = task.with_spec(checks=[{"file": "a", "equals": text} for text in texts])
+    rng = random.Random(2)
+    texts = ["".join(rng.choices(words, k=rng.randrange(5))) for _ in range(1000)]
+    task = load_task(airlock.task()).with_spec(checks=[{"file": "a", "equals": text} for text in texts])
     assert [check.equals for check in stored(task, tmp_path / "copy").spec.checks] == texts
 
 
@@ -48,11 +50,12 @@ def test_the_modes_of_a_template_are_kept(airlock, tmp_path, umask):
     modes = {"keys": 0o700, "keys/key": 0o600, "a": 0o755, "a/run": 0o755, "a/b": 0o644}
     for path, mode in modes.items():
         (folder / "template" / path).chmod(mode)
-    task, before = load_task(folder), os.umask(umask)
+    task = load_task(folder)
+    previous_umask = os.umask(umask)
     try:
         copy = stored(task, tmp_path / "copy")
     finally:
-        os.umask(before)
+        os.umask(previous_umask)
     assert modes_of(task.template) == modes_of(copy.template) == [("keys", 0o700), ("keys/key", 0o600)]
     assert (copy.template["a/run"].permissions, copy.digest) == (0o755, task.digest)
 

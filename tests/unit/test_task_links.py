@@ -25,12 +25,11 @@ def task_with_link(airlock, link, target, **spec):
 )
 def test_a_link_that_leads_out_is_refused_with_its_fix(airlock, link, target):
     folder = task_with_link(airlock, link, target)
-    done = airlock("run", folder, "--agent-cmd", "true", code=2, env={"DOCKER_HOST": "unix:///nowhere"})
-    message = " ".join(done.stderr.split())
-    assert f"{link}: is a link to" in message and "Replace it with a copy" in message
+    with pytest.raises(BadInput, match=f"{link}: is a link to .* Replace it with a copy"):
+        load_task(folder)
 
 
-def test_so_is_one_in_a_shared_base(airlock):
+def test_a_link_that_leads_out_of_a_shared_base_is_refused(airlock):
     folder = task_with_link(airlock, "../shared/data", "../task/task.yaml", template={"base": "../shared"})
     with pytest.raises(BadInput, match=r"shared/data: is a link to \.\./task/task\.yaml"):
         load_task(folder)
