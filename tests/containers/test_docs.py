@@ -1,4 +1,7 @@
-"""Runs each page's `sh` blocks, in order, in an empty folder. `# exits N` marks a command that fails."""
+"""Runs the `sh` blocks of each page of the manual, in order, in an empty folder.
+
+A command that is meant to fail ends with the comment `# exits N`.
+"""
 
 import os
 import re
@@ -10,17 +13,23 @@ import pytest
 
 from tests.support import ROOT
 
-BLOCK = re.compile(r"(?ms)^```sh\n(.*?)^```")
-PAGES = [
-    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(page.read_text())
-]
+SH_BLOCK = re.compile(r"(?ms)^```sh\n(.*?)^```")
+EXPECTED_EXIT = re.compile(r"(?m) +# exits (\d+).*$")
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES_WITH_COMMANDS = [page for page in PAGES if SH_BLOCK.search(page.read_text())]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_commands_work(page, tmp_path):
-    script = "".join(BLOCK.findall(page.read_text()))
-    script = re.sub(r"(?m)\s+# exits (\d+).*$", r" && exit 99 || test $? = \1", script)
-    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    options = {"cwd": tmp_path, "env": env, "stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
-    done = subprocess.run(["bash", "-exc", script], **options)
-    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+@pytest.mark.parametrize("page", PAGES_WITH_COMMANDS, ids=lambda page: page.name)
+def test_the_commands_on_a_page_exit_as_it_says(page, tmp_path):
+    script = "".join(SH_BLOCK.findall(page.read_text()))
+    script = EXPECTED_EXIT.sub(r" && exit 99 || test $? = \1", script)
+    path_with_airlock = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    process = subprocess.run(
+        ["bash", "-exc", script],
+        cwd=tmp_path,
+        env=os.environ | {"PATH": path_with_airlock},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    assert process.returncode == 0, process.stdout[-3000:] + process.stderr[-3000:]
