@@ -159,20 +159,25 @@ def test_a_chat_stream_is_metered_but_shows_its_usage_only_if_the_agent_asks(ser
 
 
 def test_a_stalled_reader_holds_back_its_own_reply_and_no_other(serve):
-    chunks_sent = []
+    chunk = b"x" * (1 << 16)
+    # This many chunks are more than all the buffers between the provider and the agent can hold.
+    too_many = 512
+    sent = []
+    finish = threading.Event()
 
     def flood():
-        for number in range(1024):
-            chunks_sent.append(number)
-            yield b"x" * (1 << 16)
+        while len(sent) < too_many and not finish.is_set():
+            sent.append(chunk)
+            yield chunk
 
     _, session = serve(Canned(flood()), PAID)
     with closing(session.connect()) as stalled:
         stalled.request("POST", MESSAGES, "{}")
         response = stalled.getresponse()
         assert [session.post(MESSAGES, SONNET)[0] for _ in range(100)] == [200] * 100
-        assert len(chunks_sent) < 512
-        assert len(response.read()) == 64 << 20
+        assert len(sent) < too_many
+        finish.set()
+        assert response.read() == b"".join(sent)
 
 
 def pause_recorder(pauses):
