@@ -58,7 +58,6 @@ class Session:
         self.gateway = gateway
         self.access = access
         self.ports = ports
-        self.network = ""
         # Connects the container to the open network, or disconnects it. Whoever starts the container sets it.
         self.set_online: Callable[[bool], None] = lambda _: None
         self._stdio = wire
