@@ -14,7 +14,7 @@ import webencodings
 from runner.errors import BadInput
 
 MAX_TEXT_BYTES = 1 << 20
-# The folders of the cache that trials write to.
+# Trials write to these folders of the cache.
 _CACHE_PARTS = ("locks", "surveys", "controls")
 # A longer name is cut to the second length, and gets a hash to keep it unique.
 _MAX_NAME_BYTES = 120

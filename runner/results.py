@@ -46,7 +46,7 @@ class CheckResult(Record):
     name: str
     passed: bool
     detail: str = ""
-    # The position of the task's check that gave this result. A pytest or JUnit check gives many.
+    # This is the index of the task's check that gave this result. A pytest or JUnit check gives many.
     check: int = 0
     skipped: bool = False
 
@@ -83,26 +83,26 @@ class ModelUsage(Record):
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     calls: int = 0
-    # Null when no model was called, or one of unknown price.
+    # This is null if no model was called, or if the price of a model that was called is unknown.
     cost_usd: float | None = None
 
 
 class Usage(ModelUsage):
     """Totals the model calls that the agent made in one trial."""
 
-    # The same calls, by the name of the model that answered them.
+    # This splits the same calls by the name of the model that answered them.
     models: dict[str, ModelUsage] = {}
 
 
 class Traffic(Record):
     """Records what the gateway saw of the agent's requests, apart from their usage."""
 
-    # The provider's HTTP status on the last model call.
+    # The provider answered the last model call with this HTTP status.
     last_status: int | None = None
     retries: int = 0
     refused_hosts: list[str] = []
     scripted: bool = False
-    # The calls that the gateway made itself during this trial, to learn whether the provider works.
+    # The gateway made these calls itself during the trial, to learn whether the provider works.
     control_usage: ModelUsage | None = None
 
 
@@ -123,7 +123,7 @@ class Result(Record):
     trial: int
     grading: str = "sealed"
     status: Status
-    # Null when the agent never ran.
+    # This is null if the agent never ran.
     stop: Stop | None = None
     # The flags are false_completion, no_changes, tampered, withheld, model_changed and output_cut.
     flags: list[str] = []
@@ -132,19 +132,20 @@ class Result(Record):
     error: Error | None = None
     grade: Grade | None = None
     usage: Usage = Usage()
-    # `total`, and each phase that ran: build, start, agent, collect, grade. `model` is a part of `agent`.
+    # The keys are `total` and each phase that ran: build, start, agent, collect and grade.
+    # The key `model` holds the part of `agent` that was spent on model calls.
     seconds: dict[str, float] = {}
     exit_code: int | None = None
     final_message: str = ""
-    # The last line that a crashed agent wrote to stderr.
+    # If the agent crashed, this is the last line that it wrote to stderr.
     complaint: str = ""
     claims_done: bool = False
     resources: Resources | None = None
     traffic: Traffic | None = None
     attempt: int = 1
-    # The image that holds the agent's file system, where one is kept.
+    # This names the image that holds the agent's file system, if one is kept.
     snapshot: str | None = None
-    # What is missing from the trial's folder because a secret could not be taken out of it.
+    # These files are missing from the trial's folder, because a secret in them could not be masked.
     not_stored: list[str] = []
 
     @property
@@ -195,7 +196,7 @@ _STOP_REASONS: dict[Stop | None, str] = {
 class Event(Record):
     """Records one step of an agent's session, as one line of the trial's session log."""
 
-    # The time, in milliseconds since the Unix epoch.
+    # The time is in milliseconds since the Unix epoch.
     ts: int
     # The kinds, with the keys of their data, are `message` (role, text), `tool_call` (id, name, arguments)
     # and `tool_result` (id, text, is_error). Agents may add kinds of their own.
@@ -211,7 +212,7 @@ class Metrics(Record):
     iterations: int = 1
     hats_activated: str = ""
     events_published: int = 0
-    # Whether the agent claimed to be done. It says nothing of the work.
+    # This says whether the agent claimed to be done, and not whether its work passed.
     completed: bool = False
     duration_seconds: float = 0.0
     exit_code: int | None = None

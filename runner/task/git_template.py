@@ -87,7 +87,9 @@ class PinnedCommit:
     def _resolve_url(self, url: str) -> Iterator[str]:
         """Yields what a submodule's URL may stand for. A remote repository may not name a local path."""
         if url.startswith(("./", "../")):
-            for parent in filter(None, (self._git_output("config", "remote.origin.url"), self.source)):
+            origin = self._git_output("config", "remote.origin.url")
+            parents = [origin, self.source] if origin else [self.source]
+            for parent in parents:
                 scheme, separator, rest = parent.rpartition("://")
                 yield scheme + separator + posixpath.normpath(posixpath.join(rest, url))
         elif _is_remote(url) or not _is_remote(self.source):
@@ -99,7 +101,7 @@ class PinnedCommit:
             )
 
     def _git_output(self, *arguments: str) -> str:
-        """Returns what git prints, or nothing where it fails."""
+        """Returns what git prints, or an empty string if it fails."""
         with suppress(BadInput):
             return os.fsdecode(git(self.repo, *arguments, user_config=True)).removesuffix("\n")
         return ""
