@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from runner.grading.checks import RUNNERS
+from runner.grading.checks import runner_class
 from runner.grading.checks.context import CheckContext
 from runner.grading.modes import mode_of
 from runner.grading.records import CheckOutcome, CheckRun
@@ -31,7 +31,7 @@ def run_checks(
         return CheckRun(outcomes=[CheckOutcome(problem="the Changes are over the disk limit")] * len(checks))
     with ExitStack() as stack:
         context = CheckContext(mode_of(selection.task_image), selection, work, stack, log)
-        runners = [RUNNERS[check.kind](check, index, context) for index, check in enumerate(checks)]
+        runners = [runner_class(check.kind)(check, index, context) for index, check in enumerate(checks)]
         context.file_sources = [runner.files for runner in runners]
         for reason, paths in context.mode.withheld(selection).items():
             context.note(one_line(f"== withheld from the checks ({reason.value}): {', '.join(paths)}", 2000))
@@ -45,7 +45,7 @@ def run_checks(
                 refusal = f"the Changes cannot be applied: {error}"
                 outcome = CheckOutcome(problem=refusal)
             if context.last_exit:
-                outcome.trouble = trouble_of(runner.task, runner.check, outcome, context.last_exit)
+                outcome.trouble = trouble_of(context.mode, runner.check, outcome, context.last_exit)
             context.note(f"-> {outcome.problem or _tally(outcome)}")
             if not outcome.passed:
                 context.check_undisturbed()

@@ -4,12 +4,12 @@ These two runs tell which tests there are, which of them fail at first, and whic
 They are cached on disk, but only when they went as they should.
 """
 
+import inspect
 import posixpath
-import tempfile
+import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from runner.errors import BadInput, Fault
 from runner.files import cache_dir, digest
 from runner.grading import matching
 from runner.grading.check_run import run_checks
+from runner.grading.checks import runner_class
 from runner.grading.harness import Harness
 from runner.grading.modes import mode_of
 from runner.grading.own_tests import written_by_reference
@@ -26,11 +27,10 @@ from runner.grading.selection import Selection
 from runner.grading.shared_settings import NAMES
 from runner.masking import Masker
 from runner.results import Record
-from runner.sandbox.changes import FILE_NAME
 from runner.sandbox.submission import Submission
 from runner.sandbox.task_image import TaskImage
 from runner.secrets import expand, has_secret_name, looks_secret
-from runner.task.checks import PytestCheck
+from runner.task.checks import BaseCheck, PytestCheck
 from runner.task.model import REFERENCE
 from runner.task.tree import modes_of, read_tree, tree_digest
 
@@ -166,6 +166,13 @@ class Controls:
             return False
         return True
 
+    @cached_property
+    def _code_digest(self) -> str:
+        """This changes with the code that grades the task, so that such a change outdates the cache."""
+        runners = [runner_class(check.kind) for check in self._task.spec.checks]
+        classes = [type(self._mode), *runners, *map(type, self._task.spec.checks)]
+        return digest(_grading_package_digest(), _plugin_sources(classes))
+
     def _observed_untouched(self) -> Observed:
         untouched = self.untouched
         return Observed(written=set(untouched.written), installed_modules=_installed_modules(untouched.run))
@@ -235,13 +242,8 @@ class Controls:
 
     def _work(self, name: str) -> AbstractContextManager[Submission]:
         if name == UNTOUCHED:
-            return self._no_work()
+            return self._mode.empty_submission()
         return self._mode.probe_work(self._task.probes[name], extra_seconds=_EXTRA_SECONDS)
-
-    @contextmanager
-    def _no_work(self) -> Iterator[Submission]:
-        with tempfile.TemporaryDirectory() as scratch, self._mode.no_work(Path(scratch, FILE_NAME)) as work:
-            yield work
 
     def _find_varying_names(self, name: str) -> None:
         control, again = self._known[name], self._run(name)
@@ -255,7 +257,7 @@ class Controls:
         task, spec = self._task, self._task.spec
         settings = spec.limits.model_dump(exclude={"timeout"}), expand(spec.env), expand(spec.grader_env)
         modes = modes_of(task.probes.get(REFERENCE, {}))
-        key = digest(name, _own_digest(), self._task_image.id, task.digest, modes, settings)
+        key = digest(name, self._code_digest, self._task_image.id, task.digest, modes, settings)
         return cache_dir("controls") / f"{key}.json"
 
 
@@ -264,6 +266,19 @@ def _installed_modules(run: CheckRun) -> set[str]:
 
 
 @cache
-def _own_digest() -> str:
-    """A change to the grading code outdates what it cached."""
+def _grading_package_digest() -> str:
     return tree_digest(read_tree(Path(__file__).parent))
+
+
+def _plugin_sources(classes: list[type]) -> list[str]:
+    """Returns the source of the modules that define a plug-in's classes and their base classes."""
+    modules: set[str] = set()
+    for class_ in classes:
+        if not class_.__module__.startswith(("runner.grading.", BaseCheck.__module__)):
+            modules.update(base.__module__ for base in class_.__mro__)
+    sources = []
+    for name in sorted(modules & sys.modules.keys()):
+        # A built-in or compiled module has no source.
+        with suppress(TypeError, OSError):
+            sources.append(inspect.getsource(sys.modules[name]))
+    return sources

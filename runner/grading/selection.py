@@ -5,7 +5,9 @@ import posixpath
 import tarfile
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import PurePosixPath
+from typing import IO
 
 from runner.grading import shared_settings
 from runner.grading.links import Links
@@ -16,6 +18,8 @@ from runner.task.checks import PytestCheck
 from runner.task.tree import folders_of
 
 _OBJECT_FILES = (".o", ".obj", ".class")
+_PACKAGE_FOLDERS = {"site-packages", "node_modules"}
+_MAX_ENTRY_POINTS_BYTES = 1 << 20
 _RANKS = {reason: rank for rank, reason in enumerate(Reason)}
 
 
@@ -81,6 +85,26 @@ class Selection:
             elif path not in products or reason in (Reason.PROTECTED, Reason.LINK):
                 found[reason][path] = None
         return {reason: list(paths) for reason, paths in found.items()}
+
+    @cached_property
+    def ignored_harness_files(self) -> list[str]:
+        """These are the ignored files that a test runner would load, in a mode that keeps ignored files.
+
+        Build files are not among them, because tools generate those.
+        """
+        harness = self.rules.harness
+        ignored = {
+            path
+            for path in self.withheld_for(Reason.IGNORED)
+            if not (is_in_installed_package(path) or self.is_folder(path) or self.rules.is_work(path))
+        }
+        loaded = {path for path in ignored if path in harness.settings and path not in harness.build_files}
+        entry_points = {path for path in ignored if path.endswith("/entry_points.txt")}
+        if entry_points:
+            for member, content in self.changes.members():
+                if member.name in entry_points and (content is None or _may_name_pytest_plugin(content)):
+                    loaded.add(member.name)
+        return sorted(loaded)
 
     def _merge_settings(self) -> None:
         paths = {
@@ -149,6 +173,16 @@ class Selection:
         for path in new_links:
             if path not in self.withheld and links.resolve(path) in forbidden:
                 self.withheld[path] = Reason.LINK
+
+
+def is_in_installed_package(path: str) -> bool:
+    """Tells whether a path belongs to an installed package, which may hold tests and settings of its own."""
+    return not _PACKAGE_FOLDERS.isdisjoint(path.split("/"))
+
+
+def _may_name_pytest_plugin(entry_points: IO[bytes]) -> bool:
+    """Tells whether an entry_points.txt registers a pytest plugin, or is too large to rule that out."""
+    return b"pytest11" in entry_points.read(_MAX_ENTRY_POINTS_BYTES) or bool(entry_points.read(1))
 
 
 def _likeliest_cause_first(item: tuple[str, Reason]) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 import re
 from itertools import chain
 
+from runner.grading.modes.base import Mode
 from runner.grading.records import CheckOutcome, Trouble
 from runner.sandbox.model import ExecResult
 from runner.task.checks import BaseCheck, RewardCheck, RunCheck
@@ -25,7 +26,7 @@ _TALLY = re.compile(r"\b\d+ (?:passed|failed)\b|^Ran \d+ tests?\b", re.MULTILINE
 _LONGEST_LINE = 1000
 
 
-def trouble_of(task: Task, check: BaseCheck, outcome: CheckOutcome, done: ExecResult) -> Trouble | None:
+def trouble_of(mode: Mode, check: BaseCheck, outcome: CheckOutcome, done: ExecResult) -> Trouble | None:
     """`done` is the check's command, and `outcome` what came of it."""
     if outcome.is_forged or (outcome.passed and (outcome.tests or not check.lists_tests)):
         return None
@@ -41,8 +42,8 @@ def trouble_of(task: Task, check: BaseCheck, outcome: CheckOutcome, done: ExecRe
     if lacks_report:
         words = one_line(outcome.problem or "no test ran", 200)
         return Trouble(kind="no_report", words=words, needs_no_reference=True)
-    is_sealed = task.spec.grading == "sealed"
-    if is_sealed and (module := _NO_MODULE.search(output)) and not _mentions(task, module[1]):
+    is_sealed = mode.is_sealed
+    if is_sealed and (module := _NO_MODULE.search(output)) and not _mentions(mode.task_image.task, module[1]):
         return Trouble(kind="missing_program", words=module[0], needs_no_reference=True)
     if tests_ran:
         return None

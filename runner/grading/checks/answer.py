@@ -7,6 +7,8 @@ from runner.text import tail
 
 
 class AnswerRunner(CheckRunner[AnswerCheck]):
+    check_type = AnswerCheck
+
     def run(self) -> CheckOutcome:
         message = self.context.work.changes.final_message
         own_words = message.replace(self.task.spec.prompt.strip(), "")

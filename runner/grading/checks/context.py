@@ -6,12 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import Generic, TypeVar
+from functools import cached_property
+from typing import ClassVar, Generic, TypeVar
 
 from runner import regexes
-from runner.grading.modes.base import GRADER_ROOT, Mode
-from runner.grading.modes.sealed import Sealed
+from runner.grading.modes.base import GRADER_ROOT, Mode, StartRequest
 from runner.grading.records import CheckOutcome
 from runner.grading.selection import Selection
 from runner.results import CheckResult
@@ -66,19 +65,19 @@ class CheckContext:
     @property
     def sandbox(self) -> Sandbox:
         """A shell of the task's user in the grader's container, which starts when it is first needed."""
-        return self._sandbox or self._start(self.mode.start)
+        return self._sandbox or self._start()
 
     def lay_over_workspace(self, files: Tree) -> None:
-        if self._sandbox is None and isinstance(self.mode, Sealed):
+        if self._sandbox is None and self.mode.accepts_overlay:
             # They go in with the work, which saves a copy through the engine.
-            self._start(partial(self.mode.start, overlay=files))
+            self._start(overlay=files)
         else:
             layout = self.task_image.layout
             self.code_sandbox.upload(Upload().tree(layout.workdir, files, layout.owner))
 
-    def _start(self, start: Callable[[Selection, Submission, Tree, ExitStack], Sandbox]) -> Sandbox:
+    def _start(self, overlay: Tree | None = None) -> Sandbox:
         files = {f"{self._name}/{path}": entry for get in self.file_sources for path, entry in get().items()}
-        self._sandbox = start(self.selection, self.work, files, self.stack)
+        self._sandbox = self.mode.start(StartRequest(self.work, self.selection, files, self.stack, overlay))
         limit = 2 * self.task_image.task.spec.limits.disk
         self._sandbox.set_disk_limit(limit)
         return self._sandbox
@@ -152,6 +151,9 @@ class CheckContext:
 
 class CheckRunner(ABC, Generic[Kind]):
     """Runs one check of one kind. `index` is its position in the task."""
+
+    # This is the type that describes such a check in task.yaml.
+    check_type: ClassVar[type[BaseCheck]]
 
     def __init__(self, check: Kind, index: int, context: CheckContext) -> None:
         self.check, self.index, self.context = check, index, context

@@ -28,6 +28,8 @@ class Found:
 
 
 class FileRunner(CheckRunner[FileCheck]):
+    check_type = FileCheck
+
     def run(self) -> CheckOutcome:
         find = self._find_in_changes if self.context.mode.is_sealed else self._find_in_container
         return CheckOutcome(problem=self._problem(find(self.check.file)))

@@ -69,6 +69,8 @@ class _Report(Record):
 
 
 class PytestRunner(CheckRunner[PytestCheck]):
+    check_type = PytestCheck
+
     def files(self) -> Tree:
         manifest, rules = self.task_image.manifest, self.context.selection.rules
         fixed = (path for path in manifest if path.endswith(".py") and not self.task_image.ignored.root(path))

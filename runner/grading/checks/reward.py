@@ -19,6 +19,8 @@ class _NoReward(Exception):
 
 
 class RewardRunner(CheckRunner[RewardCheck]):
+    check_type = RewardCheck
+
     def run(self) -> CheckOutcome:
         sandbox, owner = self.context.code_sandbox, self.task_image.layout.owner
         upload = Upload().folder("/logs", mode=0o777).emptied_folder(FOLDER, mode=0o777)

@@ -12,6 +12,8 @@ from runner.task.tree import Entry, Tree
 
 
 class CommandRunner(CheckRunner[RunCheck]):
+    check_type = RunCheck
+
     def files(self) -> Tree:
         stdin = {} if self.check.stdin is None else {f"stdin/{self.index}": Entry(self.check.stdin.encode())}
         return {**stdin, **(self.context.grader_files() if self._needs_grader() else {})}

@@ -1,22 +1,20 @@
-"""Live grading: the checks run in the agent's own container, beside whatever it left running."""
+"""Defines live grading, for tasks whose checks need the processes that the agent left running."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import contextmanager
 
-from runner.grading.modes.base import grader_upload
+from runner.grading.modes.base import StartRequest, grader_upload
 from runner.grading.modes.snapshot import Snapshot
 from runner.sandbox.changes import Changes
 from runner.sandbox.protocols import Sandbox
 from runner.sandbox.submission import Submission
 from runner.secrets import expand
-from runner.task.tree import Tree
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
 
 
 class Live(Snapshot):
-    """A stored trial has no container any more, and is graded from its snapshot."""
+    """Runs the checks in the agent's own sandbox. A stored trial has none, and is graded from a snapshot."""
 
     name = "live"
     # A running service may watch its files. Their times are exact here, as nothing was copied.
@@ -24,13 +22,14 @@ class Live(Snapshot):
     grades_in_place = True
 
     @contextmanager
-    def no_work(self, file: Path) -> Iterator[Submission]:
-        with self.probe_work({}) as work:
-            yield work
+    def empty_submission(self) -> Iterator[Submission]:
+        with self.probe_work({}) as submission:
+            yield submission
 
     @contextmanager
-    def _stilled(self, sandbox: Sandbox) -> Iterator[None]:
-        self._run_collect_commands(sandbox)
+    def agent_stopped(self, sandbox: Sandbox) -> Iterator[None]:
+        """Only pauses a sandbox that is still running, so that its processes survive for the checks."""
+        self.run_collect_commands(sandbox)
         if sandbox.halted or not sandbox.is_running:
             sandbox.kill()
             yield
@@ -39,25 +38,28 @@ class Live(Snapshot):
             yield
             sandbox.set_paused(False)
 
-    def _work(self, changes: Changes, sandbox: Sandbox, is_reproducible: bool) -> Submission:
-        is_saved = is_reproducible and not changes.too_large
-        return Submission(changes, sandbox.snapshot() if is_saved else None, sandbox)
+    def make_submission(self, changes: Changes, sandbox: Sandbox, is_reproducible: bool) -> Submission:
+        needs_snapshot = is_reproducible and not changes.too_large
+        return Submission(changes, snapshot=sandbox.snapshot() if needs_snapshot else None, live=sandbox)
 
-    def _container(self, work: Submission, files: Tree, stack: ExitStack) -> Sandbox:
-        if work.live is None:
-            return super()._container(work, files, stack)
-        spec, sandbox = self.spec, work.live
+    def open_sandbox(self, request: StartRequest) -> Sandbox:
+        sandbox = request.submission.live
+        if sandbox is None:
+            return super().open_sandbox(request)
+        spec = self.spec
         sandbox.set_online(spec.grader_network == "open")
         if not sandbox.is_running:
             sandbox.restart()
-        # The agent's proxy is not the grader's.
+        # The checks must not use the agent's proxy.
         env = {name: value for name, value in sandbox.env.items() if name.lower() not in _PROXY_VARIABLES}
         sandbox.env = env | expand(spec.env)
         if isinstance(spec.grader_network, list):
+            # This imports aiohttp, which is slow to load.
             from runner.grading.modes.network import add_proxy
 
-            backend = self.task_image.backend
-            stack.enter_context(add_proxy(backend, sandbox, spec.grader_network, spec.limits.grader_timeout))
-        if files:
-            sandbox.upload(grader_upload(files))
+            request.cleanup.enter_context(
+                add_proxy(self.task_image.backend, sandbox, spec.grader_network, spec.limits.grader_timeout)
+            )
+        if request.grader_files:
+            sandbox.upload(grader_upload(request.grader_files))
         return sandbox

@@ -1,112 +1,102 @@
-"""Snapshot grading: the checks run in a fresh container of the agent's whole final file system."""
+"""Defines snapshot grading, for tasks whose work lies partly outside the workspace."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
-from typing import IO
 
 from runner.errors import Fault
-from runner.grading.modes.base import Mode
+from runner.grading.modes.base import Mode, StartRequest
 from runner.grading.rules import Reason
-from runner.grading.selection import Selection
+from runner.grading.selection import Selection, is_in_installed_package
 from runner.sandbox.apply import UnappliableChanges, apply, run_on_paths
 from runner.sandbox.archive import Member
 from runner.sandbox.changes import Changes
 from runner.sandbox.protocols import Sandbox
 from runner.sandbox.submission import Submission
-from runner.task.tree import Tree, ancestors
+from runner.task.tree import ancestors
 
-_HARNESS = (Reason.HARNESS, Reason.SHADOWING, Reason.TEST, Reason.REPLACED, Reason.CACHE)
-_PACKAGE_FOLDERS = {"site-packages", "node_modules"}
-_MAX_ENTRY_POINTS_BYTES = 1 << 20
+# Edits that are withheld for these reasons are reverted before the first check that runs code.
+_HARNESS_REASONS = (Reason.HARNESS, Reason.SHADOWING, Reason.TEST, Reason.REPLACED, Reason.CACHE)
+_SET_TIME_TO_YEAR_2000 = "touch -c -h -t 200001010000"
 
 
 class Snapshot(Mode):
-    """The container holds all of the work, so what is withheld has to be undone in it.
+    """Runs the checks in a fresh sandbox of the agent's whole final file system.
 
+    That sandbox holds all of the agent's edits, so those that are withheld have to be reverted in it.
     Ignored files stay, since what the agent installed outside the workspace may rely on them.
     """
 
     name = "snapshot"
     sets_file_times = True
 
-    def start(self, selection: Selection, work: Submission, files: Tree, stack: ExitStack) -> Sandbox:
-        sandbox = self._container(work, files, stack)
-        self._undo(selection, sandbox, selection.withheld_for(Reason.PROTECTED))
+    def make_submission(self, changes: Changes, sandbox: Sandbox, is_reproducible: bool) -> Submission:
+        return Submission(changes, snapshot=None if changes.too_large else sandbox.snapshot())
+
+    def start(self, request: StartRequest) -> Sandbox:
+        sandbox = self.open_sandbox(request)
+        self._revert(request.selection, sandbox, request.selection.withheld_for(Reason.PROTECTED))
         return sandbox
 
-    def prepare_for_code(self, selection: Selection, sandbox: Sandbox) -> None:
-        if self.guards_harness:
-            self._undo(selection, sandbox, [*selection.withheld_for(*_HARNESS), *_ignored_harness(selection)])
-        if self.builds_from_source:
-            self._age_build_products(selection, sandbox)
-
-    def withheld(self, selection: Selection) -> dict[Reason, list[str]]:
-        reasons = (Reason.PROTECTED, *(_HARNESS if self.guards_harness else ()))
-        edits = selection.withheld_edits()
-        if self.guards_harness and (ignored := _ignored_harness(selection)):
-            edits[Reason.HARNESS] = [*edits.get(Reason.HARNESS, ()), *ignored]
-        undone = {reason: list(filter(_is_undone, edits[reason])) for reason in edits if reason in reasons}
-        return {reason: paths for reason, paths in undone.items() if paths}
-
-    def _work(self, changes: Changes, sandbox: Sandbox, is_reproducible: bool) -> Submission:
-        return Submission(changes, None if changes.too_large else sandbox.snapshot())
-
-    def _container(self, work: Submission, files: Tree, stack: ExitStack) -> Sandbox:
-        sandbox, upload = self._start_fresh(self.task_image, work.snapshot, files, stack)
+    def open_sandbox(self, request: StartRequest) -> Sandbox:
+        """Returns a sandbox with the agent's files and the grader's, before any edit is reverted."""
+        sandbox, upload = self.start_fresh(self.task_image, request, request.submission.snapshot)
         if not upload.is_empty:
             sandbox.upload(upload)
         return sandbox
 
-    def _undo(self, selection: Selection, sandbox: Sandbox, withheld: list[str]) -> None:
-        task_image, changes = self.task_image, selection.changes
-        paths = set(filter(_is_undone, withheld))
-        paths -= {
-            path for path in paths if selection.withheld[path] is Reason.CACHE and path in task_image.manifest
-        }
+    def prepare_for_code(self, selection: Selection, sandbox: Sandbox) -> None:
+        if self.guards_harness:
+            paths = [*selection.withheld_for(*_HARNESS_REASONS), *selection.ignored_harness_files]
+            self._revert(selection, sandbox, paths)
+        if self.builds_from_source:
+            self._backdate_build_products(selection, sandbox)
+
+    def withheld(self, selection: Selection) -> dict[Reason, list[str]]:
+        edits = selection.withheld_edits()
+        reasons = [Reason.PROTECTED]
+        if self.guards_harness:
+            reasons += _HARNESS_REASONS
+            if selection.ignored_harness_files:
+                edits.setdefault(Reason.HARNESS, []).extend(selection.ignored_harness_files)
+        withheld = {}
+        for reason, paths in edits.items():
+            reverted = [path for path in paths if not is_in_installed_package(path)]
+            if reverted and reason in reasons:
+                withheld[reason] = reverted
+        return withheld
+
+    def _revert(self, selection: Selection, sandbox: Sandbox, withheld: list[str]) -> None:
+        """Makes these paths what they are in the task's image, or in `selection.merged`."""
+        task_image = self.task_image
+        paths = set()
+        for path in withheld:
+            is_cache_of_image = selection.withheld[path] is Reason.CACHE and path in task_image.manifest
+            if not is_cache_of_image and not is_in_installed_package(path):
+                paths.add(path)
         if not paths:
             return
         merged = paths & selection.merged.keys()
-        missing_folders = {folder for path in paths for folder in ancestors(path)} & set(changes.deleted)
-        originals = task_image.originals(sorted((paths - merged) | missing_folders))
+        unmerged = paths - merged
+        folders = {folder for path in paths for folder in ancestors(path)}
+        deleted_folders = folders.intersection(selection.changes.deleted)
+        originals = task_image.originals(sorted(unmerged | deleted_folders))
 
-        def files() -> Iterator[Member]:
+        def files_to_write() -> Iterator[Member]:
             yield from originals
-            yield from (item for item in (selection.members() if merged else ()) if item[0].name in merged)
+            if merged:
+                yield from (member for member in selection.members() if member[0].name in merged)
 
         try:
-            apply(task_image, sandbox, paths - merged - task_image.manifest.keys(), files())
+            apply(task_image, sandbox, unmerged - task_image.manifest.keys(), files_to_write())
         except Fault as fault:
-            # Here the agent had a say in which programs there are, and in who owns its files.
-            raise fault if fault.category != "task" else UnappliableChanges(str(fault)) from None
+            if fault.category != "task":
+                raise
+            # The task is not to blame: the agent decided which programs there are, and who owns its files.
+            raise UnappliableChanges(str(fault)) from None
 
-    def _age_build_products(self, selection: Selection, sandbox: Sandbox) -> None:
+    def _backdate_build_products(self, selection: Selection, sandbox: Sandbox) -> None:
+        """Makes what the agent built older than its sources, so that build tools make it again."""
         changes = selection.changes
-        products = {*selection.withheld_for(Reason.IGNORED, Reason.GENERATED)} & changes.listing.keys()
+        products = changes.listing.keys() & selection.withheld_for(Reason.IGNORED, Reason.GENERATED)
         products.update(filter(selection.rules.is_stale, (*changes.listing, *changes.touched)))
         if products:
-            run_on_paths(sandbox, "touch -c -h -t 200001010000", self.task_image.layout.workdir, products)
-
-
-def _ignored_harness(selection: Selection) -> list[str]:
-    """Returns the ignored files that a test runner would load. Build files are left, as tools make those."""
-    rules, harness = selection.rules, selection.rules.harness
-    ignored = {
-        path
-        for path in selection.withheld_for(Reason.IGNORED)
-        if _is_undone(path) and not selection.is_folder(path) and not rules.is_work(path)
-    }
-    found = {path for path in ignored if path in harness.settings and path not in harness.build_files}
-    entry_points = {path for path in ignored if path.endswith("/entry_points.txt")}
-    for member, content in selection.changes.members() if entry_points else ():
-        if member.name in entry_points and (content is None or _may_name_a_plugin(content)):
-            found.add(member.name)
-    return sorted(found)
-
-
-def _may_name_a_plugin(entry_points: IO[bytes]) -> bool:
-    return b"pytest11" in entry_points.read(_MAX_ENTRY_POINTS_BYTES) or bool(entry_points.read(1))
-
-
-def _is_undone(path: str) -> bool:
-    """Packages that the agent installed hold tests and settings of their own."""
-    return _PACKAGE_FOLDERS.isdisjoint(path.split("/"))
+            run_on_paths(sandbox, _SET_TIME_TO_YEAR_2000, self.task_image.layout.workdir, products)
