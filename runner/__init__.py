@@ -1,1 +1,3 @@
+"""Airlock benchmarks coding agents in containers. docs/architecture.md has a map of this package."""
+
 __version__ = "0.1.0"

@@ -1,4 +1,4 @@
-"""Airlock from Python. These names are kept in every release; the other modules' are not."""
+"""Runs Airlock from Python. Every release keeps these names, but not those of the other modules."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -33,7 +33,10 @@ def run(
     prices: Mapping[str, Sequence[float]] | None = None,
     out: str | Path = ".eval",
 ) -> Outcome:
-    """As `airlock run`, in silence. Raises BadInput for bad arguments, and Fault if no engine answers."""
+    """Runs agents on tasks as `airlock run` does, but prints nothing.
+
+    Raises BadInput for bad arguments, and Fault if no engine answers.
+    """
     if not tasks or trials < 1 or (jobs is not None and jobs < 1):
         raise BadInput("A run needs at least one task, one trial and one job.")
     if any(isinstance(names, str) for names in (agents, commands, models)):
@@ -55,5 +58,5 @@ def run(
 
 
 def read_results(folder: str | Path) -> list[Result]:
-    """The finished trials of a run, or of an output folder's latest run."""
+    """Returns the results of a run's finished trials. Given an output folder, it reads the latest run."""
     return [result for planned in Run.open(Path(folder)).planned_trials() if (result := planned.result())]

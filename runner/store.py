@@ -139,6 +139,11 @@ class TrialPaths:
         return self.folder / "model"
 
     @property
+    def model_call_log(self) -> Path:
+        """This file of the recording has one line for each call, with its usage."""
+        return self.model_calls / "calls.jsonl"
+
+    @property
     def attempts(self) -> Path:
         """This folder holds a numbered folder for each earlier attempt at the trial."""
         return self.folder / "attempts"

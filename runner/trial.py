@@ -10,7 +10,7 @@ from runner.agents.config import AgentConfig
 from runner.agents.context import AgentContext, AgentOutcome
 from runner.agents.logs import OutputLog
 from runner.agents.notes import NoteWriter
-from runner.agents.registry import load_agent
+from runner.agents.registry import run_agent
 from runner.agents.start import start_agent
 from runner.errors import Fault
 from runner.gateway.gateway import Gateway
@@ -117,7 +117,7 @@ class Trial:
                 # The money is spent however the trial ends.
                 sandbox_cleanup.callback(record.add_usage, context)
             with record.timing("agent"):
-                outcome = load_agent(job.config.kind).run(context)
+                outcome = run_agent(context)
             with record.timing("collect"):
                 submission = self._collect(grader, context, outcome, scratch, cleanup)
                 record.add_agent_outcome(context, install, outcome, submission)

@@ -1,4 +1,4 @@
-"""What an agent or a grader prints, on its way to the trial's files: masked, bounded, and written at once."""
+"""Writes what an agent or a grader prints to the trial's files, as it arrives, masked and limited in size."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,7 +14,7 @@ _CUT_NOTE = "\n[airlock: the output was cut here; {} bytes are left out]\n"
 
 
 class OutputLog:
-    """Keeps the head and the tail, within `limit`."""
+    """Is a Sink that writes output to a file. Past `limit` bytes, it keeps only the start and the end."""
 
     def __init__(self, path: Path, limit: int, mask: Masker | None = None, echo: Sink | None = None) -> None:
         self._file = path.open("wb", buffering=0)
@@ -22,7 +22,8 @@ class OutputLog:
         self._head_room = limit - self._tail_size
         self._tail = bytearray()
         self._past_head = 0
-        self._masked, self._echo = MaskedSink(mask or Masker(), self._keep), echo
+        self._masked = MaskedSink(mask or Masker(), self._keep)
+        self._echo = echo
 
     @property
     def was_cut(self) -> bool:
@@ -35,6 +36,7 @@ class OutputLog:
         with self._file:
             self._masked.close()
             if self.was_cut:
+                # This makes room for the note, with the digits of its number.
                 del self._tail[: len(_CUT_NOTE) + 20]
                 self._file.write(_CUT_NOTE.format(self._past_head - len(self._tail)).encode())
             self._file.write(self._tail)
@@ -48,17 +50,18 @@ class OutputLog:
                 self._echo(channel, head)
         self._past_head += len(rest)
         self._tail += rest
-        del self._tail[: -self._tail_size or None]
+        del self._tail[: max(len(self._tail) - self._tail_size, 0)]
 
 
 class EventLog:
-    """session.jsonl. Events past its limit are dropped, and the last line says so."""
+    """Writes events as JSON lines. Events past its size limit are dropped, and the last line says so."""
 
     def __init__(self, file: Path, mask: Masker) -> None:
         file.parent.mkdir(exist_ok=True)
         self._file = file.open("wb", buffering=0)
-        self._mask, self._room = mask, _MAX_SESSION_BYTES
-        # The text of the last `message` event, not masked.
+        self._mask = mask
+        self._room = _MAX_SESSION_BYTES
+        # This is the text of the last `message` event. It is not masked.
         self.last_message = ""
 
     def __call__(self, event: Event) -> None:
@@ -66,7 +69,8 @@ class EventLog:
             self.last_message = event.data["text"]
         if self._room <= 0:
             return
-        self._write(event.model_copy(update={"data": {k: self._mask.data(v) for k, v in event.data.items()}}))
+        masked = {key: self._mask.data(value) for key, value in event.data.items()}
+        self._write(event.model_copy(update={"data": masked}))
         if self._room <= 0:
             self._write(Event(ts=event.ts, event="error", data={"text": "later events are left out"}))
 

@@ -1,4 +1,4 @@
-"""Copies an agent's notes to the host: .agent/ to agent/, and .ralph/ to agent/.ralph/."""
+"""Stores the notes that an agent keeps in its workspace, under .agent/ or .ralph/, and reads them back."""
 
 import errno
 import tarfile
@@ -18,15 +18,17 @@ from runner.text import printable
 _MAX_BYTES = 64 << 20
 _MAX_FILES = 5_000
 _MAX_DEPTH = 32
+# A note whose name the host's file system refuses is skipped.
 _BAD_NAME = (errno.ENAMETOOLONG, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.EILSEQ, errno.EINVAL)
 
 
 class NoteWriter:
-    """Takes regular files only, so that no link leads out of the folder."""
+    """Copies notes to the trial's folder. It takes only regular files, so that no link leads out of it."""
 
     def __init__(self, paths: TrialPaths, mask: Masker) -> None:
-        self._folder, self._mask = paths.notes, ReversibleMasker(mask.secrets)
-        # The notes from which a secret cannot be taken out.
+        self._folder = paths.notes
+        self._mask = ReversibleMasker(mask.secrets)
+        # These notes were left out, because they hold a secret that cannot be masked.
         self.not_stored: list[str] = []
         self._folder.mkdir(exist_ok=True)
         self._bytes = 0
@@ -50,7 +52,8 @@ class NoteWriter:
 
 def read_notes(paths: TrialPaths, mask: Masker) -> Tree:
     """Returns the notes by their paths in the workspace, with the values of `mask`'s secrets put back."""
-    unmask, notes = Unmasker(mask.secrets), {}
+    unmask = Unmasker(mask.secrets)
+    notes = {}
     for name, entry in read_tree(paths.notes).items():
         path = unmask.text(name if name.startswith(".ralph/") else f".agent/{name}")
         notes[path] = replace(entry, content=unmask(entry.read())) if mask.secrets else entry

@@ -1,4 +1,7 @@
-"""Turns an agent's stdout into events and a final message, as it arrives, so that each event has its time."""
+"""Parses an agent's stdout into events and a final message, with one parser for each output format.
+
+Output is parsed as it arrives, so that each event gets its real time.
+"""
 
 import json
 import time
@@ -11,15 +14,16 @@ from pydantic_core import from_json
 from runner.results import Event, Stop
 from runner.text import printable, tail
 
-Format = Literal["text", "claude", "codex", "mini-swe-agent", "gemini", "cline"]
-# A longer line is skipped. A longer text keeps its end.
+OutputFormat = Literal["text", "claude", "codex", "mini-swe-agent", "gemini", "cline"]
+# A longer line is skipped.
 MAX_LINE_BYTES = 8 << 20
+# Of a longer text, only the end is kept.
 MAX_TEXT = 1 << 16
 
 
 @contextmanager
 def ignoring_bad_output() -> Iterator[None]:
-    """Nothing that an agent prints may end its trial. A failed write to the disk still does."""
+    """Suppresses every exception but a failed write, since nothing that an agent prints may end its trial."""
     try:
         yield
     except OSError:
@@ -29,13 +33,17 @@ def ignoring_bad_output() -> Iterator[None]:
 
 
 class OutputParser:
-    """One process's. Of plain text, the end is the final message."""
+    """Parses the output of one process as plain text, whose end is the final message.
+
+    The parsers of other formats derive from this class. Their `emit_` methods take values of any type, since
+    the values come from the agent.
+    """
 
     def __init__(self, emit: Callable[[Event], None]) -> None:
         self._emit = emit
         self._pending = bytearray()
         self.final_message = ""
-        # How the program says that it ended, where that is not well. Its exit code may still be 0.
+        # This is set if the program reports that it failed. Its exit code may still be 0.
         self.stop: Stop | None = None
 
     def feed(self, chunk: bytes) -> None:
@@ -46,29 +54,30 @@ class OutputParser:
 
     def finish(self) -> None:
         self.final_message = printable(bytes(self._pending)).strip()
-        self.message(self.final_message)
+        self.emit_message(self.final_message)
 
-    def event(self, kind: str, **data: Any) -> None:
+    def emit_event(self, kind: str, **data: Any) -> None:
         self._emit(Event(ts=int(time.time() * 1000), event=kind, data=data))
 
-    def message(self, text: Any, kind: str = "message") -> None:
+    def emit_message(self, text: Any, kind: str = "message") -> None:
         if text := _text(text):
-            self.event(kind, role="assistant", text=text)
+            self.emit_event(kind, role="assistant", text=text)
 
-    def call(self, identifier: Any, name: Any, arguments: Any) -> None:
+    def emit_tool_call(self, identifier: Any, name: Any, arguments: Any) -> None:
         arguments = arguments if _can_be_stored(arguments) else {"input": _text(arguments)}
-        self.event("tool_call", id=_text(identifier), name=_text(name), arguments=arguments)
+        self.emit_event("tool_call", id=_text(identifier), name=_text(name), arguments=arguments)
 
-    def result(self, identifier: Any, text: Any, is_error: Any) -> None:
-        self.event("tool_result", id=_text(identifier), text=_text(text), is_error=bool(is_error))
+    def emit_tool_result(self, identifier: Any, text: Any, is_error: Any) -> None:
+        self.emit_event("tool_result", id=_text(identifier), text=_text(text), is_error=bool(is_error))
 
     def fail(self, why: Any, stop: Stop = "crashed") -> None:
-        self.final_message, self.stop = "", stop
-        self.event("error", text=_text(why))
+        self.final_message = ""
+        self.stop = stop
+        self.emit_event("error", text=_text(why))
 
 
-class _JsonLines(OutputParser):
-    """A line that is cut, too long or of an unknown shape is passed over: output.log still has it."""
+class _JsonLinesParser(OutputParser):
+    """Parses one JSON object a line. It skips a line that is cut, too long or of an unknown shape."""
 
     def feed(self, chunk: bytes) -> None:
         *ends, rest = chunk.split(b"\n")
@@ -81,110 +90,120 @@ class _JsonLines(OutputParser):
     def finish(self) -> None:
         self._read_pending()
 
-    def read(self, line: Any) -> None:
+    def parse_line(self, line: Any) -> None:
         raise NotImplementedError
 
     def _read_pending(self) -> None:
-        line, self._pending = self._pending, bytearray()
+        line = self._pending
+        self._pending = bytearray()
         if line.startswith(b"{") and len(line) <= MAX_LINE_BYTES:
             with ignoring_bad_output():
-                self.read(json.loads(line.decode(errors="replace")))
+                self.parse_line(json.loads(line.decode(errors="replace")))
 
 
-class _Claude(_JsonLines):
-    def read(self, line: Any) -> None:
+class _ClaudeParser(_JsonLinesParser):
+    """Parses the output of `claude --output-format stream-json`."""
+
+    def parse_line(self, line: Any) -> None:
         if line["type"] in ("assistant", "user"):
             for block in line["message"]["content"]:
                 if block["type"] == "tool_use":
-                    self.call(block["id"], block["name"], block["input"])
+                    self.emit_tool_call(block["id"], block["name"], block["input"])
                 elif block["type"] == "tool_result":
-                    self.result(block["tool_use_id"], block.get("content"), block.get("is_error"))
+                    self.emit_tool_result(block["tool_use_id"], block.get("content"), block.get("is_error"))
                 elif line["type"] == "assistant":
-                    self.message(block.get("thinking"), "reasoning")
-                    self.message(block.get("text"))
+                    self.emit_message(block.get("thinking"), "reasoning")
+                    self.emit_message(block.get("text"))
         elif line["type"] == "result":
             limits: dict[str, Stop] = {"error_max_turns": "iterations", "error_max_budget_usd": "budget"}
             # After an API failure the subtype is still `success`, and the error stands as the result.
             if line.get("is_error") or line["subtype"] != "success":
                 self.fail(line.get("result") or line["subtype"], limits.get(line["subtype"], "crashed"))
             else:
-                self.final_message, self.stop = _text(line.get("result")), None
+                self.final_message = _text(line.get("result"))
+                self.stop = None
             for denial in line.get("permission_denials") or []:
-                self.event("error", text=f"permission to use {_text(denial['tool_name'])} was denied")
+                self.emit_event("error", text=f"permission to use {_text(denial['tool_name'])} was denied")
 
 
-class _Codex(_JsonLines):
+class _CodexParser(_JsonLinesParser):
+    """Parses the output of `codex exec --json`."""
+
     def __init__(self, emit: Callable[[Event], None]) -> None:
         super().__init__(emit)
         self._started: set[str] = set()
-        self._said = ""
+        self._last_message = ""
 
-    def read(self, line: Any) -> None:
+    def parse_line(self, line: Any) -> None:
         if line["type"] == "turn.failed":
             self.fail(line["error"]["message"])
         elif line["type"] == "turn.completed":
-            self.final_message = self._said
+            self.final_message = self._last_message
         elif line["type"] in ("item.started", "item.completed"):
             self._read_item(dict(line["item"]), line["type"] == "item.completed")
 
     def _read_item(self, item: dict[str, Any], is_done: bool) -> None:
         identifier, kind, status = item.pop("id"), item.pop("type"), item.pop("status", None)
         if kind == "agent_message" and is_done:
-            self._said = _text(item["text"])
-            self.message(self._said)
+            self._last_message = _text(item["text"])
+            self.emit_message(self._last_message)
         elif kind == "reasoning" and is_done:
-            self.message(item["text"], "reasoning")
+            self.emit_message(item["text"], "reasoning")
         elif kind not in ("agent_message", "reasoning", "error"):
             outputs = [item.pop(key, None) for key in ("aggregated_output", "result", "error")]
             code = item.pop("exit_code", None)
             if identifier not in self._started:
                 self._started.add(identifier)
-                self.call(identifier, kind, item)
+                self.emit_tool_call(identifier, kind, item)
             if is_done:
                 self._started.discard(identifier)
-                self.result(
+                self.emit_tool_result(
                     identifier, next(filter(None, outputs), ""), code or status in ("failed", "declined")
                 )
 
 
-class _Mini(_JsonLines):
-    """The messages of its trajectory, one a line."""
+class _MiniSweAgentParser(_JsonLinesParser):
+    """Parses the messages of mini-swe-agent's trajectory, which its agent file prints one to a line."""
 
-    def read(self, line: Any) -> None:
+    def parse_line(self, line: Any) -> None:
         extra = line.get("extra") or {}
         if line["role"] == "assistant":
-            self.message(line.get("reasoning_content"), "reasoning")
-            self.message(line.get("content"))
+            self.emit_message(line.get("reasoning_content"), "reasoning")
+            self.emit_message(line.get("content"))
             for action in extra.get("actions", []):
-                self.call(action.get("tool_call_id"), "bash", {"command": action["command"]})
+                self.emit_tool_call(action.get("tool_call_id"), "bash", {"command": action["command"]})
         elif line["role"] == "tool":
-            self.result(
+            self.emit_tool_result(
                 line["tool_call_id"], extra.get("raw_output", line["content"]), extra.get("returncode")
             )
         elif line["role"] == "exit" and extra["exit_status"] == "Submitted":
             self.final_message = _text(extra["submission"]).strip()
-            self.message(self.final_message)
+            self.emit_message(self.final_message)
         elif line["role"] == "exit":
             self.fail(
                 line["content"], "iterations" if extra["exit_status"] == "LimitsExceeded" else "crashed"
             )
 
 
-class _Gemini(_JsonLines):
+class _GeminiParser(_JsonLinesParser):
+    """Parses the JSON stream of the Gemini CLI, which sends each message in pieces."""
+
     def __init__(self, emit: Callable[[Event], None]) -> None:
         super().__init__(emit)
-        self._saying = ""
+        self._open_message = ""
 
-    def read(self, line: Any) -> None:
+    def parse_line(self, line: Any) -> None:
         if line["type"] == "message":
             # Its one `user` message is an echo of the prompt.
-            self._saying = _text(self._saying + (line["content"] if line["role"] == "assistant" else ""))
+            self._open_message = _text(
+                self._open_message + (line["content"] if line["role"] == "assistant" else "")
+            )
         elif line["type"] == "tool_use":
             self._end_message()
-            self.call(line["tool_id"], line["tool_name"], line["parameters"])
+            self.emit_tool_call(line["tool_id"], line["tool_name"], line["parameters"])
         elif line["type"] == "tool_result":
             why = (line.get("error") or {}).get("message")
-            self.result(line["tool_id"], line.get("output") or why, line["status"] != "success")
+            self.emit_tool_result(line["tool_id"], line.get("output") or why, line["status"] != "success")
         elif line["type"] == "result":
             self.final_message = self._end_message()
             if line["status"] != "success":
@@ -198,13 +217,16 @@ class _Gemini(_JsonLines):
         self._end_message()
 
     def _end_message(self) -> str:
-        said, self._saying = self._saying, ""
-        self.message(said)
-        return said
+        message = self._open_message
+        self._open_message = ""
+        self.emit_message(message)
+        return message
 
 
-class _Cline(_JsonLines):
-    def read(self, line: Any) -> None:
+class _ClineParser(_JsonLinesParser):
+    """Parses the JSON output of the Cline CLI."""
+
+    def parse_line(self, line: Any) -> None:
         if line["type"] == "run_result":
             reason = line["finishReason"]
             self.final_message = _text(line.get("text"))
@@ -216,18 +238,18 @@ class _Cline(_JsonLines):
             event = line["event"]
             match event["type"], event.get("contentType"):
                 case "content_start", "tool":
-                    self.call(event.get("toolCallId"), event["toolName"], event.get("input"))
+                    self.emit_tool_call(event.get("toolCallId"), event["toolName"], event.get("input"))
                 case "content_end", "tool":
-                    self.result(
+                    self.emit_tool_result(
                         event.get("toolCallId"), event.get("error") or event.get("output"), event.get("error")
                     )
                 case "content_end", _:
-                    self.message(event.get("reasoning"), "reasoning")
-                    self.message(event.get("text"))
+                    self.emit_message(event.get("reasoning"), "reasoning")
+                    self.emit_message(event.get("text"))
 
 
 def _can_be_stored(arguments: Any) -> bool:
-    """Not so with half of a surrogate pair, or nested too deep to be read back."""
+    """Tells whether a tool's arguments can be read back. Half a surrogate pair or deep nesting cannot."""
     line = json.dumps({"data": {"arguments": arguments}})
     try:
         from_json(line)
@@ -237,17 +259,20 @@ def _can_be_stored(arguments: Any) -> bool:
 
 
 def _text(value: Any) -> str:
+    """Returns any JSON value, or a list of content blocks, as printable text of a limited length."""
     if isinstance(value, list) and all(isinstance(part, dict) and "type" in part for part in value):
         value = "\n".join(str(part.get("text", f"[{part['type']}]")) for part in value)
-    text = "" if value is None else value if isinstance(value, str) else json.dumps(value)
+    if value is None:
+        return ""
+    text = value if isinstance(value, str) else json.dumps(value)
     return printable(text) if len(text) <= MAX_TEXT else tail(text, MAX_TEXT)
 
 
-PARSERS: dict[Format, type[OutputParser]] = {
+PARSERS: dict[OutputFormat, type[OutputParser]] = {
     "text": OutputParser,
-    "claude": _Claude,
-    "codex": _Codex,
-    "mini-swe-agent": _Mini,
-    "gemini": _Gemini,
-    "cline": _Cline,
+    "claude": _ClaudeParser,
+    "codex": _CodexParser,
+    "mini-swe-agent": _MiniSweAgentParser,
+    "gemini": _GeminiParser,
+    "cline": _ClineParser,
 }

@@ -2,8 +2,9 @@
 
 import re
 
+from runner.agents.context import AgentContext, AgentOutcome
 from runner.agents.protocol import Agent
-from runner.errors import BadInput
+from runner.errors import BadInput, Fault
 from runner.extensions import load_subclass, plugins
 
 # This is the kind of every agent that comes from an agent file or from --agent-cmd.
@@ -40,3 +41,15 @@ def load_agent(kind: str) -> Agent:
     else:
         raise BadInput(f"The agent '{kind}' comes from a plug-in. Name that plug-in in AIRLOCK_PLUGINS.")
     return load_subclass(import_path, Agent)()  # type: ignore[type-abstract]
+
+
+def run_agent(context: AgentContext) -> AgentOutcome:
+    """Runs the agent that the context was made for."""
+    kind = context.config.kind
+    outcome: object = load_agent(kind).run(context)
+    # A user's class has not been through a type checker.
+    if not isinstance(outcome, AgentOutcome):
+        raise Fault(
+            "agent_start", f"`run` of {kind} must return an AgentOutcome, such as that of context.run."
+        )
+    return outcome

@@ -1,4 +1,4 @@
-"""agent.yaml: a program that Airlock installs once, and runs in any task's image."""
+"""Defines and loads agent.yaml, which says how a command-line agent is installed and run."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
 
-from runner.agents.parsers import Format
+from runner.agents.parsers import OutputFormat
 from runner.documents import Strict, load_yaml
 from runner.errors import BadInput, suggest
 from runner.files import bundled, safe_name
@@ -16,7 +16,7 @@ from runner.task.limits import Network
 _FILE_NAMES = ("agent.yaml", "agent.yml")
 
 
-def _hosts(hosts: list[str]) -> list[str]:
+def _valid_hosts(hosts: list[str]) -> list[str]:
     try:
         TypeAdapter(Network).validate_python(hosts)
     except ValidationError as error:
@@ -24,37 +24,40 @@ def _hosts(hosts: list[str]) -> list[str]:
     return hosts
 
 
-Hosts = Annotated[list[str], AfterValidator(_hosts)]
+Hosts = Annotated[list[str], AfterValidator(_valid_hosts)]
 
 
 class AgentSpec(Strict):
+    """Describes a command-line agent, which Airlock installs once and can run in any task's image."""
+
     format: int = Field(default=1, ge=1, le=1)
-    # By default the file's name, or its folder's if the file is agent.yaml.
+    # The default is the file's name, or its folder's name if the file is agent.yaml.
     name: str = ""
     description: str = ""
     version: str | None = None
-    # Runs once, as root in the base image, and fills $PREFIX. $PREFIX/bin joins the PATH of trials.
+    # This script runs once, as root in the base image, and fills $PREFIX. Trials get $PREFIX/bin on the PATH.
     install: str | None = None
-    # Runs in the workspace, with the prompt on stdin.
+    # This command runs in the workspace, with the prompt on stdin.
     command: str = Field(min_length=1)
-    # Exits 0 if the program can start in an image.
+    # This command exits with 0 if the program can start in an image.
     check: str | None = None
     env: dict[str, str] = {}
-    output: Format = "text"
-    # The APIs that it can call through the gateway.
+    output: OutputFormat = "text"
+    # The agent can call the APIs of these providers through the gateway.
     providers: list[ProviderName] = []
-    # Whether it has no model of its own choosing.
+    # This is true for an agent that has no default model.
     needs_model: bool = False
-    # Logins that the gateway cannot hold, and the hosts that it then calls by itself.
+    # The agent needs these logins inside its container, and then calls `hosts` by itself.
     secrets: list[str] = []
     hosts: Hosts = []
-    # With one of these as a secret, it leaves the gateway out and calls those hosts.
+    # If --secret names one of these variables, the agent bypasses the gateway and calls that login's hosts.
     logins: dict[str, Hosts] = {}
-    # False for one that was written from its makers' docs, and never run.
+    # This is false for a file that was written from the docs of the agent's makers, and never run.
     tried: bool = True
 
     @property
     def prefix(self) -> str:
+        """The agent's install is mounted at this path."""
         return f"/opt/airlock/agents/{safe_name(self.name)}"
 
 
@@ -63,8 +66,9 @@ def built_in_agent_files() -> dict[str, Path]:
 
 
 def load_agent_spec(source: str, other_names: Sequence[str] = ()) -> AgentSpec:
-    """`source` is a built-in name, a file, or a folder that holds agent.yaml."""
-    known, path = built_in_agent_files(), Path(source).expanduser()
+    """Loads a built-in agent, a file, or a folder's agent.yaml. An error may suggest one of `other_names`."""
+    known = built_in_agent_files()
+    path = Path(source).expanduser()
     candidates = (known.get(source, path), *(path / name for name in _FILE_NAMES))
     file = next((candidate for candidate in candidates if candidate.is_file()), None)
     if file is None:

@@ -1,4 +1,4 @@
-"""A trial's events as an ATIF trajectory, the format that Harbor's viewers and trainers read."""
+"""Converts a trial's events to an ATIF trajectory, the format that Harbor's viewers and trainers read."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -7,18 +7,20 @@ from typing import Any
 from runner.results import Event, Usage
 
 Json = dict[str, Any]
+# This gives the field of a step for each kind of event, in the order in which a model produces them.
+_STEP_FIELDS = {"reasoning": "reasoning_content", "message": "message", "tool_call": "tool_calls"}
 
 
 def trajectory(agent: Json, prompt: str, events: Iterable[Event], usage: Usage) -> Json:
-    """`agent` has `name`, `version` and `model_name`."""
+    """Returns the content of trajectory.json. `agent` has the keys `name`, `version` and `model_name`."""
     steps: list[Json] = [{"source": "user", "message": prompt}]
-    callers: dict[str, Json] = {}
+    steps_by_call: dict[str, Json] = {}
     for event in events:
         data = event.data
-        if event.event == "tool_result" and data["id"] in callers:
-            results = callers[data["id"]].setdefault("observation", {"results": []})["results"]
+        if event.event == "tool_result" and data["id"] in steps_by_call:
+            results = steps_by_call[data["id"]].setdefault("observation", {"results": []})["results"]
             results.append({"source_call_id": data["id"], "content": data["text"]})
-        elif event.event in _ORDER:
+        elif event.event in _STEP_FIELDS:
             if _starts_step(steps[-1], event.event):
                 when = datetime.fromtimestamp(event.ts / 1000, UTC).isoformat()
                 steps.append({"source": "agent", "timestamp": when, "message": ""})
@@ -29,9 +31,9 @@ def trajectory(agent: Json, prompt: str, events: Iterable[Event], usage: Usage) 
                     "arguments": data["arguments"],
                 }
                 steps[-1].setdefault("tool_calls", []).append(call)
-                callers[data["id"]] = steps[-1]
+                steps_by_call[data["id"]] = steps[-1]
             else:
-                steps[-1][_ORDER[event.event]] = data["text"]
+                steps[-1][_STEP_FIELDS[event.event]] = data["text"]
     return {
         "schema_version": "ATIF-v1.8",
         "agent": agent,
@@ -46,10 +48,11 @@ def trajectory(agent: Json, prompt: str, events: Iterable[Event], usage: Usage) 
     }
 
 
-# The parts of one step, in the order in which a model gives them.
-_ORDER = {"reasoning": "reasoning_content", "message": "message", "tool_call": "tool_calls"}
-
-
 def _starts_step(last: Json, kind: str) -> bool:
-    later = list(_ORDER.values())[list(_ORDER).index(kind) :] if kind != "tool_call" else []
-    return last["source"] != "agent" or any(last.get(key) for key in ("observation", *later))
+    """Tells whether an event of this kind begins a new step, instead of adding to the last one."""
+    if last["source"] != "agent" or last.get("observation"):
+        return True
+    if kind == "tool_call":
+        return False
+    position = list(_STEP_FIELDS).index(kind)
+    return any(last.get(field) for field in list(_STEP_FIELDS.values())[position:])

@@ -1,4 +1,4 @@
-"""An agent's variables, from --env and --secret, and the secrets that are written out in its settings."""
+"""Reads an agent's variables from --env and --secret, and finds the secrets that its settings spell out."""
 
 import io
 import os
@@ -35,7 +35,8 @@ class GivenVariables(NamedTuple):
 def from_flags(env_flags: Sequence[str], secret_flags: Sequence[str]) -> GivenVariables:
     env: dict[str, str | None] = {}
     declared = []
-    for flag, item in [*(("--env", item) for item in env_flags), *(("--secret", s) for s in secret_flags)]:
+    given = [("--env", item) for item in env_flags] + [("--secret", item) for item in secret_flags]
+    for flag, item in given:
         name, has_value, value = item.partition("=")
         if not _NAME.fullmatch(name):
             raise BadInput(f"{flag} {name!r} is not a variable's name. Write it like {flag} NAME.")
@@ -54,10 +55,12 @@ def secrets_in_files(files: Tree) -> list[str]:
     """Returns the variables for the values in an agent's .env files, and for the host's keys in any file."""
     in_env_files = [name for entry in _env_files(files) for name in _register_env_file(entry.read())]
     masker = ReversibleMasker(_host_keys().secrets)
-    for entry in files.values() if masker.secrets else ():
-        with entry.open() as content:
-            for _ in masker.file(content):
-                pass
+    if masker.secrets:
+        for entry in files.values():
+            with entry.open() as content:
+                # Masking a file records in `masker.used` which secrets it holds.
+                for _ in masker.file(content):
+                    pass
     return list(dict.fromkeys([*in_env_files, *sorted(masker.used)]))
 
 
@@ -72,26 +75,29 @@ def recall_env_files(paths: Sequence[str]) -> None:
             list(_register_env_file(Path(path).read_bytes()))
 
 
-def without_secrets(setup: AgentConfig, in_files: Sequence[str], of_tasks: Masker) -> AgentConfig:
-    """Returns the setup as it may be stored, with a placeholder for each secret that it spells out."""
-    settings: list[Mapping[str, str | None]] = [setup.env, *(program.env for program in setup.programs)]
+def without_secrets(config: AgentConfig, in_files: Sequence[str], of_tasks: Masker) -> AgentConfig:
+    """Returns the config as it may be stored, with a placeholder for each secret that it spells out."""
+    settings: list[Mapping[str, str | None]] = [config.env, *(program.env for program in config.programs)]
     written_out = [
         _register(name, value)
         for variables in settings
         for name, value in variables.items()
-        if value and (name in setup.secrets or secrets.looks_secret(name, value))
+        if value and (name in config.secrets or secrets.looks_secret(name, value))
     ]
-    setup = setup.model_copy(update={"masked": list(dict.fromkeys([*written_out, *in_files]))})
-    masker = ReversibleMasker((setup.masker() | of_tasks | _host_keys()).secrets)
-    masked = setup.with_texts(masker.text)
-    names = list(dict.fromkeys([*setup.masked, *sorted(masker.used)]))
-    return masked.model_copy(update={"masked": names}) if names else setup
+    config = config.model_copy(update={"masked": list(dict.fromkeys([*written_out, *in_files]))})
+    masker = ReversibleMasker((config.masker() | of_tasks | _host_keys()).secrets)
+    masked = config.with_texts(masker.text)
+    names = list(dict.fromkeys([*config.masked, *sorted(masker.used)]))
+    return masked.model_copy(update={"masked": names}) if names else config
 
 
 def _register(name: str, value: str) -> str:
-    """A later run must not take the host's own key for one that an agent's file held."""
-    is_hosts_own = name in _key_variables() and os.environ.get(name) != value
-    return secrets.register(f"AGENT_{name}" if is_hosts_own or not _NAME.fullmatch(name) else name, value)
+    """Registers a secret that was written out, and returns the name of the variable that stands for it."""
+    # A later run must not take the host's own API key for a different one that an agent's file held.
+    clashes_with_host_key = name in _key_variables() and os.environ.get(name) != value
+    if clashes_with_host_key or not _NAME.fullmatch(name):
+        name = f"AGENT_{name}"
+    return secrets.register(name, value)
 
 
 def _env_files(files: Tree) -> list[Entry]:
@@ -99,7 +105,7 @@ def _env_files(files: Tree) -> list[Entry]:
 
 
 def _register_env_file(data: bytes) -> Iterator[str]:
-    """Yields the variable of each of its secrets."""
+    """Registers each value of a .env file that is long enough to be a secret, and yields its variable."""
     text = io.StringIO(decode(data))
     for name, value in dotenv_values(stream=text, interpolate=False).items():
         if value and len(value) >= secrets.SHORTEST and "\0" not in value:

@@ -1,4 +1,4 @@
-"""What the shell offers for an argument that is a path or a bundled name."""
+"""Offers paths and built-in names to the shell's tab completion."""
 
 import glob
 from collections.abc import Iterable
@@ -21,7 +21,7 @@ def complete_agent(_context: Context, _parameter: Parameter, start: str) -> list
 
 
 def _paths_or(names: Iterable[str], start: str) -> list[CompletionItem]:
-    """Click's scripts cannot offer both at once."""
+    """Offers the matching names, or else paths. Click's scripts cannot offer both at once."""
     found = [CompletionItem(name) for name in names if name.startswith(start)]
     is_path = start and glob.glob(f"{glob.escape(start)}*")
     return found if found and not is_path else [CompletionItem(start, type="file")]

@@ -1,4 +1,4 @@
-"""The live output of --verbose."""
+"""Shows the live output of agents and graders for --verbose."""
 
 import codecs
 import sys
@@ -65,7 +65,7 @@ class Echo:
                     self._changed.notify_all()
 
     def _next_chunk(self) -> bytes:
-        """Returns nothing once the command has ended."""
+        """Waits for output that has not been shown yet. Returns no bytes once the command has ended."""
         with self._changed:
             self._changed.wait_for(lambda: self._size or not self._is_open)
             self._backlog.seek(self._shown)

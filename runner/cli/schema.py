@@ -1,4 +1,4 @@
-"""`airlock schema`"""
+"""Defines the command `airlock schema`."""
 
 import pkgutil
 

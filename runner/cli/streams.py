@@ -1,4 +1,4 @@
-"""Standard streams whose reader may go away, as `head` does, without ending the command."""
+"""Keeps a command running when the reader of its stdout or stderr goes away, as `head` does."""
 
 import codecs
 import errno
@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# A closed pipe or socket, a terminal that has hung up, and a descriptor that cannot be written to.
+# These mean a closed pipe or socket, a terminal that has hung up, or a descriptor that cannot be written to.
 _NO_READER = (errno.EPIPE, errno.ECONNRESET, errno.EIO, errno.EBADF)
 
 
@@ -32,7 +32,7 @@ class _Stream(io.TextIOWrapper):
             # Python flushes the stream again at exit, and a second failure would replace the exit code.
             with open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), self.fileno())
-            # Results that do not fit their file are a loss. Progress that does not is none.
+            # Results that do not fit on the disk are an error. Lost progress lines on stderr are not.
             if error.errno not in _NO_READER and self is not sys.stderr:
                 raise
 

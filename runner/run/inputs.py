@@ -13,29 +13,36 @@ from runner.masking.reversible import ReversibleMasker, Unmasker
 from runner.results import Record
 from runner.task.tree import Entry, Tree, read_tree, write_tree
 
-# Ends the name of the file that lies beside a masked folder. No task's folder has a ~ in its name.
+# The index of a masked folder lies beside it, under this suffix.
+# No task's folder has a ~ in its name.
 _INDEX_SUFFIX = "~masked.json"
 
 
-class _Index(Record):
-    # A checksum of each variable's value, by its name.
+class _MaskIndex(Record):
+    """Says which secrets were masked in a folder, and in which of its files."""
+
+    # This has a checksum of each variable's value, by the variable's name.
     secrets: dict[str, str]
     files: list[str]
 
 
 def store_masked(write: Callable[[Path], None], folder: Path, mask: Masker) -> None:
-    """`write` fills a folder. The run needs every file, so one that cannot be masked is stored as it is."""
+    """Stores in `folder`, masked, the files that `write` puts into the folder that it is given.
+
+    The run needs every file, so one that cannot be masked is stored as it is.
+    """
     if not mask.secrets:
         write(folder)
         return
     with tempfile.TemporaryDirectory() as scratch:
         write(Path(scratch))
-        tree, masker = read_tree(Path(scratch), modes=True), ReversibleMasker(mask.secrets)
+        tree = read_tree(Path(scratch), modes=True)
+        masker = ReversibleMasker(mask.secrets)
         files = [path for path, entry in tree.items() if _can_be_masked(path, entry, mask)]
         masked = _changed(tree, masker, set(files))
         write_tree(masked if masker.used else tree, folder)
     if masker.used:
-        index = _Index(secrets=secrets.checksums(masker.used, mask), files=list(map(masker.text, files)))
+        index = _MaskIndex(secrets=secrets.checksums(masker.used, mask), files=list(map(masker.text, files)))
         index.write(index_file(folder))
 
 
@@ -43,7 +50,8 @@ def unmasked_folder(folder: Path, scratch: Callable[[], Path], *, any_value: boo
     """Returns the folder itself, or a copy in a new folder from `scratch` if something in it was masked."""
     if not index_file(folder).exists():
         return folder
-    index, copy = _Index.read(index_file(folder)), scratch() / folder.name
+    index = _MaskIndex.read(index_file(folder))
+    copy = scratch() / folder.name
     find_values = secrets.required if any_value else secrets.require_unchanged
     unmasker = Unmasker(find_values(index.secrets, str(folder)))
     write_tree(_changed(read_tree(folder, modes=True), unmasker, set(index.files)), copy)

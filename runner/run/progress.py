@@ -1,4 +1,4 @@
-"""Tells how a run goes: live on a terminal, in plain lines elsewhere, and as events in run.log."""
+"""Shows how a run is going: with a live bar on a terminal, in plain lines elsewhere, and in run.log."""
 
 import sys
 import threading
@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import structlog
 
@@ -16,14 +16,17 @@ from runner.results import Result
 from runner.store import PlannedTrial
 from runner.text import one_line, printable
 
+if TYPE_CHECKING:
+    import rich.progress
+
 _STYLES = {"pass": "green", "partial": "yellow", "fail": "red", "timeout": "yellow", "error": "magenta"}
 _MOST_SHOWN_RUNNING = 10
 
 
 class Progress:
-    """All of it goes to stderr.
+    """Prints a run's progress to stderr, and logs it.
 
-    During a run, a thread of its own writes there, so that a blocked terminal holds up no trial.
+    During a run, a thread of its own does the printing, so that a blocked terminal holds up no trial.
     """
 
     def __init__(self, quiet: bool = False) -> None:
@@ -32,11 +35,12 @@ class Progress:
         self._counts = Counter[str]()
         self._total = 0
         self._log: Any = None
-        self._display: Any = None
+        self._display: rich.progress.Progress | None = None
         self._writer: ThreadPoolExecutor | None = None
 
     @contextmanager
     def following(self, log_file: Path, run_id: str, total: int, *, live: bool) -> Iterator[None]:
+        """Logs events to `log_file` while the block runs, and counts the trials up to `total`."""
         self._total = total
         steps: list[Any] = [structlog.processors.TimeStamper("iso"), structlog.processors.JSONRenderer()]
         with ExitStack() as stack:
@@ -44,17 +48,18 @@ class Progress:
             stack.callback(self._stop_following, file)
             self._log = structlog.wrap_logger(structlog.WriteLogger(file), steps).bind(run=run_id)
             if live and not self._quiet and sys.stderr.isatty():
-                self._display = stack.enter_context(_display())
+                self._display = stack.enter_context(_live_display())
                 self._bar = self._display.add_task("starting", total=total)
             self._writer = stack.enter_context(ThreadPoolExecutor(1))
             stack.callback(self._stop_writer)
             yield
 
     def event(self, name: str, planned: PlannedTrial | None = None, **facts: object) -> None:
-        where = (
-            {"task": planned.task, "agent": planned.variant.label, "trial": planned.number} if planned else {}
-        )
-        # A full disk is met, and told, where results are written.
+        """Writes one line to run.log."""
+        where = {}
+        if planned:
+            where = {"task": planned.task, "agent": planned.variant.label, "trial": planned.number}
+        # A full disk is reported where results are written.
         with self._lock, suppress(OSError):
             if self._log:
                 self._log.info(name, **where, **facts)
@@ -64,7 +69,7 @@ class Progress:
         self._print(text)
 
     def flush(self) -> None:
-        """Waits until all that was told has been shown."""
+        """Waits until everything so far has been printed."""
         if self._writer:
             self._writer.submit(sys.stderr.flush).exception()
 
@@ -72,13 +77,14 @@ class Progress:
     def running(self, planned: PlannedTrial) -> Iterator[None]:
         self.event("trial_started", planned)
         display = self._display
-        is_shown = display and len(display.task_ids) <= _MOST_SHOWN_RUNNING
-        row = display.add_task(f"  {_name(planned)}", total=None) if is_shown else None
+        if display is None or len(display.task_ids) > _MOST_SHOWN_RUNNING:
+            yield
+            return
+        row = display.add_task(f"  {_name(planned)}", total=None)
         try:
             yield
         finally:
-            if row is not None:
-                display.remove_task(row)
+            display.remove_task(row)
 
     def retrying(self, planned: PlannedTrial, result: Result) -> None:
         self.event("trial_retried", planned, attempt=result.attempt, reason=result.reason)
@@ -102,13 +108,13 @@ class Progress:
 
     def _print(self, text: str, style: str | None = None) -> None:
         if display := self._display:
-            plain = {"markup": False, "highlight": False, "emoji": False}
-            self._write(partial(display.console.print, printable(text), style=style, **plain))
+            line = partial(display.console.print, printable(text), style=style)
+            self._write(partial(line, markup=False, highlight=False, emoji=False))
         elif not self._quiet:
             self._write(partial(print, printable(text), file=sys.stderr, flush=True))
 
     def _write(self, action: Callable[[], object]) -> None:
-        # A terminal that has hung up must not end a run's tidying.
+        # A terminal that has hung up must not keep a run from cleaning up.
         with self._lock, suppress(OSError):
             if self._writer:
                 self._writer.submit(action)
@@ -119,7 +125,7 @@ class Progress:
         with self._lock:
             self._writer = None
 
-    def _stop_following(self, file: Any) -> None:
+    def _stop_following(self, file: TextIO) -> None:
         with self._lock, suppress(OSError):
             self._log = self._display = None
             file.close()
@@ -129,7 +135,8 @@ def _name(planned: PlannedTrial) -> str:
     return one_line(f"{planned.task}  {planned.variant.label} #{planned.number}")
 
 
-def _display() -> Any:
+def _live_display() -> "rich.progress.Progress":
+    # Only a terminal needs this, and it is slow to import.
     from rich import progress
     from rich.console import Console
 

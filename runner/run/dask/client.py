@@ -1,4 +1,4 @@
-"""Reaches a Dask scheduler, or starts one in this process."""
+"""Connects to a Dask scheduler, or starts one in this process."""
 
 import asyncio
 import logging
@@ -24,14 +24,14 @@ def connected(settings: RunSettings) -> Iterator[Any]:
     with ExitStack() as stack:
         address: Any = settings.cluster
         if address == "local":
-            address = stack.enter_context(_local(settings))
+            address = stack.enter_context(_local_cluster(settings))
         else:
-            asyncio.run(_knock(address))
+            asyncio.run(_check_reachable(address))
         yield stack.enter_context(distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False))
 
 
-async def _knock(address: str) -> None:
-    """Comes first because a Client that failed to connect hangs the process at exit."""
+async def _check_reachable(address: str) -> None:
+    """Tries the scheduler before any Client does, since one that fails to connect hangs Python at exit."""
     security = _security(address)
     try:
         async with distributed.rpc(address, timeout=_CONNECT_SECONDS, connection_args=security) as scheduler:
@@ -47,6 +47,7 @@ async def _knock(address: str) -> None:
 
 
 def _security(address: str) -> Any:
+    """Returns the connection arguments that Dask's own TLS settings give."""
     security: Any = distributed.Security()
     try:
         arguments = security.get_connection_args("client")
@@ -64,11 +65,13 @@ def _security(address: str) -> Any:
 
 
 def _first_cause(error: BaseException) -> BaseException:
-    return _first_cause(cause) if (cause := error.__cause__) and str(cause) else error
+    while error.__cause__ and str(error.__cause__):
+        error = error.__cause__
+    return error
 
 
-def _local(settings: RunSettings) -> Any:
-    """In this process, so that no port takes work from anyone else, and TLS has nothing to guard."""
+def _local_cluster(settings: RunSettings) -> Any:
+    """Starts a cluster inside this process. No port accepts work for it, so it needs no TLS."""
     with open_backend() as backend:
         threads = settings.jobs or backend.cpus
     # Dask's profiler calls sys._current_frames(), which can deadlock the interpreter in Python 3.11.
