@@ -11,6 +11,7 @@ from runner.cli import main
 from runner.cli.commands import all_commands
 from runner.cli.project import defaults_for
 from runner.errors import BadInput
+from tests.command_reference import PAGE, reference
 from tests.support import ROOT, write_files
 
 
@@ -64,3 +65,7 @@ def test_a_bad_project_file_is_told_by_line(tmp_path, monkeypatch, text, message
     monkeypatch.chdir(write_files(tmp_path, {"airlock.yaml": text}))
     with pytest.raises(BadInput, match=message):
         defaults_for("run", [])
+
+
+def test_the_command_reference_is_up_to_date():
+    assert PAGE.read_text() == reference(), "Run `make docs`."
