@@ -38,9 +38,9 @@ def test_a_search_finds_what_python_does(pattern, text):
 @pytest.mark.parametrize(("pattern", "text"), [NESTED, IN_A_ROW], ids=["nested", "in a row"])
 def test_a_slow_pattern_fails_its_check_by_name_and_the_next_one_works(airlock, monkeypatch, pattern, text):
     monkeypatch.setattr(regexes, "MAX_SECONDS", 0.2)
-    engine = SimpleNamespace(check_running=lambda: None)
-    environment = SimpleNamespace(task=load_task(airlock.task()), engine=engine)
-    context = CheckContext(None, SimpleNamespace(environment=environment), None, None, None)
+    backend = SimpleNamespace(check_open=lambda: None)
+    task_image = SimpleNamespace(task=load_task(airlock.task()), backend=backend)
+    context = CheckContext(None, SimpleNamespace(task_image=task_image), None, None, None)
     assert context.mismatch(pattern, text, "no").startswith(f"the pattern {pattern} took over 0.2 s")
     assert [context.mismatch(word, text, "no") for word in ("total", "42")] == [None, "no"]
 
