@@ -17,7 +17,7 @@ END = "LOOP_COMPLETE"
 
 
 def route_through_every_hat(preset):
-    """Returns the shortest series of hats, each with the event that it emits, in which every hat has a turn."""
+    """Returns the shortest series of hats, each with the event that it emits, that has every hat."""
     hats = preset["hats"]
     routes = deque([([], preset["event_loop"]["starting_event"])])
     while True:
