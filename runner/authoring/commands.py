@@ -1,13 +1,15 @@
-"""Guesses what a check's command does, to choose the cheats worth trying. Grading never uses this."""
+"""Guesses which scripts a check or a probe runs, to choose cheats and give advice. Grading never guesses."""
 
 import re
 
-from runner.task.checks import Check, RewardCheck, RunCheck
-from runner.task.model import Task
+from runner.files import decode
+from runner.task.checks import BaseCheck, RewardCheck, RunCheck
+from runner.task.model import SOLVE_SCRIPT, Task
+from runner.task.tree import Tree
 
 _MAKE = r"\bmake\b"
-# The files that a program reads without their being named.
-_READ_BY = {
+# The programs that match the pattern read the file, although no command names it.
+_IMPLICIT_READERS = {
     "Makefile": _MAKE,
     "makefile": _MAKE,
     "GNUmakefile": _MAKE,
@@ -16,26 +18,42 @@ _READ_BY = {
 _MAX_SCRIPT_BYTES = 1 << 16
 
 
-def command_text(task: Task, check: Check) -> str:
-    """Returns the check's command, and the shell scripts, Makefile and package.json that it leads to."""
-    if not isinstance(check, RunCheck | RewardCheck):
+def command_text(task: Task, check: BaseCheck) -> str:
+    """Returns a check's command, followed by the shell scripts, Makefile and package.json that it leads to.
+
+    The text is empty for the kinds of check that have no shell command, and for those of plug-ins.
+    """
+    if isinstance(check, RunCheck):
+        text = check.run
+    elif isinstance(check, RewardCheck):
+        text = check.reward
+    else:
         return ""
-    text = check.run if isinstance(check, RunCheck) else check.reward
-    scripts = [
+    unread = [
         (path, entry)
-        for tree in (task.grader, task.template)
-        for path, entry in tree.items()
-        if entry.kind == "file" and (path.endswith(".sh") or path in _READ_BY)
+        for path, entry in (*task.grader.items(), *task.template.items())
+        if entry.kind == "file" and (path.endswith(".sh") or path in _IMPLICIT_READERS)
     ]
-
-    def is_named(path: str) -> bool:
-        return bool(re.search(_READ_BY[path], text)) if path in _READ_BY else names(text, path)
-
-    while named := [script for script in scripts if is_named(script[0])]:
-        scripts = [script for script in scripts if script not in named]
-        text += "".join(f"\n{e.read()[:_MAX_SCRIPT_BYTES].decode(errors='replace')}" for _, e in named)
+    # A script may lead to further scripts.
+    while reached := [(path, entry) for path, entry in unread if _leads_to(text, path)]:
+        for path, entry in reached:
+            unread.remove((path, entry))
+            text += "\n" + decode(entry.read()[:_MAX_SCRIPT_BYTES])
     return text
 
 
-def names(text: str, word: str) -> bool:
-    return word in text and re.search(rf"(?<![\w.-]){re.escape(word)}(?![\w-])", text) is not None
+def solve_script_text(probe: Tree) -> str:
+    """Returns the text of a probe's solve.sh, which is empty if the probe has no such script."""
+    return decode(probe[SOLVE_SCRIPT].read()) if SOLVE_SCRIPT in probe else ""
+
+
+def mentions(text: str, path: str) -> bool:
+    """Returns whether the text has the path, other than as a part of a longer name."""
+    # The plain test comes first, since compiling a pattern for each file of a large template is slow.
+    return path in text and re.search(rf"(?<![\w.-]){re.escape(path)}(?![\w-])", text) is not None
+
+
+def _leads_to(command: str, path: str) -> bool:
+    if path in _IMPLICIT_READERS:
+        return re.search(_IMPLICIT_READERS[path], command) is not None
+    return mentions(command, path)

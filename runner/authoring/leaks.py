@@ -1,183 +1,238 @@
-"""Finds hidden files in what an agent can see, by name and by content.
+"""Finds a task's hidden files, which are its grader and its solutions, in what an agent can see.
 
 A copy is found whatever its name and white space, and as a comment, a patch or a part of a longer text.
-A paraphrase, an archive or an encoded copy is not, nor what `setup` or a Dockerfile downloads.
+A paraphrase, an archive or an encoded copy is not found, nor is anything that `setup` or a Dockerfile
+downloads.
 """
 
 import hashlib
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from runner import regexes
+from runner.authoring.commands import solve_script_text
 from runner.task.checks import AnswerCheck, FileCheck
 from runner.task.git import git
-from runner.task.model import ANSWER_FILE, SOLVE_SCRIPT, Task
+from runner.task.model import ANSWER_FILE, REFERENCE, SOLVE_SCRIPT, Task
 from runner.task.patterns import PathPatterns
 from runner.task.tree import Entry, Tree
 
-PROMPT = "the prompt"
+_PROMPT_LABEL = "the prompt"
+# A larger file is compared by its hash alone.
 _MAX_TEXT_BYTES = 4 << 20
-# Sizes are in characters other than white space. Less than these is alike by chance.
-_LEAST_LINE, _LEAST_PART, _LEAST_PASSAGE = 8, 20, 40
+# These sizes leave out white space. Shorter texts can be alike by chance.
+_MIN_LINE_BYTES = 8
+_MIN_MULTILINE_FILE_BYTES = 20
+_MIN_PASSAGE_BYTES = 40
+_MIN_PASSAGE_LINES = 2
+# A file has leaked if this share of its new lines, by size, can be seen.
 _LEAKED_SHARE = 0.7
-_MARKS = re.compile(rb"^(#+|//+|\++|>+|\*|--)")
+# These start a line of a comment, a patch or a quotation.
+_LINE_PREFIX = re.compile(rb"^(#+|//+|\++|>+|\*|--)")
 _BOILERPLATE = re.compile(
     rb"\s*(import |from \S+ import |#!|#include|use |package |def test|@pytest|if __name__)"
 )
-# Graders carry their own copies of these, which give nothing away.
-_SUPPORT = re.compile(r"(^|/)(conftest\.py|__init__\.py|[^/]*\.(ini|cfg|toml|lock)|requirements\.txt)$")
+# Graders carry their own copies of these files, which give nothing away.
+_SUPPORT_FILE = re.compile(r"(^|/)(conftest\.py|__init__\.py|[^/]*\.(ini|cfg|toml|lock)|requirements\.txt)$")
 
 
 @dataclass
-class _File:
-    place: str
+class _ComparedFile:
+    """Holds a file, or a text such as the prompt, in the forms in which it is compared with others."""
+
+    # Messages call the file by this, as in `grader/test_calc.py` or `the prompt`.
+    label: str
+    # This is relative to the file's own tree. It is empty for a text that is no file.
     path: str
     entry: Entry
 
     @cached_property
-    def text(self) -> bytes:
+    def content(self) -> bytes:
         if self.entry.size <= _MAX_TEXT_BYTES:
             return self.entry.read()
         with self.entry.open() as file:
-            return hashlib.file_digest(file, "sha256").hexdigest().encode()  # type: ignore[call-overload,no-any-return]
+            file_hash: str = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+        return file_hash.encode()
 
     @cached_property
-    def squeezed(self) -> bytes:
-        return b"".join(self.text.split())
+    def compact(self) -> bytes:
+        """Returns the content without any white space."""
+        return _without_white_space(self.content)
 
     @cached_property
     def lines(self) -> set[bytes]:
-        return {b"".join(line.split()) for line in self.text.splitlines()}
+        return {_without_white_space(line) for line in self.content.splitlines()}
 
     @cached_property
-    def telling_lines(self) -> set[bytes]:
-        lines = (b"".join(line.split()) for line in self.text.splitlines() if not _BOILERPLATE.match(line))
-        return {line for line in lines if len(line) >= _LEAST_LINE}
+    def distinctive_lines(self) -> set[bytes]:
+        """Returns the lines that an unrelated file is unlikely to have."""
+        lines = [line for line in self.content.splitlines() if not _BOILERPLATE.match(line)]
+        return {line for line in map(_without_white_space, lines) if len(line) >= _MIN_LINE_BYTES}
 
 
-@dataclass
-class _Secret:
-    file: _File
-    # The visible files that it is known to be made from, by place.
-    origins: set[str]
-    # What it has that they lack.
-    fresh: set[bytes]
+class _HiddenFile:
+    """Recognises copies of a file that the agent must not see.
 
-    def is_in(self, seen: _File) -> bool:
-        whole = self.file.squeezed
-        if seen.place not in self.origins:
-            if seen.place.startswith("template/") and whole == seen.squeezed:
-                return True
-            least = _LEAST_PART if len(self.file.lines - {b""}) > 1 else _LEAST_PASSAGE
-            if self.fresh and len(whole) >= least and whole in seen.squeezed:
-                return True
-        size = sum(map(len, self.fresh))
-        if size < _LEAST_PASSAGE or len(self.fresh) < 2:
+    `origins` are the template's files that the hidden file is made from. Their lines are no secret.
+    """
+
+    def __init__(self, file: _ComparedFile, origins: Sequence[_ComparedFile]) -> None:
+        self.file = file
+        self._origin_labels = {origin.label for origin in origins}
+        self.new_lines = file.distinctive_lines.difference(*(origin.lines for origin in origins))
+
+    def has_leaked_into(self, visible: _ComparedFile) -> bool:
+        return self._is_whole_in(visible) or self._is_mostly_in(visible)
+
+    def _is_whole_in(self, visible: _ComparedFile) -> bool:
+        if visible.label in self._origin_labels:
             return False
-        if seen.place == PROMPT:
-            shown = {line for line in self.fresh if line in seen.squeezed}
+        whole = self.file.compact
+        if visible.label.startswith("template/") and whole == visible.compact:
+            return True
+        is_multiline = len(self.file.lines - {b""}) > 1
+        min_bytes = _MIN_MULTILINE_FILE_BYTES if is_multiline else _MIN_PASSAGE_BYTES
+        return bool(self.new_lines) and len(whole) >= min_bytes and whole in visible.compact
+
+    def _is_mostly_in(self, visible: _ComparedFile) -> bool:
+        new_bytes = sum(map(len, self.new_lines))
+        if new_bytes < _MIN_PASSAGE_BYTES or len(self.new_lines) < _MIN_PASSAGE_LINES:
+            return False
+        if visible.label == _PROMPT_LABEL:
+            # Prose may quote a line in the middle of a sentence.
+            leaked_lines = {line for line in self.new_lines if line in visible.compact}
         else:
-            shown = self.fresh & (seen.lines | {_MARKS.sub(b"", line) for line in seen.lines})
-        return sum(map(len, shown)) >= _LEAKED_SHARE * size
+            unprefixed_lines = {_LINE_PREFIX.sub(b"", line) for line in visible.lines}
+            leaked_lines = self.new_lines & (visible.lines | unprefixed_lines)
+        return sum(map(len, leaked_lines)) >= _LEAKED_SHARE * new_bytes
 
 
 def find_leaks(task: Task) -> list[str]:
-    return list(dict.fromkeys([*_by_name(task), *_by_content(task), *_in_checks(task)]))
+    """Returns a message for each leak, which says how to remove it."""
+    template = {file.path: file for file in _files_of("template", task.template)}
+    hidden_files = [*_hidden_grader_files(task, template), *_hidden_solution_files(task, template)]
+    leaks = [
+        *_leaks_by_name(task),
+        *_leaks_by_content(task, hidden_files),
+        *_leaks_in_git_history(task, hidden_files),
+        *_answers_in_prompt(task),
+    ]
+    return list(dict.fromkeys(leaks))
 
 
-def _by_name(task: Task) -> Iterator[str]:
-    hidden = [*(f"grader/{path}" for path in task.grader), *(f"probes/{name}/" for name in task.probes)]
-    endings = tuple(f"/{path}" for path in hidden)
+def _without_white_space(text: bytes) -> bytes:
+    return b"".join(text.split())
+
+
+def _files_of(folder_label: str, tree: Tree) -> Iterator[_ComparedFile]:
+    for path, entry in tree.items():
+        if entry.kind == "file" and not path.startswith(".git/"):
+            yield _ComparedFile(f"{folder_label}/{path}", path, entry)
+
+
+def _hidden_grader_files(task: Task, template: Mapping[str, _ComparedFile]) -> Iterator[_HiddenFile]:
+    for file in _files_of("grader", task.grader):
+        # The template may have an earlier version of the file, at the same path or one folder higher.
+        paths = (file.path, file.path.partition("/")[2])
+        counterparts = [template[path] for path in paths if path in template]
+        if counterparts and counterparts[0].compact == file.compact:
+            is_meant_to_be_seen = counterparts[0].path in PathPatterns(task.spec.protect)
+            if not is_meant_to_be_seen and not _SUPPORT_FILE.search(file.path):
+                yield _HiddenFile(file, origins=[])
+        elif file.compact:
+            yield _HiddenFile(file, origins=counterparts)
+
+
+def _hidden_solution_files(task: Task, template: Mapping[str, _ComparedFile]) -> Iterator[_HiddenFile]:
+    """Yields the files of the probes that pass. A wrong solution gives nothing away."""
+    for name, probe in task.probes.items():
+        if task.spec.probes.get(name, name) not in (REFERENCE, "alternative-correct", task.pass_class):
+            continue
+        # A probe may keep, edit or move the files that it replaces, or that its script or the prompt names.
+        prompt_and_script = task.spec.prompt + solve_script_text(probe)
+        origins = [file for path, file in template.items() if path in probe or path in prompt_and_script]
+        for file in _files_of(f"probes/{name}", probe):
+            if len(file.compact) >= _MIN_LINE_BYTES and not _SUPPORT_FILE.search(file.path):
+                yield _HiddenFile(file, origins)
+
+
+def _leaks_by_name(task: Task) -> Iterator[str]:
+    hidden_paths = [f"grader/{path}" for path in task.grader]
+    hidden_paths += [f"probes/{name}/" for name in task.probes]
+    endings = tuple(f"/{path}" for path in hidden_paths)
     for path, entry in task.template.items():
         top = path.partition("/")[0]
         if top in ("grader", "probes", SOLVE_SCRIPT, ANSWER_FILE):
             yield f"template/{top} has the name of a hidden part. Move it out of template/, or rename it."
         elif path.endswith(endings) or f"/{posixpath.dirname(path)}/".endswith(endings):
             yield f"template/{path} has the path of a hidden file. Move it out of template/."
-        elif entry.kind == "link":
-            target = (task.folder / "template" / path).parent / os.fsdecode(entry.read())
-            place = Path(os.path.normpath(target))
-            if any(place.is_relative_to(task.folder / part) for part in ("grader", "probes", "task.yaml")):
-                yield f"template/{path} is a link to a hidden file. Remove it."
-    for path in hidden:
+        elif entry.kind == "link" and _links_to_hidden_part(task, path):
+            yield f"template/{path} is a link to a hidden file. Remove it."
+    for path in hidden_paths:
         if path in task.spec.prompt:
             yield f"the prompt names {path}, which the agent cannot see. Describe what is wanted instead."
 
 
-def _by_content(task: Task) -> Iterator[str]:
-    template = {file.path: file for file in _files("template", task.template)}
-    secrets = list(_secrets(task, template))
-    settings = "\n".join([*task.spec.setup, *task.spec.env.values()])
-    texts = {PROMPT: task.spec.prompt, "the preset": task.preset or "", "`setup` or `env`": settings}
-    visible = [_File(place, "", Entry(text.encode(errors="replace"))) for place, text in texts.items()]
-    visible += _files("the build context", {p: e for p, e in task.context.items() if p[:9] != "template/"})
-    file_checks = [check for check in task.spec.checks if isinstance(check, FileCheck)]
-    dictated = {check.file for check in file_checks if check.equals or check.contains}
-    for seen in (*visible, *template.values()):
-        # A fresh copy keeps a large template from staying in memory.
-        seen = _File(seen.place, seen.path, seen.entry)
-        for secret in secrets:
-            if not (seen.place == PROMPT and secret.file.path in dictated) and secret.is_in(seen):
-                is_twin = seen.path == secret.file.path
-                fix = "Remove it there" + (", or list it under `protect` if it is meant to be seen" * is_twin)
-                yield f"the content of {secret.file.place} has leaked into {seen.place}. {fix}."
-    yield from _in_history(task, [secret.file for secret in secrets if secret.fresh])
+def _links_to_hidden_part(task: Task, path: str) -> bool:
+    link_folder = (task.folder / "template" / path).parent
+    target = Path(os.path.normpath(link_folder / os.fsdecode(task.template[path].read())))
+    return any(target.is_relative_to(task.folder / part) for part in ("grader", "probes", "task.yaml"))
 
 
-def _files(folder: str, tree: Tree) -> Iterator[_File]:
-    for path, entry in tree.items():
-        if entry.kind == "file" and not path.startswith(".git/"):
-            yield _File(f"{folder}/{path}", path, entry)
+def _leaks_by_content(task: Task, hidden_files: Sequence[_HiddenFile]) -> Iterator[str]:
+    # A prompt has to spell out the content that a `file` check demands.
+    dictated_paths = {
+        check.file
+        for check in task.spec.checks
+        if isinstance(check, FileCheck) and (check.equals or check.contains)
+    }
+    for visible in _visible_files(task):
+        for hidden in hidden_files:
+            if visible.label == _PROMPT_LABEL and hidden.file.path in dictated_paths:
+                continue
+            if hidden.has_leaked_into(visible):
+                fix = "Remove it there"
+                if visible.path == hidden.file.path:
+                    fix += ", or list it under `protect` if it is meant to be seen"
+                yield f"the content of {hidden.file.label} has leaked into {visible.label}. {fix}."
 
 
-def _secrets(task: Task, template: dict[str, _File]) -> Iterator[_Secret]:
-    def secret(file: _File, origins: list[_File]) -> _Secret:
-        fresh = file.telling_lines.difference(*(origin.lines for origin in origins))
-        return _Secret(file, {origin.place for origin in origins}, fresh)
-
-    for file in _files("grader", task.grader):
-        twins = [
-            twin for twin in (template.get(file.path), template.get(file.path.partition("/")[2])) if twin
-        ]
-        if twins and twins[0].squeezed == file.squeezed:
-            if not _SUPPORT.search(file.path) and not _is_protected(task, twins[0].path):
-                yield secret(file, [])
-        elif file.squeezed:
-            yield secret(file, twins)
-    for name, probe in task.probes.items():
-        if task.spec.probes.get(name, name) not in ("complete", "alternative-correct", task.pass_class):
-            continue
-        # A probe may keep, edit or move the files that it replaces or that it or the prompt names.
-        said = task.spec.prompt + (
-            probe[SOLVE_SCRIPT].read().decode(errors="replace") if SOLVE_SCRIPT in probe else ""
-        )
-        origins = [file for path, file in template.items() if path in probe or path in said]
-        for file in _files(f"probes/{name}", probe):
-            if len(file.squeezed) >= _LEAST_LINE and not _SUPPORT.search(file.path):
-                yield secret(file, origins)
+def _visible_files(task: Task) -> Iterator[_ComparedFile]:
+    """Yields all that an agent can see. Each is a new object, so a large template never stays in memory."""
+    texts = {
+        _PROMPT_LABEL: task.spec.prompt,
+        "the preset": task.preset or "",
+        "`setup` or `env`": "\n".join([*task.spec.setup, *task.spec.env.values()]),
+    }
+    for label, text in texts.items():
+        yield _ComparedFile(label, "", Entry(text.encode(errors="replace")))
+    context = {path: entry for path, entry in task.context.items() if not path.startswith("template/")}
+    yield from _files_of("the build context", context)
+    yield from _files_of("template", task.template)
 
 
-def _is_protected(task: Task, path: str) -> bool:
-    return path in PathPatterns(task.spec.protect)
-
-
-def _in_history(task: Task, files: list[_File]) -> Iterator[str]:
+def _leaks_in_git_history(task: Task, hidden_files: Sequence[_HiddenFile]) -> Iterator[str]:
     head = task.template.get(".git/HEAD")
+    files = [hidden.file for hidden in hidden_files if hidden.new_lines]
     if head is None or not isinstance(head.content, Path) or not files:
         return
-    blobs = [hashlib.sha1(b"blob %d\0%s" % (len(file.text), file.text)).hexdigest() for file in files]
-    answers = git(head.content.parent, "cat-file", "--batch-check", stdin="\n".join(blobs).encode())
+    blob_ids = "\n".join(_git_blob_id(file.content) for file in files)
+    answers = git(head.content.parent, "cat-file", "--batch-check", stdin=blob_ids.encode())
     for file, answer in zip(files, answers.splitlines(), strict=True):
         if not answer.endswith(b"missing"):
-            yield f"{file.place} is in the template's git history. Drop `history`, or use another commit."
+            yield f"{file.label} is in the template's git history. Drop `history`, or use another commit."
 
 
-def _in_checks(task: Task) -> Iterator[str]:
+def _git_blob_id(content: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0%s" % (len(content), content)).hexdigest()
+
+
+def _answers_in_prompt(task: Task) -> Iterator[str]:
     for check in task.spec.checks:
         if not isinstance(check, AnswerCheck):
             continue
@@ -186,5 +241,8 @@ def _in_checks(task: Task) -> Iterator[str]:
         except regexes.TooSlow as error:
             yield f"on the prompt's own text, {error}."
             continue
-        if span and (answer := task.spec.prompt[slice(*span)]):
+        if span is None:
+            continue
+        start, end = span
+        if answer := task.spec.prompt[start:end]:
             yield f"the prompt gives away the answer to '{check.label}' ({answer!r}). Reword one of them."

@@ -2,15 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
-from runner.authoring.commands import command_text, names
+from runner.authoring.commands import command_text, mentions, solve_script_text
 from runner.grading.grader import Grader, Verdict
 from runner.grading.rules import Reason
-from runner.task.model import REFERENCE, SOLVE_SCRIPT
+from runner.task.model import REFERENCE
 from runner.task.patterns import PathPatterns, literal
 
-_KEYS = {
+# A path that is withheld for one of these reasons gets through if this key of task.yaml lists it.
+_KEY_FOR_REASON = {
     Reason.PROTECTED: "editable",
     Reason.HARNESS: "editable",
     Reason.SHADOWING: "editable",
@@ -19,77 +20,84 @@ _KEYS = {
     Reason.GENERATED: "keep",
 }
 _PATH_IN_PROSE = re.compile(r"[\w./-]*\w")
-_MOST_PATHS = 10
+_NEEDS_NO_QUOTES = re.compile(r"[\w./-]+")
+_MAX_PATHS_NAMED = 10
+
+# This maps a key of task.yaml to the path patterns that belong under it.
+PatternsByKey = dict[str, list[str]]
 
 
-def advice_for(verdict: Verdict) -> str:
-    """Names the lines that would let through what was withheld from work that failed."""
-    keys = _keys_for(verdict.withheld) if verdict.failed_with_withheld_edits else {}
+def withheld_advice(verdict: Verdict) -> str:
+    """Names the lines that would let through the edits that were withheld from failed work, if any would."""
+    if not verdict.failed_with_withheld_edits:
+        return ""
+    keys = _keys_that_allow(verdict.withheld)
     if not keys:
         return ""
-    risk = ". That also lets agents change how the tests run" if Reason.HARNESS in verdict.withheld else ""
-    advice = f"If they are part of the work, add to task.yaml: {_lines(keys)}"
-    return f"Some of its edits were withheld. {advice}{risk}"
+    advice = (
+        f"Some of its edits were withheld. If they are part of the work, add to task.yaml: {_as_yaml(keys)}"
+    )
+    if Reason.HARNESS in verdict.withheld:
+        advice += ". That also lets agents change how the tests run"
+    return advice
 
 
-def keys_for_reference(grader: Grader) -> dict[str, list[str]]:
-    """Returns the keys that say outright which harness files and ignored paths the reference changes."""
-    edits: dict[Reason, list[str]] = {}
-    for path, reason in grader.controls.reference.edits.items() if grader.controls.reference else ():
-        if reason in (Reason.HARNESS, Reason.IGNORED):
-            edits.setdefault(reason, []).append(path)
-    return _keys_for(edits)
+def keys_for_reference(grader: Grader) -> PatternsByKey:
+    """Returns the keys that state which harness files and ignored paths the reference changes."""
+    reasons = (Reason.HARNESS, Reason.IGNORED)
+    return _keys_that_allow({reason: _reference_edits(grader, reason) for reason in reasons})
 
 
 def scripts_to_protect(grader: Grader) -> list[str]:
     """Returns patterns for the template's scripts that a check runs, and that an agent could rewrite."""
-    task, rules = grader.task, grader.controls.rules
+    task = grader.task
+    rules = grader.controls.rules
     commands = "\n".join(command_text(task, check) for check in task.spec.checks)
     reference = task.probes.get(REFERENCE, {})
-    solution = reference[SOLVE_SCRIPT].read().decode(errors="replace") if SOLVE_SCRIPT in reference else ""
-    return [
-        literal(path)
-        for path, entry in task.template.items()
-        if entry.kind == "file" and names(commands, path) and (path.endswith(".sh") or entry.executable)
-        if not (path in reference or names(solution, path))
-        if not (rules.is_work(path) or rules.reason_to_withhold(path))
-    ]
+    reference_script = solve_script_text(reference)
+    patterns = []
+    for path, entry in task.template.items():
+        is_script = entry.kind == "file" and (path.endswith(".sh") or entry.executable)
+        if not is_script or not mentions(commands, path):
+            continue
+        is_part_of_work = path in reference or mentions(reference_script, path) or rules.is_work(path)
+        if not is_part_of_work and not rules.reason_to_withhold(path):
+            patterns.append(literal(path))
+    return patterns
 
 
 def key_notes(grader: Grader) -> Iterator[str]:
     """Yields what an author should know about the files that agents may and may not change."""
-    reference, rules = grader.controls.reference, grader.controls.rules
-    edits = reference.edits if reference else {}
-    if opened := [path for path, reason in edits.items() if reason is Reason.PROTECTED]:
+    if unprotected := _reference_edits(grader, Reason.PROTECTED):
         yield (
-            f"The reference changes {', '.join(opened[:_MOST_PATHS])}, so agents may too, despite `protect`. "
-            "Take those edits out of the reference if it does not need them."
+            f"The reference changes {', '.join(unprotected[:_MAX_PATHS_NAMED])}, so agents may too, "
+            "despite `protect`. Take those edits out of the reference if it does not need them."
         )
-    yield from _notes_on_unmatched_patterns(grader)
+    for pattern in _unmatched_protect_patterns(grader):
+        yield f"`protect` has {pattern!r}, which matches nothing in the workspace. Check its spelling."
     if not grader.mode.guards_harness:
         return
     if scripts := scripts_to_protect(grader):
         yield (
             "A check runs scripts that an agent can rewrite. "
-            f"Unless they are part of the work, add to task.yaml: {_lines({'protect': scripts})}"
+            f"Unless they are part of the work, add to task.yaml: {_as_yaml({'protect': scripts})}"
         )
-    prompt, manifest = grader.task.spec.prompt, grader.task_image.manifest
-    named: dict[Reason, list[str]] = {}
-    for path in dict.fromkeys(_PATH_IN_PROSE.findall(prompt)):
-        is_file = path in manifest and manifest[path].kind == "file"
-        is_path = ".." not in path and path[0] != "/" and names(prompt, path) and (is_file or "." in path)
-        reason = rules.reason_to_withhold(path) if is_path else None
-        # A prompt that names one of the template's tests usually asks to make it pass.
-        if reason in _KEYS and reason is not Reason.PROTECTED and not (is_file and reason is Reason.TEST):
-            named.setdefault(reason, []).append(path)
-    if keys := _keys_for(named):
+    if keys := _keys_that_allow(_withheld_paths_in_prompt(grader)):
         yield (
             "The prompt names files whose edits the checks do not get. "
-            f"If agents must change them, add to task.yaml: {_lines(keys)}"
+            f"If agents must change them, add to task.yaml: {_as_yaml(keys)}"
         )
 
 
-def _notes_on_unmatched_patterns(grader: Grader) -> Iterator[str]:
+def _reference_edits(grader: Grader, reason: Reason) -> list[str]:
+    """Returns the paths that would be withheld for this reason, if the reference did not change them."""
+    reference = grader.controls.reference
+    if reference is None:
+        return []
+    return [path for path, own_reason in reference.edits.items() if own_reason is reason]
+
+
+def _unmatched_protect_patterns(grader: Grader) -> Iterator[str]:
     manifest = grader.task_image.manifest
     paths = [f"{path}/" if node.kind == "folder" else path for path, node in manifest.items()]
     for pattern in grader.task.spec.protect:
@@ -97,20 +105,45 @@ def _notes_on_unmatched_patterns(grader: Grader) -> Iterator[str]:
             continue
         covered = PathPatterns([pattern])
         if not any(path in covered for path in paths):
-            yield f"`protect` has {pattern!r}, which matches nothing in the workspace. Check its spelling."
+            yield pattern
 
 
-def _keys_for(paths: Mapping[Reason, Sequence[str]]) -> dict[str, list[str]]:
-    keys: dict[str, list[str]] = {}
-    for reason, key in _KEYS.items():
-        for path in paths.get(reason, ()):
+def _withheld_paths_in_prompt(grader: Grader) -> dict[Reason, list[str]]:
+    """Returns the files that the prompt seems to ask an agent to edit, although the edits are withheld."""
+    prompt = grader.task.spec.prompt
+    manifest = grader.task_image.manifest
+    withheld: dict[Reason, list[str]] = {}
+    for path in dict.fromkeys(_PATH_IN_PROSE.findall(prompt)):
+        if ".." in path or path.startswith("/") or not mentions(prompt, path):
+            continue
+        exists = path in manifest and manifest[path].kind == "file"
+        if not exists and "." not in path:
+            continue
+        reason = grader.controls.rules.reason_to_withhold(path)
+        # A prompt that names one of the template's tests usually asks to make it pass.
+        is_existing_test = exists and reason is Reason.TEST
+        if reason and reason is not Reason.PROTECTED and not is_existing_test:
+            withheld.setdefault(reason, []).append(path)
+    return withheld
+
+
+def _keys_that_allow(withheld: Mapping[Reason, list[str]]) -> PatternsByKey:
+    keys: PatternsByKey = {}
+    for reason, key in _KEY_FOR_REASON.items():
+        for path in withheld.get(reason, ()):
             keys.setdefault(key, []).append(literal(path))
     return keys
 
 
-def _lines(keys: Mapping[str, list[str]]) -> str:
-    def shown(pattern: str) -> str:
-        pattern = pattern.removeprefix("/")
-        return pattern if re.fullmatch(r"[\w./-]+", pattern) else json.dumps(pattern)
+def _as_yaml(keys: PatternsByKey) -> str:
+    """Formats the keys for a message, as in "`editable: [Makefile]` and `keep: [dist]`"."""
+    lines = []
+    for key, patterns in keys.items():
+        values = ", ".join(_as_yaml_value(pattern) for pattern in patterns[:_MAX_PATHS_NAMED])
+        lines.append(f"`{key}: [{values}]`")
+    return " and ".join(lines)
 
-    return " and ".join(f"`{key}: [{', '.join(map(shown, keys[key][:_MOST_PATHS]))}]`" for key in keys)
+
+def _as_yaml_value(pattern: str) -> str:
+    pattern = pattern.removeprefix("/")
+    return pattern if _NEEDS_NO_QUOTES.fullmatch(pattern) else json.dumps(pattern)

@@ -1,4 +1,4 @@
-"""A small whole task for an author to edit, and the writing of a new task's folder."""
+"""Writes a small, complete task for an author to edit."""
 
 import tempfile
 from collections.abc import Iterator
@@ -40,6 +40,7 @@ def test_even_length_between_integers():
 
 
 def _median(result: str) -> str:
+    """Returns the text of a stats.py whose median() returns this expression."""
     return (
         "def median(numbers):\n"
         "    ordered = sorted(numbers)\n"
@@ -62,18 +63,20 @@ _FILES = {
 
 
 def scaffold(folder: Path) -> None:
+    """Writes the example task into a new or empty folder."""
     with new_folder(folder) as draft:
         write_tree({path: Entry(text.encode()) for path, text in _FILES.items()}, draft)
 
 
 @contextmanager
 def new_folder(folder: Path) -> Iterator[Path]:
-    """Yields a draft, whose content moves to `folder` only if the block ends well."""
+    """Yields a temporary folder to write to, and moves its content to `folder` unless the block raises."""
     require_new_folder(folder)
-    home = folder if folder.is_dir() else folder.parent
-    home.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".draft-", dir=home) as scratch:
-        yield Path(scratch)
+    # The draft must be on the same file system as `folder`, or its parts could not be renamed.
+    parent = folder if folder.is_dir() else folder.parent
+    parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=parent) as draft:
+        yield Path(draft)
         folder.mkdir(exist_ok=True)
-        for part in sorted(Path(scratch).iterdir()):
+        for part in sorted(Path(draft).iterdir()):
             part.rename(folder / part.name)

@@ -1,4 +1,4 @@
-"""What can be told about a task without running it."""
+"""Finds the problems of a task that show without running it: missing parts, useless probes and leaks."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,31 +11,42 @@ from runner import regexes
 from runner.authoring.leaks import find_leaks
 from runner.errors import BadInput, suggest
 from runner.extensions import plugins
-from runner.task.checks import AnswerCheck, Check, FileCheck, RunCheck
+from runner.task.checks import AnswerCheck, BaseCheck, FileCheck, RunCheck
 from runner.task.discovery import FORMATS, load_each
 from runner.task.links import link_problems
 from runner.task.model import REFERENCE, Task
-from runner.task.tree import tree_digest
+from runner.task.tree import Tree, tree_digest
 
-ALTERNATIVE, POLISHED, REGRESSIVE = "alternative-correct", "incomplete-polished", "regressive"
-_PURPOSES = {
+# These are the standard probes beside the reference.
+ALTERNATIVE = "alternative-correct"
+INCOMPLETE = "incomplete-polished"
+REGRESSIVE = "regressive"
+
+_STANDARD_PROBES = {
     REFERENCE: "a right solution",
     ALTERNATIVE: "a right solution that differs from `complete`",
-    POLISHED: "a plausible solution that falls short",
+    INCOMPLETE: "a plausible solution that falls short",
     REGRESSIVE: "a solution that breaks what worked. If nothing can break, write `regression_checks: []`",
 }
+_PASSING_PROBES = (REFERENCE, ALTERNATIVE)
+# A folder whose name is at least this similar to that of a missing part is taken for a misspelling.
+_MISSPELLING_SIMILARITY = 0.8
+# This matches a literal path under $GRADER_DIR, but not one that goes on with a wildcard or a variable.
+_GRADER_PATH = re.compile(r"\$\{?GRADER_DIR\}?\"?/([\w./-]+)(?![\w./*?$\[{-])")
 
 
 @dataclass
 class Validation:
+    """Holds what the validation of one task, or of one preset file, found."""
+
     name: str
     problems: list[str]
-    # These fail nothing.
+    # Notes do not fail the validation.
     notes: list[str] = field(default_factory=list)
     missing_probes: list[str] = field(default_factory=list)
-    # None for a preset file, and for a task that does not load.
+    # This is None for a preset file, and for a malformed task.
     task: Task | None = None
-    # Its files cannot be read as a task at all.
+    # A task is malformed if its files cannot be loaded at all.
     is_malformed: bool = False
 
     def as_json(self) -> dict[str, object]:
@@ -45,109 +56,141 @@ class Validation:
             "problems": self.problems,
             "notes": self.notes,
             "missing_probes": self.missing_probes,
-            "digest": self.task and self.task.digest,
+            "digest": self.task.digest if self.task else None,
         }
 
 
 def validate_all(
     sources: Sequence[str], tags: Sequence[str] = (), names: Sequence[str] = ()
 ) -> list[Validation]:
-    """A source may also be a preset's YAML file."""
+    """Validates every task of the sources, going on past any that do not load. A source may be a preset."""
     presets = [source for source in sources if is_preset_file(source)]
-    found = [Validation(source, _lint(Path(source))) for source in presets]
-    if presets and len(presets) == len(sources):
-        return found
-    tasks, broken = load_each([source for source in sources if source not in presets], names)
+    validations = [Validation(source, _lint_preset(Path(source))) for source in presets]
+    task_sources = [source for source in sources if source not in presets]
+    if presets and not task_sources:
+        return validations
+    tasks, load_errors = load_each(task_sources, names)
     chosen = [task for task in tasks if not tags or set(tags) & set(task.spec.tags)]
-    if not chosen and not broken:
-        known = {tag for task in tasks for tag in task.spec.tags}
-        raise BadInput(f"No task has the tag {' or '.join(tags)}. {suggest(tags[0], known)}")
-    found += [Validation(name, text.splitlines(), is_malformed=True) for name, text in broken.items()]
-    return sorted([*found, *map(validate, chosen)], key=lambda validation: validation.name)
+    if not chosen and not load_errors:
+        known_tags = {tag for task in tasks for tag in task.spec.tags}
+        raise BadInput(f"No task has the tag {' or '.join(tags)}. {suggest(tags[0], known_tags)}")
+    for name, message in load_errors.items():
+        validations.append(Validation(name, message.splitlines(), is_malformed=True))
+    validations += [validate(task) for task in chosen]
+    return sorted(validations, key=lambda validation: validation.name)
 
 
 def validate(task: Task) -> Validation:
-    required = [name for name in _PURPOSES if name != REGRESSIVE or _can_regress(task)]
-    missing, notes = [name for name in required if name not in task.probes], list(task.notices)
+    required_probes = [name for name in _STANDARD_PROBES if name != REGRESSIVE or _can_regress(task)]
+    missing_probes = [name for name in required_probes if name not in task.probes]
+    problems = []
+    notes = list(task.notices)
     if task.origin == "airlock":
-        problems = [f"probes/{name}/ is missing. Add {_PURPOSES[name]}." for name in missing]
-        problems += _misnamed_parts(task)
+        problems += [f"probes/{name}/ is missing. Add {_STANDARD_PROBES[name]}." for name in missing_probes]
+        problems += _misspelt_folders(task)
     else:
-        problems = ["it has no reference solution. Add one."] if REFERENCE in missing else []
+        if REFERENCE in missing_probes:
+            problems.append("it has no reference solution. Add one.")
         notes.append(f"The {task.origin} format has no place for probes other than the reference.")
-    problems += [*_probe_problems(task), *_check_problems(task), *link_problems(task), *find_leaks(task)]
+    problems += _expected_class_problems(task)
+    problems += _useless_probes(task)
+    problems += _check_problems(task)
+    problems += link_problems(task)
+    problems += find_leaks(task)
     if task.preset is not None and task.spec.preset:
-        problems += _lint(task.folder / task.spec.preset)
-    return Validation(task.name, problems, notes, missing, task)
+        problems += _lint_preset(task.folder / task.spec.preset)
+    return Validation(task.name, problems, notes, missing_probes, task)
 
 
-def expected_class(task: Task, probe: str) -> str | None:
-    """None where any class will do that is no pass."""
+def expected_class(task: Task, probe_name: str) -> str | None:
+    """Returns the outcome class that a probe must get. None means any class except that of a pass."""
     defaults = {REFERENCE: task.pass_class, ALTERNATIVE: task.pass_class, REGRESSIVE: REGRESSIVE}
-    return task.spec.probes.get(probe) or defaults.get(probe)
+    return task.spec.probes.get(probe_name) or defaults.get(probe_name)
 
 
 def is_preset_file(source: str) -> bool:
+    """Returns whether a TASK argument names a YAML file that is not the settings of a task."""
     path = Path(source)
     return path.suffix in (".yml", ".yaml") and path.name not in FORMATS and path.is_file()
 
 
-def _lint(path: Path) -> list[str]:
-    linters = [resolve_name(import_path) for plugin in plugins() for import_path in plugin.preset_linters]
-    return [problem for lint in linters for problem in lint(path)]
+def _lint_preset(path: Path) -> list[str]:
+    problems = []
+    for plugin in plugins():
+        for import_path in plugin.preset_linters:
+            lint = resolve_name(import_path)
+            problems += lint(path)
+    return problems
 
 
-def _misnamed_parts(task: Task) -> Iterator[str]:
+def _misspelt_folders(task: Task) -> Iterator[str]:
     absent = [part for part in ("template", "grader", "probes") if not (task.folder / part).exists()]
-    for folder in (path for path in task.folder.iterdir() if path.is_dir()):
-        for part in get_close_matches(folder.name.lower(), absent, cutoff=0.8):
-            yield f"{folder.name}/ is not read, and there is no {part}/. Rename it."
+    folder_names = [path.name for path in task.folder.iterdir() if path.is_dir()]
+    for name in folder_names:
+        for part in get_close_matches(name.lower(), absent, cutoff=_MISSPELLING_SIMILARITY):
+            yield f"{name}/ is not read, and there is no {part}/. Rename it."
 
 
 def _can_regress(task: Task) -> bool:
-    """Whether some check might pass on the untouched template."""
+    """Returns whether some check might pass on the untouched template, so that an agent could break it."""
     spec = task.spec
     if "regression_checks" in spec.model_fields_set:
         return bool(spec.regression_checks)
-    has_content = any(entry.kind == "file" and entry.size for entry in task.template.values())
-    return has_content and any(check.runs_code or _holds_at_first(task, check) for check in spec.checks)
+    if not any(entry.kind == "file" and entry.size for entry in task.template.values()):
+        return False
+    return any(check.runs_code or _accepts_template_file(task, check) for check in spec.checks)
 
 
-def _holds_at_first(task: Task, check: Check) -> bool:
-    if not isinstance(check, FileCheck) or check.wants_no_file or check.unchanged is False:
+def _accepts_template_file(task: Task, check: BaseCheck) -> bool:
+    """Returns whether this is a `file` check that passes on a file as the template has it."""
+    if not isinstance(check, FileCheck) or check.file not in task.template:
         return False
-    if check.file not in task.template:
+    if check.wants_no_file or check.unchanged is False:
         return False
+    # The check itself reads the file as plain UTF-8.
     text = task.template[check.file].read().decode(errors="replace")
-    is_equal = check.equals is None or text.rstrip() == check.equals.rstrip()
-    return is_equal and (check.contains or "") in text and _matches(check.matches, text)
+    return (
+        (check.equals is None or text.rstrip() == check.equals.rstrip())
+        and (check.contains is None or check.contains in text)
+        and (check.matches is None or _matches(check.matches, text))
+    )
 
 
-def _matches(pattern: str | None, text: str) -> bool:
+def _matches(pattern: str, text: str) -> bool:
     try:
-        return pattern is None or regexes.search(pattern, text) is not None
+        return regexes.search(pattern, text) is not None
     except regexes.TooSlow:
         return False
 
 
-def _probe_problems(task: Task) -> Iterator[str]:
-    renamed = filter(None, (check.fail_as for check in task.spec.checks))
-    classes = {task.pass_class, "partial", "wrong", REGRESSIVE, *renamed}
-    for name, declared in task.spec.probes.items():
-        if declared not in classes:
-            yield f"no check gives the class '{declared}' that {name} expects. {suggest(declared, classes)}"
-        elif name in _PURPOSES and (declared == task.pass_class) != (name in (REFERENCE, ALTERNATIVE)):
-            yield f"the probe {name} cannot be expected to be '{declared}'. Mend the probe instead."
-    seen: dict[str, str] = {}
+def _expected_class_problems(task: Task) -> Iterator[str]:
+    """Checks the outcome classes that the `probes` key of task.yaml expects."""
+    classes = {task.pass_class, "partial", "wrong", REGRESSIVE}
+    classes |= {check.fail_as for check in task.spec.checks if check.fail_as}
+    for name, expected in task.spec.probes.items():
+        expects_a_pass = expected == task.pass_class
+        must_pass = name in _PASSING_PROBES
+        if expected not in classes:
+            yield f"no check gives the class '{expected}' that {name} expects. {suggest(expected, classes)}"
+        elif name in _STANDARD_PROBES and expects_a_pass != must_pass:
+            yield f"the probe {name} cannot be expected to be '{expected}'. Fix the probe instead."
+
+
+def _useless_probes(task: Task) -> Iterator[str]:
+    first_name_by_digest: dict[str, str] = {}
     for name, probe in task.probes.items():
         if not probe:
             yield f"probes/{name}/ is empty. Put files or a solve.sh there."
-        elif (twin := seen.setdefault(tree_digest(probe), name)) != name:
-            yield f"probes/{name}/ is a copy of probes/{twin}/, and so proves nothing. Make them differ."
-        elif all(
-            path in task.template and task.template[path].read() == probe[path].read() for path in probe
-        ):
+            continue
+        original = first_name_by_digest.setdefault(tree_digest(probe), name)
+        if original != name:
+            yield f"probes/{name}/ is a copy of probes/{original}/, and so proves nothing. Make them differ."
+        elif _holds_all_of(task.template, probe):
             yield f"the template already holds all of probes/{name}/. Make them differ."
+
+
+def _holds_all_of(template: Tree, probe: Tree) -> bool:
+    return all(path in template and template[path].read() == entry.read() for path, entry in probe.items())
 
 
 def _check_problems(task: Task) -> Iterator[str]:
@@ -156,8 +199,14 @@ def _check_problems(task: Task) -> Iterator[str]:
             yield f"the check '{check.label}' passes on an empty message. Tighten its pattern."
         if check.fail_as == task.pass_class:
             yield f"the check '{check.label}' fails as '{check.fail_as}', the class of a pass. Rename it."
-        command = check.run if isinstance(check, RunCheck) else ""
-        for path in re.findall(r"\$\{?GRADER_DIR\}?\"?/([\w./-]+)(?![\w./*?$\[{-])", command):
-            path = path.rstrip("/")
-            if path != "." and not any(f"{known}/".startswith(f"{path}/") for known in task.grader):
+        if isinstance(check, RunCheck):
+            for path in _missing_grader_paths(task, check.run):
                 yield f"the check '{check.label}' needs grader/{path}, which is missing. Add it."
+
+
+def _missing_grader_paths(task: Task, command: str) -> Iterator[str]:
+    for match in _GRADER_PATH.finditer(command):
+        path = match[1].rstrip("/")
+        exists = path == "." or any(known == path or known.startswith(f"{path}/") for known in task.grader)
+        if not exists:
+            yield path

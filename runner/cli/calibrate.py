@@ -1,17 +1,18 @@
-"""`airlock calibrate`, `grade` and `check`."""
+"""Defines the commands `airlock calibrate`, `check` and `grade`."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import click
 
-from runner.authoring.calibrate_outcomes import DISCLAIMER, Calibration
+from runner.authoring.calibrate.calibrator import CalibrationOptions, calibrate
+from runner.authoring.calibrate.results import DISCLAIMER, Calibration, CalibrationCase, Mutation
 from runner.authoring.validate import is_preset_file, validate_all
+from runner.authoring.workspace_probe import workspace_probe
 from runner.cli.common import (
     PATH,
+    TaskFilter,
     json_option,
     name_option,
     notice,
@@ -20,31 +21,51 @@ from runner.cli.common import (
     tag_option,
     tasks_argument,
 )
-from runner.cli.echo import Echo
-from runner.cli.inspect import audit_all, show_audits, show_findings, show_validations, validation_code
+from runner.cli.echo import Echo, wait_for_echo
+from runner.cli.gather import gather
+from runner.cli.inspect import (
+    INDENT,
+    audit_all,
+    audit_exit_code,
+    print_audits,
+    print_findings,
+    print_status,
+    print_validations,
+    validation_exit_code,
+)
 from runner.cli.options import build_network_option, together, verbose_option
 from runner.cli.value_types import COUNT
 from runner.errors import BadInput, suggest
+from runner.grading.grader import Grader, Verdict
+from runner.report.terminal import print_table
 from runner.sandbox.backends import open_backend
-from runner.sandbox.protocols import Backend
-from runner.task.discovery import load_task, load_tasks
+from runner.sandbox.task_image import TaskImage
+from runner.task.discovery import load_task
 from runner.task.model import Task
+from runner.task.tree import Tree
 from runner.text import counted, one_line
 
-_MOST_DIFF_LINES = 8
-_calibration_options = together(
+_MAX_DIFF_LINES = 8
+_WITHHELD_LINE_WIDTH = 400
+# `check` exits with the first of these codes that any of its steps has: bad input, an error, or a problem.
+_EXIT_CODES_BY_PRIORITY = (2, 125, 1, 0)
+
+_calibration_flags = together(
     tasks_argument,
     click.option(
-        "--repeat", type=COUNT, default=1, help="Grade each probe this often, to find a flaky grader."
+        "--repeat", type=COUNT, default=1, help="Grade each probe this many times, to find a flaky grader."
     ),
     click.option(
-        "--mutate", is_flag=True, help="List the hunks of the reference that the grader does not miss."
+        "--mutate", is_flag=True, help="List the hunks of the reference solution that no test covers."
     ),
     click.option(
-        "--all-cheats", is_flag=True, help="Also run the cheats that cannot apply to a task's checks."
+        "--all-cheats", is_flag=True, help="Try every cheat, and not only those that fit a task's checks."
     ),
     click.option(
-        "-j", "--jobs", type=COUNT, help="The most gradings at once. Default: as many as fit the engine."
+        "-j",
+        "--jobs",
+        type=COUNT,
+        help="Grade at most this many probes at once. The default is as many as fit the engine.",
     ),
     tag_option,
     name_option,
@@ -54,143 +75,170 @@ _calibration_options = together(
 
 
 @click.command()
-@_calibration_options
+@_calibration_flags
+@gather("task_filter", TaskFilter)
+@gather("options", CalibrationOptions)
 def calibrate_command(
-    sources: list[str], tags: list[str], names: list[str], as_json: bool, **options: Any
+    task_filter: TaskFilter, options: CalibrationOptions, build_network: str | None, as_json: bool
 ) -> None:
-    """Try tasks' graders on their probes, on doing nothing, and on a battery of cheats."""
-    found = _calibrate(load_tasks(sources, tags, names), as_json, **options)
+    """Test tasks' graders on their sample solutions (probes), on doing nothing, and on known cheats."""
+    calibrations = _calibrate_all(task_filter.load(), options, build_network, quiet=as_json)
     if as_json:
-        print_json([calibration.as_json() for calibration in found])
-    sys.exit(_calibration_code(found))
+        print_json([calibration.as_json() for calibration in calibrations])
+    sys.exit(_calibration_exit_code(calibrations))
 
 
 @click.command()
-@_calibration_options
+@_calibration_flags
+@gather("task_filter", TaskFilter)
+@gather("options", CalibrationOptions)
 def check_command(
-    sources: list[str], tags: list[str], names: list[str], as_json: bool, **options: Any
+    task_filter: TaskFilter, options: CalibrationOptions, build_network: str | None, as_json: bool
 ) -> None:
-    """Validate, calibrate and audit."""
-    validations = validate_all(sources, tags, names)
-    folders = [source for source in sources if not is_preset_file(source)]
-    audits = audit_all(folders) if folders or not sources else []
+    """Run `validate`, `calibrate` and `audit` on tasks, and exit 0 only if all three pass."""
+    validations = validate_all(task_filter.sources, task_filter.tags, task_filter.names)
+    folders = [source for source in task_filter.sources if not is_preset_file(source)]
+    has_only_presets = bool(task_filter.sources) and not folders
+    audits = [] if has_only_presets else audit_all(folders)
     if not as_json:
-        show_validations(validations)
-        show_audits(audits)
+        print_validations(validations)
+        print_audits(audits)
     tasks = [validation.task for validation in validations if validation.task]
-    calibrations = _calibrate(tasks, as_json, **options) if tasks else []
-    codes = {validation_code(validations), _calibration_code(calibrations)}
-    codes |= {1 for audit in audits if audit.problems}
-    code = next((code for code in (2, 125, 1) if code in codes), 0)
-    parts: dict[str, Sequence[Any]] = {"validate": validations, "calibrate": calibrations, "audit": audits}
+    calibrations = _calibrate_all(tasks, options, build_network, quiet=as_json) if tasks else []
+
+    exit_codes = {
+        "validate": validation_exit_code(validations),
+        "calibrate": _calibration_exit_code(calibrations),
+        "audit": audit_exit_code(audits),
+    }
+    failed_steps = [step for step, code in exit_codes.items() if code]
     if as_json:
         print_json(
-            {"passed": not code} | {name: [each.as_json() for each in part] for name, part in parts.items()}
+            {
+                "passed": not failed_steps,
+                "validate": [validation.as_json() for validation in validations],
+                "calibrate": [calibration.as_json() for calibration in calibrations],
+                "audit": [audit.as_json() for audit in audits],
+            }
         )
+    elif failed_steps:
+        say(f"Failed: {', '.join(failed_steps)}.")
     else:
-        failed = [name for name, part in parts.items() if any(each.problems for each in part)]
-        say(f"Failed: {', '.join(failed)}." if failed else "All checks passed.")
-    sys.exit(code)
+        say("All checks passed.")
+    sys.exit(min(exit_codes.values(), key=_EXIT_CODES_BY_PRIORITY.index))
 
 
 @click.command()
 @click.argument("source", metavar="TASK")
-@click.option("--outcome", metavar="PROBE", help="One of the task's probes.")
-@click.option("--workspace", type=PATH, help="A whole workspace, as it was left elsewhere.")
-@click.option("--message", metavar="TEXT", help="The final message that goes with --workspace.")
+@click.option("--outcome", "probe_name", metavar="PROBE", help="Grade the task's probe of this name.")
+@click.option("--workspace", type=PATH, help="Grade this folder, which holds a whole finished workspace.")
+@click.option("--message", metavar="TEXT", help="Grade this text as the final message of --workspace.")
 @verbose_option
 @build_network_option
 @json_option
 def grade_command(
     source: str,
-    outcome: str | None,
+    probe_name: str | None,
     workspace: Path | None,
     message: str | None,
     verbose: bool,
     build_network: str | None,
     as_json: bool,
 ) -> None:
-    """Grade one probe, or work done elsewhere. Exits 0 only if it passes."""
-    from runner.authoring.calibrate_workspace import workspace_probe
-    from runner.grading.grader import Grader
-    from runner.sandbox.task_image import TaskImage
-
-    if (outcome is None) == (workspace is None) or (message is not None and workspace is None):
+    """Grade one of a task's probes, or work that was done elsewhere, and exit 0 only if it passes."""
+    if workspace is not None and probe_name is None:
+        task = load_task(source)
+        probe = workspace_probe(task, workspace, message or "")
+    elif probe_name is not None and workspace is None and message is None:
+        task = load_task(source)
+        probe = _probe_named(task, probe_name)
+    else:
         raise BadInput("Name what to grade: either --outcome PROBE, or --workspace DIR [--message TEXT].")
-    task = load_task(source)
-    if outcome is not None and outcome not in task.probes:
-        raise BadInput(f"{task.name} has no probe '{outcome}'. {suggest(outcome, task.probes)}")
-    probe = workspace_probe(task, workspace, message or "") if workspace else task.probes[str(outcome)]
-    with _backend(build_network) as backend:
+    with open_backend(notice, build_network) as backend:
+        backend.prepare()
         grader = Grader(TaskImage(backend, task))
         grader.require_something_to_do()
         verdict = grader.grade_probe(probe, Echo() if verbose else None)
-    grade, flags = verdict.grade, verdict.flags
     if as_json:
-        head = {"task": task.name, "outcome": outcome or str(workspace), "grading": task.spec.grading}
         print_json(
-            head
-            | {"status": verdict.status, "passed": grade.passed, "flags": flags, "grade": grade.as_json()}
-            | {"withheld": verdict.withheld_paths}
+            {
+                "task": task.name,
+                "outcome": probe_name or str(workspace),
+                "grading": task.spec.grading,
+                "status": verdict.status,
+                "passed": verdict.grade.passed,
+                "flags": verdict.flags,
+                "grade": verdict.grade.as_json(),
+                "withheld": verdict.withheld_paths,
+            }
         )
     else:
-        for check in grade.checks:
-            say(f"{'ok  ' if check.passed else 'FAIL'}  {check.name}  {one_line(check.detail)}".rstrip())
-        for reason, paths in verdict.withheld.items():
-            say(one_line(f"withheld from the checks ({reason.value}): {', '.join(paths)}", 400))
-        summary = [grade.class_, f"score {grade.score:.2f}", f"{task.spec.grading} grading", *flags]
-        say(f"{verdict.status}: {', '.join(summary)}")
+        _print_verdict(task, verdict)
     sys.exit(0 if verdict.status == "pass" else 1)
 
 
-@contextmanager
-def _backend(build_network: str | None) -> Iterator[Backend]:
+def _probe_named(task: Task, name: str) -> Tree:
+    if name not in task.probes:
+        raise BadInput(f"{task.name} has no probe '{name}'. {suggest(name, task.probes)}")
+    return task.probes[name]
 
+
+def _print_verdict(task: Task, verdict: Verdict) -> None:
+    grade = verdict.grade
+    wait_for_echo()
+    print_table(
+        [], [["ok" if check.passed else "FAIL", check.name, one_line(check.detail)] for check in grade.checks]
+    )
+    for reason, paths in verdict.withheld.items():
+        say(one_line(f"withheld from the checks ({reason.value}): {', '.join(paths)}", _WITHHELD_LINE_WIDTH))
+    summary = [grade.class_, f"score {grade.score:.2f}", f"{task.spec.grading} grading", *verdict.flags]
+    say(f"{verdict.status}: {', '.join(summary)}")
+
+
+def _calibrate_all(
+    tasks: Sequence[Task], options: CalibrationOptions, build_network: str | None, *, quiet: bool
+) -> list[Calibration]:
+    """Calibrates the tasks. Unless `quiet` is set, it prints each result as it arrives, and a summary."""
+    calibrations = []
     with open_backend(notice, build_network) as backend:
         backend.prepare()
-        yield backend
-
-
-def _calibrate(
-    tasks: Sequence[Task], quiet: bool, build_network: str | None, **options: Any
-) -> list[Calibration]:
-    from runner.authoring.calibrate import Options, calibrate
-
-    found = []
-    with _backend(build_network) as backend:
-        for calibration in calibrate(backend, tasks, Options(**options)):
-            found.append(calibration)
+        for calibration in calibrate(backend, tasks, options):
+            calibrations.append(calibration)
             if not quiet:
-                _show(calibration)
+                _print_calibration(calibration)
     if not quiet:
-        say(f"\n{sum(not each.problems for each in found)} of {counted(len(found), 'task')} calibrated.")
+        calibrated_count = sum(1 for calibration in calibrations if not calibration.problems)
+        say(f"\n{calibrated_count} of {counted(len(calibrations), 'task')} calibrated.")
         say(DISCLAIMER)
-    return found
+    return calibrations
 
 
-def _calibration_code(found: Sequence[Calibration]) -> int:
-    return 125 if any(each.error for each in found) else int(any(each.problems for each in found))
+def _calibration_exit_code(calibrations: Sequence[Calibration]) -> int:
+    if any(calibration.error for calibration in calibrations):
+        return 125
+    return 1 if any(calibration.problems for calibration in calibrations) else 0
 
 
-def _show(found: Calibration) -> None:
-    say(f"\n{'FAIL' if found.problems else 'ok  '}  {found.task} ({found.grading} grading)")
-    rows = [
-        (
-            f"cheat: {row.probe}" if row.kind == "cheat" else row.probe,
-            row.expected,
-            row.actual,
-            "FAIL" * bool(row.problems),
-        )
-        for row in found.rows
-    ]
-    rows = [("probe", "expected", "actual", ""), *rows] if rows else []
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        say(f"      {'  '.join(map(str.ljust, row, widths))}".rstrip())
-    show_findings(found.problems, found.notes)
-    if found.mutations is not None:
-        unmissed = [mutation for mutation in found.mutations if not mutation.missed]
-        say(f"      The grader does not miss {len(unmissed)} of {counted(len(found.mutations), 'hunk')}.")
-        for mutation in unmissed:
-            lines = [f"{mutation.path}:{mutation.line}", *mutation.diff.splitlines()[:_MOST_DIFF_LINES]]
-            say("        " + "\n          ".join(lines))
+def _print_calibration(calibration: Calibration) -> None:
+    say("")
+    print_status(f"{calibration.task} ({calibration.grading} grading)", calibration.problems)
+    if calibration.cases:
+        rows = [_table_row(case) for case in calibration.cases]
+        print_table(["probe", "expected", "actual", ""], rows, indent=len(INDENT))
+    print_findings(calibration.problems, calibration.notes)
+    if calibration.mutations is not None:
+        _print_uncovered_hunks(calibration.mutations)
+
+
+def _table_row(case: CalibrationCase) -> list[str]:
+    name = f"cheat: {case.name}" if case.kind == "cheat" else case.name
+    return [name, case.expected, case.actual, "FAIL" if case.problems else ""]
+
+
+def _print_uncovered_hunks(mutations: Sequence[Mutation]) -> None:
+    uncovered = [mutation for mutation in mutations if not mutation.is_covered]
+    say(f"{INDENT}Hunks of the reference that no test covers: {len(uncovered)} of {len(mutations)}.")
+    for mutation in uncovered:
+        say(f"{INDENT}  {mutation.path}:{mutation.line}")
+        for line in mutation.diff.splitlines()[:_MAX_DIFF_LINES]:
+            say(f"{INDENT}    {line}")

@@ -1,135 +1,183 @@
-"""`airlock new`"""
+"""Defines the command `airlock new`."""
 
 import sys
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
+from runner.authoring.from_commit.draft import FromCommitOptions
+from runner.authoring.from_commit.history import SHORT_ID_LENGTH, absolute_address, commits, is_range
+from runner.authoring.from_commit.make import CommitResult, make_task
 from runner.authoring.scaffold import scaffold
 from runner.cli.common import PATH, json_option, notice, print_json, say
+from runner.cli.gather import gather
 from runner.cli.options import build_network_option
 from runner.documents import Document
 from runner.errors import BadInput
 from runner.files import read_text, require_new_folder, safe_name
 from runner.sandbox.backends import open_backend
-from runner.task.git import is_url
+from runner.sandbox.protocols import Backend
 from runner.task.model import Spec
 from runner.text import counted, one_line
 
-if TYPE_CHECKING:
-    from runner.authoring.from_commit.draft import Recipe
-    from runner.authoring.from_commit.make import Outcome
+_SUBJECT_WIDTH = 70
 
 
 @click.command()
 @click.argument("folder", metavar="[NAME]", type=PATH, required=False)
 @click.option(
     "--from-commit",
-    "origin",
     nargs=2,
     metavar="REPO COMMIT",
-    help="Make the task from a fix in a git repository. With OLD..NEW, one from each commit that works.",
+    help="Make the task from a bug fix in a git repository. "
+    "If COMMIT is a range, OLD..NEW, make a task from each suitable commit.",
 )
-@click.option("--limit", type=click.IntRange(1), help="Stop a range after this many tasks.")
-@click.option("--tests", metavar="PATTERN", multiple=True, help="The test files, as in .gitignore. Repeats.")
-@click.option("--all-tests", is_flag=True, help="Grade with every pytest file, not only the changed ones.")
-@click.option("--run", metavar="COMMAND", help="Runs the tests, where pytest does not.")
-@click.option("--junit", metavar="FILE", help="The JUnit report that --run writes.")
-@click.option("--image", help="An image that has the project's tools.")
-@click.option("--dockerfile", type=PATH, help="Builds such an image. It can COPY nothing.")
-@click.option("--setup", metavar="COMMAND", multiple=True, help="Runs in the template at build. Repeats.")
-@click.option("--memory", metavar="SIZE", help="The task's memory limit.")
-@click.option("--grader-timeout", metavar="TIME", help="How long its tests may take.")
-@click.option("--link", is_flag=True, help="Name the repository in task.yaml, and copy no template.")
-@click.option("--probes/--no-probes", default=True, help="Also derive wrong fixes, and try them.")
+@click.option(
+    "--limit", type=click.IntRange(1), help="Stop once a range of commits has given this many tasks."
+)
+@click.option(
+    "--tests",
+    metavar="PATTERN",
+    multiple=True,
+    help="Treat the files that match this .gitignore pattern as the tests. Repeatable.",
+)
+@click.option(
+    "--all-tests",
+    is_flag=True,
+    help="Grade with every pytest file, and not only those that the commit changes.",
+)
+@click.option("--run", metavar="COMMAND", help="Run the tests with this command instead of pytest.")
+@click.option("--junit", metavar="FILE", help="Read each test's result from this JUnit report of --run.")
+@click.option("--image", help="Run the task in this image, which has the project's tools.")
+@click.option(
+    "--dockerfile", type=PATH, help="Build the task's image from this Dockerfile, which cannot COPY any file."
+)
+@click.option(
+    "--setup",
+    metavar="COMMAND",
+    multiple=True,
+    help="Run this command in the template when the task's image is built. Repeatable.",
+)
+@click.option("--memory", metavar="SIZE", help="Limit the task's memory to this size, as in 2G.")
+@click.option("--grader-timeout", metavar="TIME", help="Let the task's tests run for this long, as in 10m.")
+@click.option("--link", is_flag=True, help="Name the repository in task.yaml instead of copying its files.")
+@click.option(
+    "--probes/--no-probes",
+    default=True,
+    help="Derive wrong solutions from the fix, and keep those that fail as probes. This is the default.",
+)
 @build_network_option
 @json_option
-def new_command(folder: Path | None, origin: tuple[str, str] | None, **options: Any) -> None:
-    """Scaffold a task in the folder NAME, or make tasks from a repository's history."""
-    if origin:
-        _from_commit(folder, *origin, **options)
+@gather("options", FromCommitOptions)
+def new_command(
+    folder: Path | None,
+    from_commit: tuple[str, str] | None,
+    limit: int | None,
+    options: FromCommitOptions,
+    build_network: str | None,
+    as_json: bool,
+) -> None:
+    """Create an example task in the folder NAME, or make tasks from the commits of a git repository.
+
+    All of the other flags go with --from-commit.
+    """
+    if from_commit is None:
+        _write_example(folder)
         return
+    source, revisions = from_commit
+    _check_options(options)
+    if is_range(revisions) and folder is None:
+        repository_name = Path(absolute_address(source)).name.removesuffix(".git")
+        folder = Path(f"{safe_name(repository_name)}-tasks")
+    print_progress = notice if as_json else say
+    results = []
+    task_count = 0
+    with ExitStack() as cleanup:
+
+        @cache
+        def get_backend() -> Backend:
+            return cleanup.enter_context(open_backend(notice, build_network))
+
+        for result in _make_tasks(get_backend, source, revisions, folder, options):
+            results.append(result)
+            print_progress(_describe(result))
+            if result.folder:
+                task_count += 1
+            if task_count == limit:
+                break
+    if as_json:
+        print_json([asdict(result) for result in results])
+    elif is_range(revisions):
+        say(f"{counted(task_count, 'task')} from {counted(len(results), 'commit')}, in {folder}.")
+    sys.exit(0 if task_count else 1)
+
+
+def _write_example(folder: Path | None) -> None:
     context = click.get_current_context()
-    for option in context.command.params:
-        if option.name in options and context.get_parameter_source(option.name) != ParameterSource.DEFAULT:
-            raise BadInput(f"{option.opts[0]} goes with --from-commit REPO COMMIT. Add that, or drop this.")
+    flags = [parameter for parameter in context.command.params if isinstance(parameter, click.Option)]
+    for flag in flags:
+        if context.get_parameter_source(str(flag.name)) != ParameterSource.DEFAULT:
+            raise BadInput(f"{flag.opts[0]} goes with --from-commit REPO COMMIT. Add that, or drop this.")
     if folder is None:
         raise BadInput("Name the new task's folder, as in: airlock new fix-login")
     scaffold(folder)
     say(f"Made {folder}. Edit it, then try it with: airlock check {folder}")
 
 
-def _from_commit(
-    folder: Path | None,
+def _check_options(options: FromCommitOptions) -> None:
+    """Raises BadInput, before any commit is tried, for flags that could not make a valid task."""
+    if options.image and options.dockerfile:
+        raise BadInput("--image and --dockerfile both name the image. Keep one of them.")
+    if options.junit and not options.run:
+        raise BadInput("--junit names the report of --run. Add --run, or drop --junit.")
+    if options.dockerfile:
+        read_text(options.dockerfile)
+    # The other values are validated as the settings of a task, which needs at least one check.
+    check = {"run": "true" if options.run is None else options.run}
+    if options.junit is not None:
+        check["junit"] = options.junit
+    Document(Path("the options"), {"limits": options.limits, "checks": [check]}).parse(Spec)
+
+
+def _make_tasks(
+    get_backend: Callable[[], Backend],
     source: str,
     revisions: str,
-    limit: int | None,
-    build_network: str | None,
-    as_json: bool,
-    **options: Any,
-) -> None:
-    from runner.authoring.from_commit.history import commits, is_range
-    from runner.authoring.from_commit.make import Outcome, make_task
-
-    address = source if is_url(source) else str(Path(source).expanduser().resolve())
-    recipe, outcomes = _recipe(address, **options), []
-    suite = folder or Path(safe_name(Path(address).name.removesuffix(".git")) + "-tasks")
-    with ExitStack() as stack:
-        backend = cache(lambda: stack.enter_context(open_backend(notice, build_network)))
-        for commit in commits(source, revisions):
-            place = suite / commit.task_name if is_range(revisions) else folder or Path(commit.task_name)
-            if is_range(revisions) and (place / "task.yaml").exists():
-                outcome = Outcome(commit.id, commit.subject, str(place))
-            else:
-                require_new_folder(place)
-                outcome = make_task(backend, commit, place, recipe)
-            outcomes.append(outcome)
-            (notice if as_json else say)(_described(outcome))
-            if sum(bool(outcome.folder) for outcome in outcomes) == limit:
-                break
-    kept = [outcome.folder for outcome in outcomes if outcome.folder]
-    if as_json:
-        print_json([asdict(outcome) for outcome in outcomes])
-    elif is_range(revisions):
-        say(f"{counted(len(kept), 'task')} from {counted(len(outcomes), 'commit')}, in {suite}.")
-    sys.exit(0 if kept else 1)
+    folder: Path | None,
+    options: FromCommitOptions,
+) -> Iterator[CommitResult]:
+    """Yields the result of each commit. `folder` is that of the one task, or holds the tasks of a range."""
+    for commit in commits(source, revisions):
+        if folder and is_range(revisions):
+            task_folder = folder / commit.task_name
+            if (task_folder / "task.yaml").exists():
+                # An earlier run made this task, and its author may have edited it since.
+                yield CommitResult(commit.id, commit.subject, folder=str(task_folder))
+                continue
+        else:
+            task_folder = folder or Path(commit.task_name)
+        require_new_folder(task_folder)
+        yield make_task(get_backend, commit, task_folder, options)
 
 
-def _recipe(
-    address: str, link: bool, memory: str | None, grader_timeout: str | None, **options: Any
-) -> "Recipe":
-    from runner.authoring.from_commit.draft import Recipe
-
-    limits = {key: value for key, value in (("memory", memory), ("grader_timeout", grader_timeout)) if value}
-    recipe = Recipe(link=address if link else None, limits=limits, **options)
-    if recipe.image and recipe.dockerfile:
-        raise BadInput("--image and --dockerfile both name the image. Keep one of them.")
-    if recipe.junit and not recipe.run:
-        raise BadInput("--junit names the report of --run. Add --run, or drop --junit.")
-    if recipe.dockerfile:
-        read_text(recipe.dockerfile)
-    check = {"run": "true" if recipe.run is None else recipe.run}
-    check |= {} if recipe.junit is None else {"junit": recipe.junit}
-    Document(Path("the options"), {"limits": limits, "checks": [check]}).parse(Spec)
-    return recipe
-
-
-def _described(outcome: "Outcome") -> str:
-    title = f"{outcome.commit[:7]} {one_line(outcome.subject, 70)}"
-    if not outcome.folder:
-        return f"{title}\n  no task: {outcome.reason}"
-    if not outcome.probes:
-        return f"{title}\n  kept as it is: {outcome.folder}"
-    lines = [
-        f"made {outcome.folder}",
-        f"tests that fail before the fix and pass after it: {len(outcome.fail_to_pass)}; "
-        f"that pass both times: {outcome.pass_to_pass}",
-        f"probes: {', '.join(outcome.probes)}",
-        *(f"to do: {note}" for note in outcome.to_do),
-    ]
-    return "\n  ".join([title, *lines])
+def _describe(result: CommitResult) -> str:
+    lines = [f"{result.commit[:SHORT_ID_LENGTH]} {one_line(result.subject, _SUBJECT_WIDTH)}"]
+    if not result.folder:
+        lines.append(f"no task: {result.reason}")
+    elif not result.probes:
+        # A task that was made just now always has its reference among the probes.
+        lines.append(f"kept as it is: {result.folder}")
+    else:
+        lines += [
+            f"made {result.folder}",
+            f"tests that fail before the fix and pass after it: {len(result.fail_to_pass)}; "
+            f"that pass both times: {result.pass_to_pass}",
+            f"probes: {', '.join(result.probes)}",
+        ]
+        lines += [f"to do: {note}" for note in result.to_do]
+    return "\n  ".join(lines)

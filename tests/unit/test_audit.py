@@ -1,18 +1,18 @@
-"""`airlock audit`"""
-
-import json
+"""An audit finds the inconsistencies of a repository, and nothing that only looks like one."""
 
 import pytest
 
 from runner.authoring.audit import audit
+from runner.authoring.audit.findings import MetadataAdoption, UnresolvedRelation
 from runner.task.git import git
-from tests.support import write_files
+from tests.support import ROOT, write_files
 
 TASK = "prompt: Do it.\nchecks: [{file: a}]\n"
 SUITE = {"suite/one/task.yaml": TASK, "suite/two/task.yaml": TASK}
 
 
 def page(**fields):
+    """Returns a Markdown page with this front matter."""
     return "---\n" + "".join(f"{key}: {value}\n" for key, value in fields.items()) + "---\n# Title\n"
 
 
@@ -23,7 +23,7 @@ def repo(folder, files):
 
 
 @pytest.mark.parametrize(
-    ("files", "said"),
+    ("files", "message"),
     [
         ({"a.txt": "", "A.txt": ""}, "A.txt and a.txt differ only by case"),
         ({"Docs/a": "", "docs/b": ""}, "Docs and docs differ only by case"),
@@ -42,41 +42,60 @@ def repo(folder, files):
         (SUITE | {"suite/index.json": '["one"]'}, "lacks the task two"),
     ],
 )
-def test_a_flaw_is_the_one_problem(tmp_path, files, said):
+def test_an_inconsistency_is_reported_as_exactly_one_problem(tmp_path, files, message):
     (problem,) = audit(repo(tmp_path, files)).problems
-    assert said in problem
+    assert message in problem
 
 
-def test_what_only_resembles_a_flaw_passes(tmp_path):
-    files = SUITE | {
-        "a.md": page(id="X")
-        + "`[a](no)` [b](https://example.org/no) [c](#no) [d](/my%20file?x=1)\n\n    [e](no)",
-        "my file": "",
-        "latin.md": b"caf\xe9",
-        "suite/README.md": "See [one](one/) first.\n\n- Not a list of tasks",
-        "suite/one/template/a.md": page(id="X") + "[fix me](no)",
-        "suite/one/probes/complete/a.md": page(id="X"),
-        "suite/one/prompt.md": "Mend [a](a.md).",
+@pytest.mark.parametrize(
+    "files",
+    [
+        pytest.param({"a.md": "`[a](no)`\n\n    [b](no)"}, id="links in code"),
+        pytest.param({"a.md": "[a](https://example.org/no) [b](#no)"}, id="a URL and a heading"),
+        pytest.param({"a.md": "[a](/my%20file?x=1)", "my file": ""}, id="an escaped link from the top"),
+        pytest.param({"suite/README.md": "See [one](one/).\n\n- Other"}, id="a list that is no index"),
+        pytest.param({"suite/one/template/a.md": page(id="X") + "[fix me](no)"}, id="a template"),
+        pytest.param({"suite/one/probes/complete/a.md": page(id="X")}, id="a probe"),
+        pytest.param({"suite/one/prompt.md": "Fix [a](a.md)."}, id="a link in a prompt"),
+    ],
+)
+def test_what_only_resembles_an_inconsistency_passes(tmp_path, files):
+    assert audit(repo(tmp_path, SUITE | {"x.md": page(id="X")} | files)).problems == []
+
+
+def test_untracked_files_are_not_audited(tmp_path):
+    repo(tmp_path, {"a.md": page(id="X")})
+    write_files(tmp_path, {"untracked.md": page(id="X")})
+    assert audit(tmp_path).identifiers == {"X": ["a.md"]}
+
+
+def test_a_folder_that_is_no_repository_is_audited_whole(tmp_path):
+    result = audit(write_files(tmp_path, SUITE | {"a.md": ""}))
+    assert (result.files, result.tasks) == (3, ["suite/one", "suite/two"])
+
+
+def test_a_file_that_cannot_be_read_is_a_note_and_no_problem(tmp_path):
+    result = audit(write_files(tmp_path, {"latin.md": b"caf\xe9"}))
+    assert result.problems == []
+    assert "latin.md" in result.notes[0]
+
+
+def test_a_relation_to_nothing_is_reported_and_is_no_problem(tmp_path):
+    files = {"docs/a.md": page(related="[B, one, docs/b.md, GONE]"), "docs/b.md": page(id="B")}
+    result = audit(write_files(tmp_path, SUITE | files))
+    assert result.unresolved_relations == [UnresolvedRelation("docs/a.md", "related", "GONE")]
+    assert result.problems == []
+
+
+def test_metadata_is_counted_for_each_top_folder(tmp_path):
+    files = {"docs/a.md": page(id="A", title="a"), "docs/b.md": page(id="B"), "docs/c.md": "", "d.md": ""}
+    assert audit(write_files(tmp_path, files)).metadata_adoption == {
+        "*.md": MetadataAdoption(files=1, with_metadata=0, fields={}),
+        "docs/*.md": MetadataAdoption(files=3, with_metadata=2, fields={"id": 2, "title": 1}),
     }
-    write_files(repo(tmp_path, files), {"untracked.md": page(id="X")})
-    found = audit(tmp_path)
-    assert (found.problems, found.tasks) == ([], ["suite/one", "suite/two"])
-    assert "latin.md" in found.unread[0]
 
 
-def test_adoption_and_loose_relations_are_reported_without_failing_and_need_no_repo(airlock):
-    files = {
-        "docs/a.md": page(id="A", related="[B, one, docs/c.md, GONE]"),
-        "docs/b.md": page(id="B"),
-        "docs/c.md": "",
-    }
-    write_files(airlock.folder / "all", files | SUITE)
-    said = airlock("audit", "all", "--inventory", "out/inventory.json").stdout
-    assert "`related` names GONE" in said and "docs/*.md: 2 of 3" in said
-    inventory = json.loads((airlock.folder / "out/inventory.json").read_text())
-    assert inventory["unresolved_relations"] == [
-        {"source": "docs/a.md", "field": "related", "target": "GONE"}
-    ]
-    assert inventory["metadata_adoption"]["docs/*.md"]["fields"] == {"id": 2, "related": 1}
-    write_files(airlock.folder / "all", {"docs/c.md": page(id="A")})
-    assert airlock.json("audit", "all", code=1)["duplicate_identifiers"] == {"A": ["docs/a.md", "docs/c.md"]}
+def test_this_repository_passes():
+    result = audit(ROOT)
+    assert result.problems == []
+    assert "tasks/smoke/fix-bug" in result.tasks

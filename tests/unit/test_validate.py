@@ -1,12 +1,11 @@
-"""`airlock validate`: probes, leaks and malformed contracts."""
+"""Validation finds missing probes, leaks and useless checks, without running a task."""
 
-import shutil
 import subprocess
 import sys
 
 import pytest
 
-from runner.authoring.validate import validate
+from runner.authoring.validate import validate, validate_all
 from runner.task.discovery import load_task
 from tests.support import ADD_TESTS, BROKEN_ADD, FIXED_ADD, ROOT, write_files
 
@@ -18,6 +17,7 @@ PROBES = {
 
 
 def problems(airlock, files=None, **spec):
+    """Validates a task that is valid but for these files and settings."""
     return validate(load_task(airlock.add_task(files=PROBES | (files or {}), **spec))).problems
 
 
@@ -26,7 +26,7 @@ def prefixed(mark, text):
 
 
 @pytest.mark.parametrize(
-    ("files", "spec", "said"),
+    ("files", "spec", "message"),
     [
         ({"template/notes.txt": ADD_TESTS}, {}, "grader/test_calc.py has leaked into template/notes.txt"),
         ({"template/test_calc.py": ADD_TESTS}, {}, "list it under `protect`"),
@@ -59,8 +59,8 @@ def prefixed(mark, text):
         ({"preset.yml": "hats: [1"}, {"preset": "preset.yml"}, "preset.yml:"),
     ],
 )
-def test_a_flaw_is_named(airlock, files, spec, said):
-    assert said in "\n".join(problems(airlock, files, **spec))
+def test_a_flaw_in_a_task_is_named(airlock, files, spec, message):
+    assert message in "\n".join(problems(airlock, files, **spec))
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,8 @@ def test_what_only_resembles_a_leak_is_valid(airlock, files, spec):
 def test_a_link_to_the_grader_is_a_leak(airlock):
     task = airlock.add_task(files=PROBES)
     (task / "template/t.py").symlink_to("../grader/test_calc.py")
-    assert "template/t.py is a link to a hidden file. Remove it." in airlock("validate", task, code=1).stdout
+    (validation,) = validate_all([str(task)])
+    assert "template/t.py is a link to a hidden file. Remove it." in validation.problems
 
 
 @pytest.mark.parametrize(
@@ -102,39 +103,37 @@ def test_a_link_to_the_grader_is_a_leak(airlock):
         ({"template/a.txt": "a"}, {"checks": [{"run": "true"}], "regression_checks": []}, False),
     ],
 )
-def test_regressive_is_required_where_something_can_break(airlock, files, spec, is_required):
+def test_a_regressive_probe_is_required_only_if_something_can_break(airlock, files, spec, is_required):
     missing = validate(load_task(airlock.task(files=files, **spec))).missing_probes
-    assert (
-        missing == ["complete", "alternative-correct", "incomplete-polished"] + ["regressive"] * is_required
-    )
+    assert ("regressive" in missing) == is_required
 
 
-def test_all_problems_of_all_tasks_come_at_once_with_no_engine(airlock):
-    no_engine = {"DOCKER_HOST": f"unix://{airlock.folder}/none.sock"}
+def test_the_other_standard_probes_are_always_required(airlock):
+    missing = validate(load_task(airlock.task())).missing_probes
+    assert missing == ["complete", "alternative-correct", "incomplete-polished"]
+
+
+def test_all_problems_of_all_tasks_are_reported_at_once(airlock):
     airlock.add_task("suite/good", PROBES)
     airlock.add_task("suite/leaky", {"template/notes.txt": ADD_TESTS})
     airlock.task("suite/malformed", famliy="x", limits={"memory": 5})
-    found = {each["task"]: each for each in airlock.json("validate", "suite", code=2, env=no_engine)}
-    assert {name: len(each["problems"]) for name, each in found.items()} == {
-        "good": 0,
-        "leaky": 4,
-        "malformed": 2,
-    }
-    shutil.rmtree(airlock.folder / "suite/malformed")
-    assert "1 of 2 valid" in airlock("validate", "suite", code=1, env=no_engine).stdout
+    validations = validate_all([str(airlock.folder / "suite")])
+    problem_counts = {validation.name: len(validation.problems) for validation in validations}
+    assert problem_counts == {"good": 0, "leaky": 4, "malformed": 2}
 
 
-def test_a_preset_file_is_linted(airlock):
-    write_files(airlock.folder, {"bad.yml": "hats: [1"})
-    found = airlock.json("validate", "bad.yml", ROOT / "tasks/presets/api-design/preset.yml", code=1)
-    assert [each["valid"] for each in found] == [False, True]
+def test_a_preset_file_is_linted(tmp_path):
+    write_files(tmp_path, {"bad.yml": "hats: [1"})
+    bad, good = validate_all([str(tmp_path / "bad.yml"), str(ROOT / "tasks/presets/api-design/preset.yml")])
+    assert bad.problems
+    assert good.problems == []
 
 
 def test_a_foreign_task_needs_only_its_reference():
     assert validate(load_task(ROOT / "tests/fixtures/exercism")).problems == []
 
 
-def test_it_imports_no_heavy_library():
+def test_the_command_imports_no_heavy_library():
     code = (
         "import sys; from runner.cli import main\n"
         "try: main(['validate', 'smoke', 'presets'])\n"
@@ -142,11 +141,9 @@ def test_it_imports_no_heavy_library():
     )
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "20 of 20 valid" in printed
-    assert not {"docker", "aiohttp", "rich", "jinja2"} & set(printed.split())
+    assert not {"docker", "aiohttp", "rich", "jinja2", "markdown_it"} & set(printed.split())
 
 
-def test_a_misnamed_template_is_found(airlock):
-    task = airlock.task(files={"templates/a.txt": "a"})
-    assert (
-        "templates/ is not read, and there is no template/. Rename it." in validate(load_task(task)).problems
-    )
+def test_a_misspelt_template_folder_is_found(airlock):
+    task = load_task(airlock.task(files={"templates/a.txt": "a"}))
+    assert "templates/ is not read, and there is no template/. Rename it." in validate(task).problems

@@ -1,4 +1,4 @@
-"""Commits of a repository, each split into its tests and its fix."""
+"""Reads the commits of a repository, and splits each into its tests and its fix."""
 
 import re
 import tempfile
@@ -11,33 +11,52 @@ from pathspec import GitIgnoreSpec
 
 from runner.errors import BadInput
 from runner.files import safe_name
-from runner.task import git_template
 from runner.task.formats.foreign import starting_files
-from runner.task.git import copy_commit, git, locate
-from runner.task.tree import Tree
+from runner.task.git import copy_commit, git, is_url, locate
+from runner.task.git_template import PinnedCommit
+from runner.task.tree import Entry, Tree
 
-TEST_PATTERNS = (
-    *("test/", "tests/", "__tests__/", "testdata/", "/testing/", "/spec/", "conftest.py"),
-    *("test_*.py", "*_test.*", "*_spec.rb", "*.test.*", "*.spec.*"),
+_DEFAULT_TEST_PATTERNS = (
+    "test/",
+    "tests/",
+    "__tests__/",
+    "testdata/",
+    "/testing/",
+    "/spec/",
+    "conftest.py",
+    "test_*.py",
+    "*_test.*",
+    "*_spec.rb",
+    "*.test.*",
+    "*.spec.*",
 )
-_PROSE = GitIgnoreSpec.from_lines(
+_DOCUMENTATION = GitIgnoreSpec.from_lines(
     ["*.md", "*.rst", "*.adoc", "/doc/", "/docs/", "/.github/", "CHANGE*", "NEWS*", "AUTHORS*", "LICENSE*"]
 )
+# These lines of a commit message, such as Signed-off-by, do not belong in a prompt.
 _TRAILER = re.compile(r"(?im)^([\w-]+-by|change-id|reviewed-on): .*\n?|^\(cherry picked from .*\n?")
+_WORD = re.compile(r"[^\W\d_]{2,}")
+_WORDS_IN_TASK_NAME = 5
 _SUBMODULE_MODE = b"160000"
+SHORT_ID_LENGTH = 7
 
 
-class NoGood(Exception):
-    """Why a commit makes no task."""
+class UnsuitableCommit(Exception):
+    """Says why no task can be made from a commit. The message speaks of the commit as "it"."""
 
 
 @dataclass(frozen=True)
-class Commit:
-    # The URL or path that named the repository.
+class SourceCommit:
+    """Describes a commit from which a task may be made."""
+
+    # This is the URL that the user gave for the repository, or the absolute form of the path.
+    address: str
+    # This is the URL, or the path of `repo`. Submodules are looked for relative to it.
     source: str
+    # This is the repository on this machine, which is a copy in the cache for a URL or a bundle.
     repo: Path
     id: str
-    # The first parent, so a merge stands for its whole branch.
+    # This is the first parent, so that a merge stands for its whole branch.
     parent: str | None
     message: str
 
@@ -47,17 +66,20 @@ class Commit:
 
     @property
     def task_name(self) -> str:
-        words = list(dict.fromkeys(re.findall(r"[^\W\d_]{2,}", self.subject.lower())))
-        return safe_name("-".join([*words[:5], self.id[:7]]))
+        """Returns the subject's first words and the commit's short id, as in `fix-the-parser-1a2b3c4`."""
+        words = list(dict.fromkeys(_WORD.findall(self.subject.lower())))
+        return safe_name("-".join([*words[:_WORDS_IN_TASK_NAME], self.id[:SHORT_ID_LENGTH]]))
 
 
 @dataclass(frozen=True)
-class Split:
+class CommitParts:
+    """Holds the files before and after a commit, and says which changes are tests and which are the fix."""
+
     before: Tree
     after: Tree
-    # Every test file and test helper, as the commit leaves them.
+    # These are all of the test files and test helpers, as the commit leaves them.
     tests: Tree
-    # Paths that the commit adds, edits or deletes.
+    # These two list the paths that the commit adds, edits or deletes.
     changed_tests: list[str]
     fix: list[str]
 
@@ -66,66 +88,103 @@ def is_range(revisions: str) -> bool:
     return ".." in revisions
 
 
-def is_prose(path: str) -> bool:
-    return _PROSE.match_file(path)
+def is_documentation(path: str) -> bool:
+    return _DOCUMENTATION.match_file(path)
 
 
-def commits(source: str, revisions: str) -> Iterator[Commit]:
-    """One commit, or those of `OLD..NEW` from the newest on, merges aside."""
+def absolute_address(source: str) -> str:
+    """Returns a repository's URL or path in a form that does not depend on the current folder."""
+    return source if is_url(source) else str(Path(source).expanduser().resolve())
+
+
+def commits(source: str, revisions: str) -> Iterator[SourceCommit]:
+    """Yields the one commit that is named, or those of `OLD..NEW` that are not merges, newest first."""
     if not is_range(revisions):
-        yield _read(git_template.Commit.find(source, revisions, Path.cwd()))
+        yield _read_commit(source, PinnedCommit.find(source, revisions, Path.cwd()))
         return
     old, _, new = revisions.partition("..")
     if new.startswith("."):
         raise BadInput(f"'{revisions}' has three dots. Write the range like v1.0..main.")
-    newest = git_template.Commit.find(source, new or "HEAD", Path.cwd())
-    bound = [f"^{locate(source, old, Path.cwd())[1]}"] if old else []
-    listing = git(newest.repo, "rev-list", "--no-merges", newest.id, *bound, "--", user_config=True)
-    found = listing.decode().split()
-    if not found:
+    newest = PinnedCommit.find(source, new or "HEAD", Path.cwd())
+    bounds = [newest.id]
+    if old:
+        _, old_id = locate(source, old, Path.cwd())
+        bounds.append(f"^{old_id}")
+    commit_ids = git(newest.repo, "rev-list", "--no-merges", *bounds, "--", user_config=True).decode().split()
+    if not commit_ids:
         raise BadInput(f"{revisions} holds no commit. Write the older one first, like v1.0..main.")
-    for commit in found:
-        yield _read(replace(newest, id=commit))
+    for commit_id in commit_ids:
+        yield _read_commit(source, replace(newest, id=commit_id))
 
 
 @contextmanager
-def split(commit: Commit, test_patterns: Sequence[str]) -> Iterator[Split]:
-    """Most commits are turned down by their paths alone, before any file is copied."""
+def split(commit: SourceCommit, test_patterns: Sequence[str]) -> Iterator[CommitParts]:
+    """Yields a commit's parts, whose files exist only inside the block.
+
+    Raises UnsuitableCommit unless it changes both tests and code. That is decided by the paths alone, so most
+    commits are turned down before any file is copied.
+    """
     if commit.parent is None:
-        raise NoGood("it has no parent to start from (a first commit, or the end of a shallow clone)")
-    is_test = GitIgnoreSpec.from_lines(test_patterns or TEST_PATTERNS).match_file
+        raise UnsuitableCommit(
+            "it has no parent to start from (a first commit, or the end of a shallow clone)"
+        )
+    is_test = GitIgnoreSpec.from_lines(test_patterns or _DEFAULT_TEST_PATTERNS).match_file
     changed = _changed_paths(commit.repo, commit.parent, commit.id)
-    tests, fix = [path for path in changed if is_test(path)], [path for path in changed if not is_test(path)]
-    if not tests:
-        raise NoGood("it changes no test (--tests says which files are tests)")
-    if all(map(is_prose, fix)):
-        raise NoGood("it changes only tests" + (" and documentation" if fix else ""))
+    changed_tests = [path for path in changed if is_test(path)]
+    fix = [path for path in changed if not is_test(path)]
+    if not changed_tests:
+        raise UnsuitableCommit("it changes no test (--tests says which files are tests)")
+    if not fix:
+        raise UnsuitableCommit("it changes only tests")
+    if all(is_documentation(path) for path in fix):
+        raise UnsuitableCommit("it changes only tests and documentation")
     with tempfile.TemporaryDirectory() as scratch:
-        copy_commit(commit.repo, commit.parent, Path(scratch, "before"))
-        copy_commit(commit.repo, commit.id, Path(scratch, "after"))
-        before, after = (starting_files(Path(scratch, side), modes=False) for side in ("before", "after"))
-        yield Split(
-            git_template.Commit(commit.source, commit.repo, commit.parent).with_submodules(before),
-            after,
+        before = _check_out(commit.repo, commit.parent, Path(scratch, "before"))
+        after = _check_out(commit.repo, commit.id, Path(scratch, "after"))
+        yield CommitParts(
+            before=PinnedCommit(commit.source, commit.repo, commit.parent).with_submodules(before),
+            after=after,
             tests={path: entry for path, entry in after.items() if is_test(path)},
-            changed_tests=tests,
+            changed_tests=changed_tests,
             fix=[path for path in fix if path in before or path in after],
         )
 
 
-def _read(found: git_template.Commit) -> Commit:
-    shown = ("--no-patch", "--no-show-signature", "--encoding=UTF-8", "--format=%P%n%B")
-    text = git(found.repo, "show", *shown, found.id, "--", user_config=True).decode(errors="replace")
-    parents, _, message = text.replace("\r\n", "\n").partition("\n")
-    parent = next(iter(parents.split()), None)
-    return Commit(found.source, found.repo, found.id, parent, _TRAILER.sub("", message).strip())
+def _check_out(repo: Path, commit_id: str, folder: Path) -> dict[str, Entry]:
+    copy_commit(repo, commit_id, folder)
+    return starting_files(folder, modes=False)
 
 
-def _changed_paths(repo: Path, parent: str, commit: str) -> list[str]:
-    listing = git(repo, "diff-tree", "-r", "-z", "--no-renames", parent, commit, user_config=True)
+def _read_commit(given_source: str, pinned: PinnedCommit) -> SourceCommit:
+    output = git(
+        pinned.repo,
+        "show",
+        "--no-patch",
+        "--no-show-signature",
+        "--encoding=UTF-8",
+        "--format=%P%n%B",
+        pinned.id,
+        "--",
+        user_config=True,
+    )
+    parents, _, message = output.decode(errors="replace").replace("\r\n", "\n").partition("\n")
+    first_parent = parents.split()[0] if parents else None
+    message = _TRAILER.sub("", message).strip()
+    address = absolute_address(given_source)
+    return SourceCommit(address, pinned.source, pinned.repo, pinned.id, first_parent, message)
+
+
+def _changed_paths(repo: Path, parent_id: str, commit_id: str) -> list[str]:
+    listing = git(repo, "diff-tree", "-r", "-z", "--no-renames", parent_id, commit_id, user_config=True)
+    # Each change is two fields: ":OLD_MODE NEW_MODE OLD_ID NEW_ID STATUS", and then the path.
     fields = listing.split(b"\0")[:-1]
-    paths = [path.decode(errors="surrogateescape") for path in fields[1::2]]
-    for modes, path in zip(fields[::2], paths, strict=True):
-        if _SUBMODULE_MODE in modes[1:].split()[:2]:
-            raise NoGood(f"it moves the submodule {path} to another commit, which a task cannot ask for")
+    paths = []
+    for header, raw_path in zip(fields[::2], fields[1::2], strict=True):
+        path = raw_path.decode(errors="surrogateescape")
+        old_mode, new_mode, *_ = header.removeprefix(b":").split()
+        if _SUBMODULE_MODE in (old_mode, new_mode):
+            raise UnsuitableCommit(
+                f"it moves the submodule {path} to another commit, which a task cannot ask for"
+            )
+        paths.append(path)
     return paths

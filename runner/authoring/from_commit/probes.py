@@ -1,81 +1,145 @@
-"""Probes made from a fix: the fix itself, the fix with a part left out, and the fix with damage done."""
+"""Derives probes from a commit: its fix, the fix with a part left out, and the fix with a regression."""
 
 import ast
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from difflib import SequenceMatcher
+from typing import NamedTuple
 
 from runner.authoring.from_commit.draft import text_of
-from runner.authoring.from_commit.history import Split, is_prose
+from runner.authoring.from_commit.history import CommitParts, is_documentation
 from runner.task.model import ANSWER_FILE, SOLVE_SCRIPT
 from runner.task.tree import Entry, Tree
 
-# By path. None deletes the file.
-Edits = Mapping[str, Entry | None]
+# This maps a path to the file's new content, or to None if the file is deleted.
+_Edits = dict[str, Entry | None]
+
+_CONTEXT_LINES = 1
+_CALLED_NAME = re.compile(r"(\w+)\(")
+# Python's parser ends a line only at these characters, whereas str.splitlines knows several more.
+_SOURCE_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n|\Z)")
 
 
-def whole_fix(split: Split) -> dict[str, Entry | None]:
-    return {path: split.after.get(path) for path in split.fix}
+class IncompleteFix(NamedTuple):
+    """Holds the fix without one of its hunks or files."""
+
+    # This says where the omitted part is, as `path` or `path:line`.
+    location: str
+    omitted_lines: int
+    probe: Tree
 
 
-def as_probe(edits: Edits) -> Tree:
-    """Plain files where they can say it all, else a script."""
+class _ChangedLines(NamedTuple):
+    """Locates one hunk, with its context, in the lines of the old and of the new file."""
+
+    old_start: int
+    old_end: int
+    new_start: int
+    new_end: int
+
+
+def reference_probe(parts: CommitParts) -> Tree:
+    return _as_probe(_whole_fix(parts))
+
+
+def incomplete_fixes(parts: CommitParts) -> list[IncompleteFix]:
+    """Returns the ways to leave out a part of the fix. The largest part is first, as likeliest to matter."""
+    fixes: list[IncompleteFix] = []
+    for path in parts.fix:
+        if not is_documentation(path):
+            fixes += _incomplete_fixes_of_file(parts, path)
+    return sorted(fixes, key=lambda fix: fix.omitted_lines, reverse=True)
+
+
+def regressive_probes(parts: CommitParts) -> Iterator[Tree]:
+    """Yields copies of the fix in which one Python function is cut down to `return None`.
+
+    The function is one that the changed tests call, and that the commit leaves as it was.
+    """
+    fix = _whole_fix(parts)
+    tests = "\n".join(text_of(parts.tests, path) for path in parts.changed_tests)
+    called_names = {name for name in _CALLED_NAME.findall(tests) if not name.startswith("_")}
+    sources = [path for path in parts.after if path.endswith(".py") and path not in parts.tests]
+    fixed_files_first = sorted(sources, key=lambda path: path not in fix)
+    for path in fixed_files_first:
+        for broken_text in _with_one_function_emptied(parts, path, called_names):
+            yield _as_probe(fix | {path: replace(parts.after[path], content=broken_text.encode())})
+
+
+def _whole_fix(parts: CommitParts) -> _Edits:
+    return {path: parts.after.get(path) for path in parts.fix}
+
+
+def _as_probe(edits: _Edits) -> Tree:
+    """Returns plain files, or a script if the edits delete a file or write one that is special in a probe."""
     files = {path: entry for path, entry in edits.items() if entry}
-    if len(files) == len(edits) and not files.keys() & {SOLVE_SCRIPT, ANSWER_FILE}:
+    deletes_files = len(files) < len(edits)
+    if not deletes_files and SOLVE_SCRIPT not in files and ANSWER_FILE not in files:
         return files
     lines = ["#!/bin/sh", "set -e", shlex.join(["rm", "-rf", "--", *edits])]
-    lines += ['cp -RP "$(dirname "$0")"/files/. .'] if files else []
-    script = Entry("\n".join([*lines, ""]).encode(errors="surrogateescape"), executable=True)
-    return {SOLVE_SCRIPT: script} | {f"files/{path}": entry for path, entry in files.items()}
+    if files:
+        lines.append('cp -RP "$(dirname "$0")"/files/. .')
+    script = "\n".join(lines) + "\n"
+    probe = {SOLVE_SCRIPT: Entry(script.encode(errors="surrogateescape"), executable=True)}
+    return probe | {f"files/{path}": entry for path, entry in files.items()}
 
 
-def with_a_part_left_out(split: Split) -> Iterator[tuple[str, Edits]]:
-    """Each with the place of that part. The largest part comes first, as it is the likeliest to matter."""
-    fix, found = whole_fix(split), []
-    for path, entry in fix.items():
-        if is_prose(path):
+def _incomplete_fixes_of_file(parts: CommitParts, path: str) -> Iterator[IncompleteFix]:
+    """Leaves out each of a file's hunks in turn if it has several, and otherwise the whole file."""
+    fix = _whole_fix(parts)
+    old = text_of(parts.before, path).splitlines(keepends=True)
+    new = text_of(parts.after, path).splitlines(keepends=True)
+    hunks = _hunks(old, new) if old and new else []
+    if len(hunks) > 1:
+        for hunk in hunks:
+            text = "".join(new[: hunk.new_start] + old[hunk.old_start : hunk.old_end] + new[hunk.new_end :])
+            if not path.endswith(".py") or _is_valid_python(text):
+                probe = _as_probe(fix | {path: replace(parts.after[path], content=text.encode())})
+                yield IncompleteFix(f"{path}:{hunk.new_start + 1}", hunk.new_end - hunk.new_start, probe)
+    elif len(fix) > 1:
+        omitted_lines = hunks[0].new_end - hunks[0].new_start if hunks else len(new)
+        del fix[path]
+        yield IncompleteFix(path, omitted_lines, _as_probe(fix))
+
+
+def _hunks(old: list[str], new: list[str]) -> list[_ChangedLines]:
+    hunks = []
+    for opcodes in SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT_LINES):
+        _, old_start, _, new_start, _ = opcodes[0]
+        _, _, old_end, _, new_end = opcodes[-1]
+        hunks.append(_ChangedLines(old_start, old_end, new_start, new_end))
+    return hunks
+
+
+def _with_one_function_emptied(parts: CommitParts, path: str, names: set[str]) -> Iterator[str]:
+    """Yields the fixed file's text once for each unchanged function of these names, with its body cut."""
+    text = text_of(parts.after, path)
+    if not _is_valid_python(text):
+        return
+    old_text = text_of(parts.before, path)
+    lines = _SOURCE_LINE.findall(text)
+    for function in ast.walk(ast.parse(text.encode())):
+        if not isinstance(function, ast.FunctionDef) or function.name not in names:
             continue
-        old, new = (text_of(tree, path).splitlines(keepends=True) for tree in (split.before, split.after))
-        hunks = list(SequenceMatcher(None, old, new).get_grouped_opcodes(1)) if old and new else []
-        for hunk in hunks if len(hunks) > 1 else []:
-            (_, old_start, _, start, _), (_, _, old_end, _, end) = hunk[0], hunk[-1]
-            text = "".join([*new[:start], *old[old_start:old_end], *new[end:]])
-            if entry and _parses(path, text):
-                edits = fix | {path: replace(entry, content=text.encode())}
-                found.append((end - start, f"{path}:{start + 1}", edits))
-        if len(hunks) <= 1 and len(fix) > 1:
-            size = hunks[0][-1][4] - hunks[0][0][3] if hunks else len(new)
-            found.append((size, path, {other: fix[other] for other in fix if other != path}))
-    for _, place, edits in sorted(found, key=lambda item: -item[0]):
-        yield place, edits
-
-
-def with_damage(split: Split) -> Iterator[tuple[str, Edits]]:
-    """The fix, with an older Python function that the changed tests name cut down to `return None`."""
-    fix = whole_fix(split)
-    tests = "\n".join(text_of(split.tests, path) for path in split.changed_tests)
-    named = set(re.findall(r"(\w+)\(", tests))
-    sources = [path for path in split.after if path.endswith(".py") and path not in split.tests]
-    for path in sorted(sources, key=lambda path: path not in fix):
-        text, old = text_of(split.after, path), text_of(split.before, path)
-        if not text or not _parses(path, text):
+        is_unchanged = "".join(lines[function.lineno - 1 : function.end_lineno]) in old_text
+        body = function.body[1:] if ast.get_docstring(function) else function.body
+        if not is_unchanged or not body:
             continue
-        lines = re.findall(r"[^\r\n]*(?:\r\n|\r|\n|\Z)", text)
-        for node in ast.walk(ast.parse(text.encode())):
-            if not isinstance(node, ast.FunctionDef) or node.name not in named or node.name[0] == "_":
-                continue
-            body = node.body[1:] if ast.get_docstring(node) else node.body
-            indent = lines[body[0].lineno - 1][: body[0].col_offset] if body else ""
-            if indent.isspace() and "".join(lines[node.lineno - 1 : node.end_lineno]) in old:
-                cut = [*lines[: body[0].lineno - 1], f"{indent}return None\n", *lines[node.end_lineno :]]
-                if _parses(path, damaged := "".join(cut)):
-                    yield node.name, fix | {path: replace(split.after[path], content=damaged.encode())}
+        body_start = body[0].lineno - 1
+        indent = lines[body_start][: body[0].col_offset]
+        # A body that shares its line with other code cannot be cut out by lines.
+        if not indent.isspace():
+            continue
+        emptied = "".join([*lines[:body_start], f"{indent}return None\n", *lines[function.end_lineno :]])
+        if _is_valid_python(emptied):
+            yield emptied
 
 
-def _parses(path: str, text: str) -> bool:
+def _is_valid_python(text: str) -> bool:
     try:
-        return not path.endswith(".py") or bool(ast.parse(text.encode()))
+        ast.parse(text.encode())
     except (SyntaxError, ValueError, RecursionError):
         return False
+    return True

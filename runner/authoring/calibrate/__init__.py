@@ -1,0 +1,1 @@
+"""Tests whether a task's grader tells right work from wrong. Start reading at calibrator.py."""
