@@ -6,5 +6,6 @@ MAX_ITERATIONS = click.Option(
     ["--max-iterations"],
     type=click.IntRange(1),
     metavar="N",
-    help="Stop after this many iterations. The default is 30 for the loop, and the preset's own for Ralph.",
+    help="Stop Ralph or the loop after N iterations. "
+    "The default is 30 for the loop, and the preset's own limit for Ralph.",
 )

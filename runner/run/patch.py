@@ -2,12 +2,14 @@
 
 import io
 import os
+import stat
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from runner.errors import BadInput
+from runner.files import decode
 from runner.masking import Masker
 from runner.masking.files import treatment_of
 from runner.sandbox.changes import Changes, is_edit
@@ -19,83 +21,67 @@ from runner.task.tree import Entry, Tree, ancestors, folders_of
 
 @dataclass(frozen=True)
 class Patch:
+    """Holds a patch that `git apply` takes, and says which paths it changes and which it leaves out."""
+
     text: bytes
     files: list[str]
-    # The new files that a .gitignore keeps out of it, and the notes that are no part of the project.
+    # These new files are left out because a .gitignore covers them.
     ignored: list[str]
+    # These notes of the agent are left out because they are no part of the project.
     notes: list[str]
-    # The two sides of the files that it holds in git's encoded form for binaries.
+    # These are the old and new versions of its binary files. The text has them only in git's encoding.
     binaries: list[Entry]
 
     def holds_secret(self, mask: Masker) -> bool:
-        contents = (io.BytesIO(data) for data in (self.text, *map(Entry.read, self.binaries)))
-        # The patch writes a name that is not ASCII with escapes of its own.
-        return mask.data(self.files) != self.files or any(
-            treatment_of("", each, mask) != "keep" for each in contents
-        )
+        # The names are checked apart from the text, where git escapes any that is not ASCII.
+        if mask.data(self.files) != self.files:
+            return True
+        contents = [self.text, *(entry.read() for entry in self.binaries)]
+        return any(treatment_of("", io.BytesIO(content), mask) != "keep" for content in contents)
 
 
 def patch_of(template: Tree, changes: Changes, notes: Tree, repo: Path) -> Patch:
-    """Makes the patch that takes the repository's copy to what the agent left.
-
-    The files go straight into a bare repository of Airlock's own, so no config or hook of theirs has a say.
-    """
-    rules = _ignore_rules(template, changes)
+    """Makes the patch that turns the template, which is a copy of `repo`, into what the agent left."""
+    ignore_rules = _ignore_rules(template, changes)
+    # A value of None means that there is no longer a file at this path.
     after: dict[str, Entry | None] = {path: None for path in changes.deleted if path in template}
     ignored = []
     for member, content in changes.members():
         path = member.name
-        if not is_edit(path.casefold()) or (member.isdir() and path not in template):
+        is_new = path not in template
+        if not is_edit(path.casefold()) or (is_new and member.isdir()):
             continue
-        if path not in template and rules.root(path):
+        if is_new and ignore_rules.root(path):
             ignored.append(path)
         elif member.issym():
             after[path] = Entry(os.fsencode(member.linkname), "link")
+        elif content:
+            after[path] = Entry(content.read(), executable=bool(member.mode & stat.S_IXUSR))
         else:
-            after[path] = Entry(content.read(), executable=bool(member.mode & 0o100)) if content else None
-    after |= {path: notes[path] for path in _project_files(notes, repo)}
+            after[path] = None
+    for path in _notes_that_belong_to_project(notes, repo):
+        after[path] = notes[path]
     before = {path: template[path] for path in after if path in template}
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        git(scratch, "init", "--quiet", "--bare", "--template=")
-        git(
-            scratch,
-            "fast-import",
-            "--quiet",
-            stdin=b"".join([*_commit("old", before), *_commit("new", after)]),
-        )
-        compare = ("--git-dir=.", "diff-tree", "-r", "--no-renames", "old", "new")
-        text, names = (
-            git(scratch, *compare, "--patch", "--binary"),
-            git(scratch, *compare, "--name-only", "-z"),
-        )
-    files = [name.decode(errors="replace") for name in names.split(b"\0") if name]
+
+    text, files = _diff(before, after)
     binaries = [entry for entry in (*before.values(), *after.values()) if entry and b"\0" in entry.read()]
     return Patch(text, files, ignored, sorted(notes.keys() - after.keys()), binaries)
 
 
 def apply_patch(repo: Path, patch: Patch) -> None:
-    """All of it or, with BadInput, none."""
-    git(repo, *apply_command(repo), "--whitespace=nowarn", stdin=patch.text, user_config=True)
+    """Applies the whole patch. If any part does not apply, it changes nothing and raises BadInput."""
+    git(repo, *git_apply_arguments(repo), "--whitespace=nowarn", stdin=patch.text, user_config=True)
 
 
-def apply_command(repo: Path) -> list[str]:
-    # Below a repository's top, git would pass over the paths without a word.
-    prefix = ask_git(repo, "rev-parse", "--show-prefix").removesuffix("\n")
-    return ["apply", *([f"--directory={prefix}"] if prefix else [])]
+def git_apply_arguments(repo: Path) -> list[str]:
+    """Returns the arguments with which git, run in this folder, applies a patch to it."""
+    # In a subfolder of a repository, git would silently skip the patch's paths unless it is given the prefix.
+    prefix = git_output_or_empty(repo, "rev-parse", "--show-prefix").removesuffix("\n")
+    return ["apply", f"--directory={prefix}"] if prefix else ["apply"]
 
 
-def _project_files(notes: Tree, repo: Path) -> list[str]:
-    """Returns the new notes that lie in a subfolder which the repository tracks, such as .agent/rules/."""
-    tracked = folders_of(ask_git(repo, "ls-files", "-z", "--", *NOTE_FOLDERS).split("\0")) - set(NOTE_FOLDERS)
-    # The agent never saw the files that are there, so it must not replace one.
-    return [
-        path for path in notes if tracked.intersection(ancestors(path)) and not os.path.lexists(repo / path)
-    ]
-
-
-def ask_git(repo: Path, *arguments: str) -> str:
-    """Empty where git says no."""
+def git_output_or_empty(repo: Path, *arguments: str) -> str:
+    """Runs git with the user's own config. Returns its output, or an empty string if it fails."""
     try:
         return os.fsdecode(git(repo, *arguments, user_config=True))
     except BadInput:
@@ -103,21 +89,54 @@ def ask_git(repo: Path, *arguments: str) -> str:
 
 
 def _ignore_rules(template: Tree, changes: Changes) -> IgnoreRules:
-    """Returns the .gitignore files as the loop left them."""
+    """Returns the rules of the .gitignore files as the agent left them."""
+    texts = {}
+    for path, entry in template.items():
+        if PurePosixPath(path).name == IGNORE_FILE and path not in changes.deleted:
+            texts[path] = decode(entry.read())
+    for member, content in changes.members():
+        if PurePosixPath(member.name).name == IGNORE_FILE and content:
+            texts[member.name] = decode(content.read())
+    return IgnoreRules(texts)
 
-    def is_rules(path: str) -> bool:
-        return PurePosixPath(path).name == IGNORE_FILE
 
-    texts = {path: entry.read() for path, entry in template.items() if is_rules(path)}
-    texts = {path: text for path, text in texts.items() if path not in changes.deleted}
-    texts |= {m.name: content.read() for m, content in changes.members() if content and is_rules(m.name)}
-    return IgnoreRules({path: text.decode("utf-8-sig", errors="replace") for path, text in texts.items()})
+def _notes_that_belong_to_project(notes: Tree, repo: Path) -> list[str]:
+    """Returns the new notes that lie in a subfolder which the repository tracks, such as .agent/rules/."""
+    tracked_files = git_output_or_empty(repo, "ls-files", "-z", "--", *NOTE_FOLDERS).split("\0")
+    tracked_folders = folders_of(tracked_files) - set(NOTE_FOLDERS)
+    in_tracked_folders = [path for path in notes if tracked_folders.intersection(ancestors(path))]
+    # The agent never saw the files that are there, so it must not replace one.
+    return [path for path in in_tracked_folders if not os.path.lexists(repo / path)]
 
 
-def _commit(branch: str, files: Mapping[str, Entry | None]) -> Iterator[bytes]:
+def _diff(before: Mapping[str, Entry | None], after: Mapping[str, Entry | None]) -> tuple[bytes, list[str]]:
+    """Returns the patch between two sets of files, and the paths that it changes.
+
+    The files go straight into a temporary bare repository, so no config or hook among them has any effect.
+    """
+    commits = b"".join([*_fast_import_commit("old", before), *_fast_import_commit("new", after)])
+    compare = ("--git-dir=.", "diff-tree", "-r", "--no-renames", "old", "new")
+    with tempfile.TemporaryDirectory() as scratch_name:
+        scratch = Path(scratch_name)
+        git(scratch, "init", "--quiet", "--bare", "--template=")
+        git(scratch, "fast-import", "--quiet", stdin=commits)
+        text = git(scratch, *compare, "--patch", "--binary")
+        names = git(scratch, *compare, "--name-only", "-z")
+    return text, [name.decode(errors="replace") for name in names.split(b"\0") if name]
+
+
+def _fast_import_commit(branch: str, files: Mapping[str, Entry | None]) -> Iterator[bytes]:
+    """Yields the input with which `git fast-import` commits these files to a new branch."""
     yield f"commit refs/heads/{branch}\ncommitter airlock <> 0 +0000\ndata 0\n".encode()
     for path, entry in files.items():
         if entry and entry.kind != "folder":
-            mode = b"120000" if entry.kind == "link" else b"100755" if entry.executable else b"100644"
-            quoted, data = b"".join(b"\\%03o" % byte for byte in os.fsencode(path)), entry.read()
-            yield b'M %b inline "%b"\ndata %d\n%b\n' % (mode, quoted, len(data), data)
+            # Every byte of the path is written as an octal escape, so no name can break the format.
+            escaped_path = b"".join(b"\\%03o" % byte for byte in os.fsencode(path))
+            data = entry.read()
+            yield b'M %b inline "%b"\ndata %d\n%b\n' % (_git_mode(entry), escaped_path, len(data), data)
+
+
+def _git_mode(entry: Entry) -> bytes:
+    if entry.kind == "link":
+        return b"120000"
+    return b"100755" if entry.executable else b"100644"

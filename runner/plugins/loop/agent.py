@@ -1,10 +1,7 @@
-"""The multi-model loop: each iteration goes to the backend that suits the step at hand."""
+"""Defines the agent `multimodel`, which gives each iteration to the backend that suits its step."""
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-
-from pydantic import ValidationError
 
 from runner.agents.config import AgentConfig
 from runner.agents.context import AgentContext, AgentOutcome
@@ -14,103 +11,104 @@ from runner.agents.spec import AgentSpec, load_agent_spec
 from runner.documents import load_yaml
 from runner.errors import BadInput
 from runner.gateway.providers import PROVIDERS
-from runner.gateway.script import load_script
+from runner.gateway.script import Script, load_script
 from runner.plugins.loop.iterations import Loop
-from runner.plugins.loop.phases import BUILT_IN, Table
-from runner.plugins.loop.settings import LoopSettings
+from runner.plugins.loop.phases import BUILT_IN_PHASES, PhaseRules
+from runner.plugins.loop.settings import LoopSettings, read_settings
 from runner.results import Record
 from runner.task.model import Task
 
 NAME = "multimodel"
-_VARIABLES = {
-    "max_iterations": "MAX_ITERATIONS",
-    "promise": "COMPLETION_PROMISE",
-    "council": "USE_COUNCIL",
-    "codex_mode": "CODEX_MODE",
-}
-_EXPECTED = {
-    "max_iterations": "a whole number above zero",
-    "promise": "one line, with no space around it",
-    "council": "true or false",
-    "codex_mode": "yolo, full-auto or sandbox",
-    "check": "a shell command",
-}
 
 
-class LoopFlags(Record):
-    """Holds the values of the flags that choose the loop's agents."""
+class BackendFlags(Record):
+    """Holds the values of the flags that choose the loop's backends."""
 
-    phases: Path = BUILT_IN
+    phases: Path = BUILT_IN_PHASES
+    # This is the --agent-cmd of `airlock loop`, which replaces every backend.
     command: str | None = None
 
 
 class LoopAgent(Agent):
-    """Gives each iteration to the agent that suits the step at hand."""
+    """Runs the multi-model loop. The programs of its config are the backends that it may start."""
 
     description = "Loops over several agents: see `airlock loop`."
     needs = ("its backends' keys",)
-    # Checkpoints are taken off the clock.
+    # The time that checkpoints take does not count against the time limit.
     extra_seconds = 600
 
     def configure(self, kind: str, selection: AgentSelection, tasks: Sequence[Task]) -> Iterator[AgentEntry]:
-        return _entries(selection, tasks)
+        flags = BackendFlags.model_validate(selection.options)
+        settings = read_settings(selection.options)
+        settings.table = load_yaml(flags.phases, PhaseRules)
+        if settings.codex_mode == "sandbox":
+            _require_no_network(tasks)
+
+        backends = settings.table.backends(with_council=settings.council)
+        if flags.command is not None:
+            program_by_backend = dict.fromkeys(backends, spec_of_command(flags.command, selection))
+        else:
+            program_by_backend = _load_usable_backends(backends, flags.phases, selection.models)
+        settings.programs = {backend: program.name for backend, program in program_by_backend.items()}
+        programs = _distinct_programs(program_by_backend.values(), flags.phases)
+        yield AgentEntry(NAME, AgentConfig(kind=NAME, programs=programs, options=settings.as_json()), tasks)
 
     def run(self, context: AgentContext) -> AgentOutcome:
-        return Loop(context).run()
+        settings = LoopSettings.model_validate(context.config.options)
+        return Loop(context, settings).run()
 
 
-def _entries(choice: AgentSelection, tasks: Sequence[Task]) -> Iterator[AgentEntry]:
-    flags = LoopFlags.model_validate(choice.options)
-    file = flags.phases
-    settings = read_settings(choice.options)
-    table = load_yaml(file, Table)
-    if settings.codex_mode == "sandbox" and (online := [t.name for t in tasks if t.spec.network != "none"]):
-        raise BadInput(
-            f"The codex mode `sandbox` allows no network, and {online[0]} has one. "
-            "Pass --network none, or choose another mode."
-        )
-    backends = table.backends(settings.council)
-    if (command := flags.command) is not None:
-        programs = dict.fromkeys(backends, spec_of_command(command, choice))
-    else:
-        programs = _those_with_a_model({name: _load(name, file) for name in backends}, choice)
-    by_name = {program.name: program for program in programs.values()}
-    if clash := [name for name, program in programs.items() if by_name[program.name] != program]:
-        raise BadInput(
-            f"{file}: two backends are called '{programs[clash[0]].name}'. Give each its own `name`."
-        )
-    names = {backend: program.name for backend, program in programs.items()}
-    options = settings.model_copy(update={"table": table, "programs": names}).as_json()
-    yield AgentEntry(NAME, AgentConfig(kind=NAME, programs=list(by_name.values()), options=options), tasks)
+def _require_no_network(tasks: Sequence[Task]) -> None:
+    for task in tasks:
+        if task.spec.network != "none":
+            raise BadInput(
+                f"The codex mode `sandbox` allows no network, and {task.name} has one. "
+                "Pass --network none, or choose another mode."
+            )
 
 
-def read_settings(flags: Mapping[str, object]) -> LoopSettings:
-    """A flag wins over its variable."""
-    given = {key: os.environ[name] for key, name in _VARIABLES.items() if os.environ.get(name)} | dict(flags)
-    try:
-        return LoopSettings.model_validate(given)
-    except ValidationError as error:
-        key = str(error.errors()[0]["loc"][0])
-        source = f"--{key.replace('_', '-')}" if key in flags else _VARIABLES[key]
-        raise BadInput(f"{source} is {given[key]!r}. Make it {_EXPECTED[key]}.") from None
+def _load_usable_backends(
+    backends: Sequence[str], phases_file: Path, models: Sequence[str]
+) -> dict[str, AgentSpec]:
+    """Returns the program of each backend that can reach a model, so that no other is installed in vain.
+
+    If none can, it returns them all, and the run then asks for a key.
+    """
+    programs = {backend: _load_backend(backend, phases_file) for backend in backends}
+    scripts = [script for script in map(load_script, models) if script]
+    usable = {backend: program for backend, program in programs.items() if _has_model(program, scripts)}
+    return usable or programs
 
 
-def _load(backend: str, table: Path) -> AgentSpec:
+def _load_backend(backend: str, phases_file: Path) -> AgentSpec:
+    """Loads a built-in agent, or an agent file whose path is relative to the phases file."""
     is_path = "/" in backend or backend.endswith((".yaml", ".yml"))
+    source = str(phases_file.parent / Path(backend).expanduser()) if is_path else backend
     try:
-        return load_agent_spec(str(table.parent / Path(backend).expanduser()) if is_path else backend)
+        return load_agent_spec(source)
     except BadInput as error:
-        raise BadInput(f"{table}: {error}") from None
+        raise BadInput(f"{phases_file}: {error}") from None
 
 
-def _those_with_a_model(programs: dict[str, AgentSpec], choice: AgentSelection) -> dict[str, AgentSpec]:
-    """So that nothing is installed in vain. If none has one, all stay, and the run asks for a key."""
-    scripts = [script for script in map(load_script, choice.models) if script]
-    scripted = {each.provider for script in scripts for each in script.conversations}
+def _has_model(program: AgentSpec, scripts: Sequence[Script]) -> bool:
+    """Says whether a key or a script can answer the program's model calls, or it makes none."""
+    if not program.providers:
+        return True
+    if not scripts:
+        return any(PROVIDERS[provider].ready for provider in program.providers)
+    # A program that has never been run plays a script only if the script names its provider.
+    scripted_providers = {
+        conversation.provider for script in scripts for conversation in script.conversations
+    }
+    return program.tried or not scripted_providers.isdisjoint(program.providers)
 
-    def has_model(program: AgentSpec) -> bool:
-        if not program.providers or any(PROVIDERS[name].ready for name in program.providers if not scripts):
-            return True
-        return bool(scripts) and (program.tried or not scripted.isdisjoint(program.providers))
 
-    return {name: program for name, program in programs.items() if has_model(program)} or programs
+def _distinct_programs(programs: Iterable[AgentSpec], phases_file: Path) -> list[AgentSpec]:
+    """Returns each program once. Raises BadInput if two different programs have the same name."""
+    by_name: dict[str, AgentSpec] = {}
+    for program in programs:
+        if by_name.setdefault(program.name, program) != program:
+            raise BadInput(
+                f"{phases_file}: two backends are called '{program.name}'. Give each its own `name`."
+            )
+    return list(by_name.values())

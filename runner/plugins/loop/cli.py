@@ -1,10 +1,10 @@
-"""`airlock loop`."""
+"""Defines the command `airlock loop`, and what it prints when the loop ends."""
 
 import shlex
 import sys
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -18,121 +18,200 @@ from runner.errors import BadInput
 from runner.files import read_text
 from runner.plugins.loop import PLUGIN
 from runner.plugins.loop.agent import NAME
-from runner.plugins.loop.run import Handover, Order, run_loop
+from runner.plugins.loop.run import LoopOutcome, LoopRequest, run_loop
+from runner.plugins.loop.state import LoopState, LoopStatus
 from runner.report.build import shown
 from runner.report.models_used import busiest_first
-from runner.run.patch import apply_command
+from runner.results import Result
+from runner.run.patch import git_apply_arguments
 from runner.run.progress import Progress
 from runner.run.settings import RunSettings
 from runner.text import counted, listed
 
-_OUTCOMES = {
+_STATUS_PHRASES: dict[LoopStatus, str] = {
     "completed": "completed",
     "max_iterations_reached": "ran out of iterations",
     "stalled": "stalled, changing nothing,",
 }
+_MAX_PATHS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class _LoopCommandFlags:
+    """Holds the arguments and flags of `airlock loop` that it does not share with `airlock run`."""
+
+    goal: str | None
+    prompt_file: Path | None
+    loop_id_argument: str | None
+    loop_id: str | None
+    repo: Path
+    apply: bool
+    fresh: bool
+    command: str | None
+    model: str | None
+    image: str | None
+    setup_commands: Sequence[str]
+
+    def read_goal(self) -> str:
+        if self.goal is not None and self.prompt_file is None:
+            return self.goal
+        if self.goal is None and self.prompt_file is not None:
+            return read_text(self.prompt_file)
+        raise BadInput('Give one goal: as in airlock loop "Fix the tests", or with --prompt-file FILE.')
+
+    def chosen_loop_id(self) -> str | None:
+        if self.loop_id_argument and self.loop_id:
+            raise BadInput("LOOP_ID and --id both name the loop. Pass one of them.")
+        return self.loop_id_argument or self.loop_id
 
 
 @click.command(params=list(PLUGIN.agent_flags))
 @click.argument("goal", required=False)
-@click.argument("name", metavar="[LOOP_ID]", required=False)
-@click.option("--prompt-file", type=PATH, help="The goal, as in a file from `airlock triage`.")
-@click.option("--repo", type=PATH, default=".", help="The project. By default this folder.")
-@click.option("--apply", "applies", is_flag=True, help="Apply the patch to --repo if the loop completes.")
-@click.option("--id", "--loop-id", "loop_id", help="Names the loop, as LOOP_ID does.")
+@click.argument("loop_id_argument", metavar="[LOOP_ID]", required=False)
+@click.option(
+    "--prompt-file", type=PATH, help="Read the goal from this file, such as one that `airlock triage` wrote."
+)
+@click.option(
+    "--repo", type=PATH, default=".", help="Work on a copy of this folder. The default is the current one."
+)
+@click.option("--apply", is_flag=True, help="Apply the patch to the repository if the loop completes.")
+@click.option(
+    "--id",
+    "--loop-id",
+    "loop_id",
+    help="Give the loop this name. By default its name is made from the goal and the repository.",
+)
 @click.option("--fresh", is_flag=True, help="Start again, instead of resuming an interrupted loop.")
-@click.option("--agent-cmd", "command", metavar="SHELL", help="One command for every phase.")
-@click.option("--model", help="The default backend's model, or scripted:FILE for all.")
+@click.option(
+    "--agent-cmd",
+    "command",
+    metavar="SHELL",
+    help="Run this shell command for every step, in the place of the loop's agents.",
+)
+@click.option(
+    "--model",
+    help="Run the loop's default agent on this model, or all its agents on a script given as scripted:FILE.",
+)
 @options.variable_options
-@click.option("--image", help="The container's image. By default Debian with Python, pytest and git.")
-@click.option("--setup", metavar="SHELL", multiple=True, help="Run once, when the image is built. Repeats.")
+@click.option(
+    "--image", help="Run the loop in this container image. The default is Debian with Python, pytest and git."
+)
+@click.option(
+    "--setup",
+    "setup_commands",
+    metavar="SHELL",
+    multiple=True,
+    help="Run this shell command once, when the loop's image is built. Repeatable.",
+)
 @options.limit_options
 @options.spending_options
 @options.build_network_option
 @options.out_option
 @options.verbose_option
 @json_option
+@gather("flags", _LoopCommandFlags)
 @gather("override_flags", OverrideFlags)
 @gather("settings_flags", SettingsFlags)
 @gather_selection(PLUGIN.agent_flags)
 def loop_command(
-    goal: str | None,
-    name: str | None,
+    flags: _LoopCommandFlags,
     selection: AgentSelection,
     override_flags: OverrideFlags,
     settings_flags: SettingsFlags,
+    out: Path,
     verbose: bool,
     as_json: bool,
-    **flags: Any,
 ) -> None:
-    """Work towards GOAL on a copy of a repository, in a container, and hand back a patch.
+    """Work towards GOAL on a copy of a repository, in a container, and return the work as a patch.
 
-    The same command again resumes a loop that was interrupted. MAX_ITERATIONS, COMPLETION_PROMISE,
-    USE_COUNCIL and CODEX_MODE stand in for their flags.
+    LOOP_ID names the loop, as --id does. To resume a loop that was interrupted, run the same command again.
+
+    The variables MAX_ITERATIONS, COMPLETION_PROMISE, USE_COUNCIL and CODEX_MODE give defaults for
+    --max-iterations, --promise, --council and --codex-mode.
     """
-    file, loop_id, model = (flags.pop(key) for key in ("prompt_file", "loop_id", "model"))
-    if (goal is None) == (file is None):
-        raise BadInput('Give one goal: as in airlock loop "Fix the tests", or with --prompt-file FILE.')
-    if name and loop_id:
-        raise BadInput("LOOP_ID and --id both name the loop. Pass one of them.")
-    settings = settings_flags.applied_to(RunSettings(overrides=override_flags.as_overrides()))
-    own = {key: flags.pop(key) for key in ("repo", "out", "fresh", "applies")}
-    image = {key: flags[key] for key in ("image", "setup") if flags[key] not in (None, ())}
-    loop_options = {**selection.options, "command": flags["command"]}
-    choice = replace(selection, agents=[NAME], models=[model] if model else [], options=loop_options)
-    text = read_text(file) if goal is None else goal
-    order = Order(text, choice=choice, settings=settings, image=image, loop_id=name or loop_id, **own)
-    handover = run_loop(order, Progress(), Echo() if verbose else None)
+    request = LoopRequest(
+        goal=flags.read_goal(),
+        loop_id=flags.chosen_loop_id(),
+        repo=flags.repo,
+        out=out,
+        selection=replace(
+            selection,
+            agents=[NAME],
+            models=[flags.model] if flags.model else [],
+            options={**selection.options, "command": flags.command},
+        ),
+        run_settings=settings_flags.applied_to(RunSettings(overrides=override_flags.as_overrides())),
+        image=flags.image,
+        setup_commands=flags.setup_commands,
+        fresh=flags.fresh,
+        apply=flags.apply,
+    )
+    outcome = run_loop(request, Progress(), Echo() if verbose else None)
     if as_json:
-        print_json(handover.as_json())
+        print_json(outcome.as_json())
     else:
-        _tell(handover, order)
-    sys.exit(handover.exit_code)
+        _print_outcome(outcome, request.repo)
+    sys.exit(outcome.exit_code)
 
 
-def _tell(handover: Handover, order: Order) -> None:
-    state, result = handover.state, handover.result
-    if state:
-        cost = "" if state.cost_usd is None else f", for ${state.cost_usd:.2f}"
-        outcome = _OUTCOMES.get(state.status, "was stopped")
-        say(f"The loop {state.loop_id} {outcome} after {counted(state.iterations, 'iteration')}{cost}.")
-    if result and result.status != "pass":
-        if state and state.status == "completed" and not result.error and result.stop != "disk":
-            say(
-                "But the check fails in a fresh container: the work rests on something outside the workspace."
-            )
-        say(f"  reason: {result.reason}")
-    if result and "model_changed" in result.flags:
-        say(f"  model_changed: {listed(busiest_first(result.usage.models))} answered, not {result.model}")
-    say(f"  record: {shown(Path(handover.trial))}")
-    left_out = {
-        "left out by .gitignore": handover.ignored,
-        "left out for the disk limit": handover.too_large,
-        "missing from the record, as a secret cannot be masked in it": result.not_stored if result else [],
-        "notes, kept in the record's agent/ and not in the patch": handover.notes,
-    }
-    for why, paths in left_out.items():
-        if paths:
-            say(f"  {why}: {listed(paths, 5)}")
-    if handover.files:
-        _tell_of_patch(handover, order.repo)
-    elif result and result.stop == "disk":
+def _print_outcome(outcome: LoopOutcome, repo: Path) -> None:
+    if outcome.state:
+        _print_status(outcome.state)
+    if outcome.result:
+        _print_problems(outcome.result, outcome.loop_completed)
+    say(f"  record: {shown(Path(outcome.trial))}")
+    _print_paths_left_out(outcome)
+    if outcome.files:
+        _print_patch(outcome, repo)
+    elif outcome.result and outcome.result.stop == "disk":
         say("No other file was kept, so there is no patch.")
     else:
         say("No file changed, so there is no patch.")
 
 
-def _tell_of_patch(handover: Handover, repo: Path) -> None:
-    if handover.patch:
-        place = shown(Path(handover.patch))
-        command = ["git", "-C", str(repo), *apply_command(repo), str(Path(handover.patch).resolve())]
+def _print_status(state: LoopState) -> None:
+    phrase = _STATUS_PHRASES.get(state.status, "was stopped")
+    cost = "" if state.cost_usd is None else f", for ${state.cost_usd:.2f}"
+    say(f"The loop {state.loop_id} {phrase} after {counted(state.iterations, 'iteration')}{cost}.")
+
+
+def _print_problems(result: Result, loop_completed: bool) -> None:
+    if result.status != "pass":
+        if loop_completed and not result.error and result.stop != "disk":
+            say(
+                "But the check fails in a fresh container: the work rests on something outside the workspace."
+            )
+        say(f"  reason: {result.reason}")
+    if "model_changed" in result.flags:
+        say(f"  model_changed: {listed(busiest_first(result.usage.models))} answered, not {result.model}")
+
+
+def _print_paths_left_out(outcome: LoopOutcome) -> None:
+    not_stored = outcome.result.not_stored if outcome.result else []
+    paths_by_reason = {
+        "left out by .gitignore": outcome.ignored,
+        "left out for the disk limit": outcome.too_large,
+        "missing from the record, as a secret cannot be masked in it": not_stored,
+        "notes, kept in the record's agent/ and not in the patch": outcome.notes,
+    }
+    for reason, paths in paths_by_reason.items():
+        if paths:
+            say(f"  {reason}: {listed(paths, _MAX_PATHS_SHOWN)}")
+
+
+def _print_patch(outcome: LoopOutcome, repo: Path) -> None:
+    """Prints where the patch is, and either that it was applied or how to apply it."""
+    if outcome.patch:
+        file = Path(outcome.patch)
+        location = shown(file)
+        command = ["git", "-C", str(repo), *git_apply_arguments(repo), str(file.resolve())]
     else:
-        place = "not stored, as it holds a secret"
-        command = ["airlock", "repro", shown(Path(handover.trial)), "--apply", str(repo)]
-    say(f"  patch:  {place} ({listed(handover.files, 5)})")
-    if handover.applied:
+        location = "not stored, as it holds a secret"
+        command = ["airlock", "repro", shown(Path(outcome.trial)), "--apply", str(repo)]
+    say(f"  patch:  {location} ({listed(outcome.files, _MAX_PATHS_SHOWN)})")
+    if outcome.applied:
         say(f"Applied it to {repo.resolve()}")
         return
-    if handover.conflict:
-        say(f"{repo} has changed since it was copied: {handover.conflict}")
+    if outcome.conflict:
+        say(f"{repo} has changed since it was copied: {outcome.conflict}")
     say(f"Your files are untouched. To apply it: {shlex.join(command)}")

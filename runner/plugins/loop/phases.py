@@ -1,4 +1,4 @@
-"""The table that gives each step its phase, and each phase its backend."""
+"""Defines the content of phases.yaml, which gives each step a phase, and each phase a backend."""
 
 import re
 from pathlib import Path
@@ -8,74 +8,98 @@ from pydantic import AfterValidator, Field, model_validator
 
 from runner.documents import Strict
 
-BUILT_IN = Path(__file__).with_name("phases.yaml")
+BUILT_IN_PHASES = Path(__file__).with_name("phases.yaml")
+# A phase that has this as its backend goes to the council.
 COUNCIL = "council"
+
+# In a phrase, this stands for any text on the same line.
+_GAP = "..."
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
-# `image.py` and `src/search` are names, not words.
-_BEFORE, _AFTER = r"(?<![\w/])(?<!\w\.)", r"(?![\w/]|\.\w)"
+# These match the edges of a word. The `image` of image.py and the `search` of src/search are not words.
+_WORD_START = r"(?<![\w/])(?<!\w\.)"
+_WORD_END = r"(?![\w/]|\.\w)"
 
 
-def _phrase(text: str) -> str:
-    if not all(part.strip() for part in text.split("...")):
-        raise ValueError(f"'{text}' lacks a word. Write it like debug, or fix ... tests")
-    return text
+def _validate_phrase(phrase: str) -> str:
+    if not all(part.strip() for part in phrase.split(_GAP)):
+        raise ValueError(f"'{phrase}' lacks a word. Write it like debug, or fix ... tests")
+    return phrase
 
 
 class Phase(Strict):
+    """Describes one kind of step, such as research, and names the backend that takes it."""
+
     name: str = Field(min_length=1)
-    # A built-in agent, an agent file, or `council`.
+    # This is a built-in agent, an agent file, or `council`.
     backend: str = Field(min_length=1)
-    words: list[Annotated[str, AfterValidator(_phrase)]] = []
-    # Added to the prompt.
+    # A step belongs to this phase if it holds one of these words or phrases.
+    words: list[Annotated[str, AfterValidator(_validate_phrase)]] = []
+    # This is added to the prompt.
     advice: str = ""
 
 
 class CouncilSettings(Strict):
+    """Names the council's backends, and the share of its members that must agree."""
+
     members: list[str] = Field(default=["claude", "codex", "gemini"], min_length=2, max_length=9)
     chair: str = "claude"
     threshold: float = Field(default=0.67, gt=0, le=1)
 
 
-class Table(Strict):
+class PhaseRules(Strict):
+    """Holds the content of phases.yaml."""
+
     phases: list[Phase] = []
     default: Phase = Phase(name="reasoning", backend="claude")
     council: CouncilSettings = CouncilSettings()
+    # This maps a backend to its model.
     models: dict[str, str] = {}
 
     @model_validator(mode="after")
-    def _is_usable(self) -> Self:
+    def _validate(self) -> Self:
         if COUNCIL in (self.default.backend, self.council.chair, *self.council.members):
             raise ValueError("only an entry of `phases` can go to the council. Name an agent elsewhere")
-        if mute := [phase.name for phase in self.phases if not phase.words]:
-            raise ValueError(f"no step can reach the phase '{mute[0]}'. Give it `words`")
+        for phase in self.phases:
+            if not phase.words:
+                raise ValueError(f"no step can reach the phase '{phase.name}'. Give it `words`")
         if unknown := self.models.keys() - set(self.backends(with_council=True)):
             raise ValueError(f"`models` names '{min(unknown)}', which is no backend here. Remove it")
         return self
 
     def backends(self, with_council: bool) -> list[str]:
-        """In the order in which they stand in for one that has no key."""
-        seats = [*self.council.members, self.council.chair] if with_council else []
-        named = [self.default.backend, *(phase.backend for phase in reversed(self.phases)), *seats]
-        return [name for name in dict.fromkeys(named) if name != COUNCIL]
+        """Returns every backend, in the order of preference for replacing one that has no key."""
+        names = [self.default.backend]
+        names += [phase.backend for phase in reversed(self.phases)]
+        if with_council:
+            names += [*self.council.members, self.council.chair]
+        return [name for name in dict.fromkeys(names) if name != COUNCIL]
 
     def phase_of(self, step: str) -> Phase:
+        """Returns the first phase that has one of its words in the step, outside any code there."""
         prose = _CODE.sub(" ", step)
-        fitting = (phase for phase in self.phases if any(_holds(prose, words) for words in phase.words))
-        return next(fitting, self.default)
+        for phase in self.phases:
+            if any(_contains_phrase(prose, phrase) for phrase in phase.words):
+                return phase
+        return self.default
 
 
-def _holds(text: str, phrase: str) -> bool:
-    parts = [
-        re.compile(_BEFORE + r"\s+".join(map(re.escape, part.split())) + _AFTER, re.IGNORECASE)
-        for part in phrase.split("...")
-    ]
+def _contains_phrase(text: str, phrase: str) -> bool:
+    patterns = [_whole_words_pattern(part) for part in phrase.split(_GAP)]
+    if len(patterns) == 1:
+        return bool(patterns[0].search(text))
+    return any(_matches_in_order(patterns, line) for line in text.splitlines())
 
-    def in_order(piece: str) -> bool:
-        at = 0
-        for part in parts:
-            if not (found := part.search(piece, at)):
-                return False
-            at = found.end()
-        return True
 
-    return any(map(in_order, text.splitlines() if len(parts) > 1 else [text]))
+def _whole_words_pattern(words: str) -> re.Pattern[str]:
+    escaped = r"\s+".join(re.escape(word) for word in words.split())
+    return re.compile(_WORD_START + escaped + _WORD_END, re.IGNORECASE)
+
+
+def _matches_in_order(patterns: list[re.Pattern[str]], line: str) -> bool:
+    position = 0
+    for pattern in patterns:
+        match = pattern.search(line, position)
+        if not match:
+            return False
+        position = match.end()
+    return True

@@ -1,4 +1,4 @@
-# Which backend takes which kind of step. Copy this file, and pass the copy with --phases.
+# Says which backend takes which kind of step. To change that, copy this file and pass it with --phases.
 # The first phase with one of its words in the step wins. `...` stands for any text on the same line.
 phases:
   - name: megacontext
@@ -22,7 +22,7 @@ phases:
     words: [decide, choose, architecture decision, critical, consensus]
     advice: Write down the choice and its reasons.
 
-# Takes every other step, and those of a backend that has no key.
+# This phase takes every other step. Its backend also replaces any backend that has no key.
 default: {name: reasoning, backend: claude}
 
 council:
@@ -30,5 +30,5 @@ council:
   chair: claude
   threshold: 0.67
 
-# By backend. One that is not listed uses its own default.
+# This maps a backend to its model. A backend that is not listed uses its own default.
 models: {}

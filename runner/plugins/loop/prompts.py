@@ -1,16 +1,31 @@
-"""What an iteration is told."""
+"""Writes the prompt of an iteration.
 
-from runner.plugins.loop.journal import Iteration
-from runner.plugins.loop.steps import for_the_next_iteration
+Stored recordings are replayed against these texts, so a change to one makes those recordings unusable.
+"""
+
+from collections.abc import Sequence
+
+from runner.plugins.loop.replies import without_control_lines
+from runner.plugins.loop.state import IterationRecord
 from runner.text import tail
 
-CATALOG = ".claude/library/catalog.json"
-PATTERNS = ".claude/docs/inventories/LIBRARY-PATTERNS-GUIDE.md"
-LIBRARY = {
-    CATALOG: "lists components. Reuse one that fits, and adapt one that nearly does.",
-    PATTERNS: "describes patterns. Follow one that applies.",
+LIBRARY_CATALOG = ".claude/library/catalog.json"
+LIBRARY_GUIDE = ".claude/docs/inventories/LIBRARY-PATTERNS-GUIDE.md"
+# A project may keep these files about its reusable code. The prompt describes those that exist.
+LIBRARY_FILES = {
+    LIBRARY_CATALOG: "lists components. Reuse one that fits, and adapt one that nearly does.",
+    LIBRARY_GUIDE: "describes patterns. Follow one that applies.",
 }
-_CARRIED_CHARACTERS = 4000
+
+# The loop takes these steps by itself, beside those that the goal or an agent names.
+STEP_AFTER_FAILED_CHECK = "Debug the failing check, and make it pass."
+STEP_AFTER_NUMBERED_STEPS = "Every step has had its turn. Verify the whole goal, and finish what is missing."
+STEP_AFTER_DISAGREEMENT = (
+    "The council did not agree. Gather the evidence that tells the options apart. "
+    "If none does, take the option that is easiest to undo, and note the doubt."
+)
+
+_MAX_PREVIOUS_REPLY_LENGTH = 4000
 _RULES = """# How this loop works
 
 Each iteration is a new process that remembers nothing. Read the notes in .agent/ first, and keep there what \
@@ -19,21 +34,32 @@ line that starts with `NEXT:`. When the whole goal is met, and only then, make {
 your final message."""
 
 
-def brief(goal: str, step: str, last: Iteration | None, promise: str, library: list[str]) -> str:
-    """The situation, as a backend and a council's members need it. `library` lists the files that exist."""
-    parts = [f"# Goal\n\n{goal.strip()}"]
-    if library:
-        files = "\n".join(f"- {path} {LIBRARY[path]}" for path in library)
-        parts.append(f"# Library first\n\nBefore you build anything new, look here:\n\n{files}")
-    if last and (said := tail(for_the_next_iteration(last.own_words, promise), _CARRIED_CHARACTERS)):
-        who = "the council" if last.council else f"iteration {last.iteration}"
-        parts.append(f"# From {who}\n\n{said}")
-    if last and last.check_passed is False:
-        parts.append(f"# The check failed\n\nThe goal was called met, but it is not.\n\n{last.check_output}")
-    parts.append(f"# The step at hand\n\n{'Whatever the goal still needs.' if step == goal else step}")
-    return "\n\n".join(parts)
+def preamble(
+    goal: str, step: str, previous: IterationRecord | None, promise: str, library_files: Sequence[str]
+) -> str:
+    """Returns the goal, the previous result and the step. Every prompt opens so, also in the council."""
+    sections = [f"# Goal\n\n{goal.strip()}"]
+    if library_files:
+        files = "\n".join(f"- {path} {LIBRARY_FILES[path]}" for path in library_files)
+        sections.append(f"# Library first\n\nBefore you build anything new, look here:\n\n{files}")
+    if previous:
+        reply = tail(without_control_lines(previous.own_words, promise), _MAX_PREVIOUS_REPLY_LENGTH)
+        if reply:
+            author = "the council" if previous.council else f"iteration {previous.iteration}"
+            sections.append(f"# From {author}\n\n{reply}")
+        if previous.check_passed is False:
+            sections.append(
+                f"# The check failed\n\nThe goal was called met, but it is not.\n\n{previous.check_output}"
+            )
+    step_text = "Whatever the goal still needs." if step == goal else step
+    sections.append(f"# The step at hand\n\n{step_text}")
+    return "\n\n".join(sections)
 
 
-def for_backend(situation: str, advice: str, promise: str, check: str | None) -> str:
-    checked = f" It counts only if `{check}` then passes." if check else ""
-    return "\n\n".join(filter(None, [situation, advice, _RULES.format(promise=promise) + checked])) + "\n"
+def backend_prompt(preamble: str, advice: str, promise: str, check: str | None) -> str:
+    """Returns the whole prompt for a backend that takes a step alone. `advice` is that of the phase."""
+    rules = _RULES.format(promise=promise)
+    if check:
+        rules += f" It counts only if `{check}` then passes."
+    sections = [preamble, advice, rules] if advice else [preamble, rules]
+    return "\n\n".join(sections) + "\n"

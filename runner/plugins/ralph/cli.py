@@ -1,39 +1,68 @@
-"""`airlock routing`."""
+"""Defines the command `airlock routing`."""
 
 import sys
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import click
 
 from runner.cli.common import PATH, json_option, print_json, say
-from runner.plugins.ralph.recording import find_logs, promise_of, read_recording
+from runner.plugins.ralph.logs import find_log_folders, read_promise, read_ralph_run
 from runner.plugins.ralph.routing import diagnose
 from runner.report.build import shown
+from runner.report.model import Routing
+from runner.report.terminal import print_table
+
+
+@dataclass(frozen=True)
+class _DiagnosedRun:
+    """Holds what the command prints about one run of Ralph."""
+
+    folder: str
+    iterations: int
+    events_published: int
+    routing: Routing
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "folder": self.folder,
+            "iterations": self.iterations,
+            "events_published": self.events_published,
+            **self.routing.as_json(),
+        }
 
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=PATH)
 @json_option
 def routing_command(folder: Path, as_json: bool) -> None:
-    """Tell how events moved between the hats of the Ralph runs in DIR, and exit 1 unless all are good.
+    """Show how events moved between the hats of the Ralph runs in DIR.
 
     DIR holds session.jsonl and output.log, as .eval/logs/PRESET/latest does, or is a folder of such folders.
+    The exit code is 1 unless the diagnosis of every run is `good`.
     """
-    found: list[dict[str, Any]] = []
-    for logs in find_logs(folder):
-        recording = read_recording(logs)
-        counts = {"iterations": len(recording.turns), "events_published": len(recording.events)}
-        found.append({"folder": shown(logs)} | counts | diagnose(recording, promise_of(logs)))
+    runs = [_diagnose_folder(log_folder) for log_folder in find_log_folders(folder)]
     if as_json:
-        print_json(found)
-    for routing in () if as_json else found:
-        say(f"{routing['folder']}: {routing['diagnosis']}")
-        width = max((len(step["hat"]) for step in routing["timeline"]), default=0)
-        for step in routing["timeline"]:
-            say(
-                f"  {step['iteration']:3}  {step['hat']:{width}}  {', '.join(step['events']) or '(no event)'}"
-            )
-        for line in (*routing["evidence"], routing["advice"]):
-            say(f"  {line}")
-    sys.exit(0 if all(routing["diagnosis"] == "good" for routing in found) else 1)
+        print_json([run.as_json() for run in runs])
+    else:
+        for run in runs:
+            _print_run(run)
+    all_are_good = all(run.routing.diagnosis == "good" for run in runs)
+    sys.exit(0 if all_are_good else 1)
+
+
+def _diagnose_folder(folder: Path) -> _DiagnosedRun:
+    run = read_ralph_run(folder)
+    routing = diagnose(run, read_promise(folder))
+    return _DiagnosedRun(shown(folder), len(run.iterations), len(run.hat_events), routing)
+
+
+def _print_run(run: _DiagnosedRun) -> None:
+    routing = run.routing
+    say(f"{run.folder}: {routing.diagnosis}")
+    rows = [
+        (str(step.iteration), step.hat, ", ".join(step.events) or "(no event)") for step in routing.timeline
+    ]
+    print_table(header=(), rows=rows, indent=4)
+    for line in (*routing.evidence, routing.advice):
+        say(f"  {line}")

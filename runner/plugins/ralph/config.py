@@ -1,88 +1,85 @@
-"""The config that Ralph is given: a preset as it was written, with the backend laid over it."""
+"""Builds Ralph's config file, which is a preset as it was written, with the chosen backend merged in."""
 
 import shlex
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
 
 import yaml
 
 from runner.agents.spec import AgentSpec
-from runner.documents import read_yaml
-from runner.errors import BadInput, suggest
-from runner.files import bundled, read_text
-from runner.plugins.ralph.preset import Preset, parse_preset
+from runner.plugins.ralph.preset import Preset, PresetFile
 
-BACKENDS = ("claude", "kiro", "codex", "gemini")
-_FILE_NAME = "preset.yml"
-# Ralph ends a backend that is silent for five minutes. The trial's own clock should decide.
-_SILENCE_SECONDS = 24 * 3600
+# Ralph knows by itself how to start these. Any other agent is what Ralph calls a custom backend.
+BUILT_IN_BACKENDS = ("claude", "kiro", "codex", "gemini")
+# Ralph kills a backend that is silent for five minutes, but the trial's own time limit should decide.
+_SILENCE_TIMEOUT_SECONDS = 24 * 3600
 
-
-@dataclass(frozen=True)
-class PresetFile:
-    name: str
-    text: str
-    parsed: Preset
-
-    @classmethod
-    def read(cls, file: Path, name: str | None = None) -> "PresetFile":
-        default = file.resolve().parent.name if file.name == _FILE_NAME else file.stem
-        return cls(name or default, read_text(file), parse_preset(read_yaml(file)))
-
-    @classmethod
-    def find(cls, source: str) -> "PresetFile":
-        """`source` is a bundled name, a file, or a folder that holds preset.yml."""
-        known = {file.parent.name: file for file in bundled("tasks").glob(f"presets/*/{_FILE_NAME}")}
-        path = Path(source).expanduser()
-        for file in (known.get(source, path), path / _FILE_NAME):
-            if file.is_file():
-                return cls.read(file)
-        if path.suffix in (".yml", ".yaml") or "/" in source:
-            raise BadInput(f"{source}: there is no such preset file. Check the path.")
-        raise BadInput(f"There is no preset '{source}'. {suggest(source, known)}")
+# These are changes to a YAML mapping. A nested mapping is merged, and None removes a key.
+YamlEdits = dict[str, object]
 
 
-NO_HATS = PresetFile("", "{}", Preset())
+def merge_config(preset: PresetFile, backend: AgentSpec, max_iterations: int | None) -> str:
+    """Returns the text of Ralph's config file."""
+    # The prompt is always the task's. The top-level keys of older presets would win over the nested ones.
+    event_loop: YamlEdits = {"prompt": None, "prompt_file": None}
+    edits: YamlEdits = {
+        "cli": _cli_edits(preset.parsed, backend),
+        "event_loop": event_loop,
+        "agent": None,
+        "prompt_file": None,
+    }
+    if max_iterations:
+        event_loop["max_iterations"] = max_iterations
+        edits["max_iterations"] = None
+    if "adapters" not in (preset.parsed.model_extra or {}):
+        edits["adapters"] = _adapter_edits(preset.parsed, backend)
+    # Nodes keep each scalar as it was spelt: this library and Ralph's disagree on what `no` or `010` means.
+    root = _compose_mapping(preset.text)
+    _apply_edits(root, edits)
+    return str(yaml.serialize(root, allow_unicode=True, width=1000))
 
 
-def merged_config(preset: PresetFile, backend: AgentSpec, max_iterations: int | None) -> str:
-    cli: dict[str, Any] = {"backend": backend.name}
-    if backend.name not in BACKENDS:
-        # An agent file's command may want its prompt in a file, and Ralph has it only on stdin.
+def _cli_edits(preset: Preset, backend: AgentSpec) -> YamlEdits:
+    if backend.name not in BUILT_IN_BACKENDS:
+        # An agent file's command may want its prompt in a file, and Ralph gives it only on stdin.
         script = (
             'export AIRLOCK_PROMPT_FILE=$(mktemp) AIRLOCK_AGENT_PREFIX="$0"; cat >"$AIRLOCK_PROMPT_FILE"; '
             f'exec sh -c {shlex.quote(backend.command)} <"$AIRLOCK_PROMPT_FILE"'
         )
-        cli = {"backend": "custom", "command": "sh", "args": ["-c", script, backend.prefix]}
-        cli |= {"prompt_mode": "stdin", "prompt_flag": None}
-    elif preset.parsed.cli.backend != backend.name:
-        cli |= dict.fromkeys(["command", "args", "prompt_mode", "prompt_flag"])
-    # The flat keys of older presets would win over these.
-    loop: dict[str, Any] = {"prompt": None, "prompt_file": None}
-    changes: dict[str, Any] = {"cli": cli, "event_loop": loop, "agent": None, "prompt_file": None}
-    if max_iterations:
-        loop["max_iterations"], changes["max_iterations"] = max_iterations, None
-    if "adapters" not in (preset.parsed.model_extra or {}):
-        names = {backend.name if backend.name in BACKENDS else "claude", *preset.parsed.backends}
-        changes["adapters"] = {name: {"timeout": _SILENCE_SECONDS} for name in sorted(names)}
-    # Nodes keep each scalar as it was spelt: this library and Ralph's disagree on what `no` or `010` means.
-    root: Any = yaml.compose(preset.text)
-    _lay_over(root, changes)
-    return str(yaml.serialize(root, allow_unicode=True, width=1000))
+        return {
+            "backend": "custom",
+            "command": "sh",
+            "args": ["-c", script, backend.prefix],
+            "prompt_mode": "stdin",
+            "prompt_flag": None,
+        }
+    if preset.cli.backend == backend.name:
+        return {"backend": backend.name}
+    # The preset's other keys say how to start a different backend.
+    return {"backend": backend.name, "command": None, "args": None, "prompt_mode": None, "prompt_flag": None}
 
 
-def _lay_over(node: yaml.MappingNode, changes: dict[str, Any]) -> None:
-    """None removes a key."""
-    node.flow_style = False
-    for key, value in changes.items():
-        old = next((held for name, held in node.value if name.value == key), None)
-        if isinstance(value, dict) and isinstance(old, yaml.MappingNode):
-            _lay_over(old, value)
+def _adapter_edits(preset: Preset, backend: AgentSpec) -> YamlEdits:
+    # Ralph gives a custom backend the timeout of Claude's adapter.
+    main_adapter = backend.name if backend.name in BUILT_IN_BACKENDS else "claude"
+    names = sorted({main_adapter, *preset.hat_backends})
+    return {name: {"timeout": _SILENCE_TIMEOUT_SECONDS} for name in names}
+
+
+def _apply_edits(mapping: yaml.MappingNode, edits: Mapping[str, object]) -> None:
+    mapping.flow_style = False
+    for key, value in edits.items():
+        existing = next((node for key_node, node in mapping.value if key_node.value == key), None)
+        if isinstance(value, dict) and isinstance(existing, yaml.MappingNode):
+            _apply_edits(existing, value)
             continue
-        node.value = [(name, held) for name, held in node.value if name.value != key]
+        mapping.value = [(key_node, node) for key_node, node in mapping.value if key_node.value != key]
         if isinstance(value, dict):
             value = {name: inner for name, inner in value.items() if inner is not None}
         if value not in (None, {}):
-            added: Any = yaml.compose(yaml.safe_dump({key: value}, sort_keys=False))
-            node.value += added.value
+            mapping.value += _compose_mapping(yaml.safe_dump({key: value}, sort_keys=False)).value
+
+
+def _compose_mapping(text: str) -> yaml.MappingNode:
+    node = yaml.compose(text)
+    assert isinstance(node, yaml.MappingNode)
+    return node

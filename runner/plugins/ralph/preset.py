@@ -1,45 +1,39 @@
-"""A Ralph preset: the YAML that defines hats. Ralph runs it; this file only finds its faults beforehand."""
+"""Finds and parses Ralph's presets, which are the YAML files that define hats.
 
-import re
-from collections.abc import Iterator
+Ralph itself runs a preset. Airlock parses one only to configure a run and to report its mistakes beforehand.
+"""
+
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from difflib import get_close_matches
-from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from runner.documents import Document, Location, read_yaml
-from runner.errors import BadInput
+from runner.errors import BadInput, suggest
+from runner.files import bundled, read_text
 
 DEFAULT_PROMISE = "LOOP_COMPLETE"
-_RESERVED_TRIGGERS = ("task.start", "task.resume")
-# Ralph publishes these by itself.
-_OWN_TOPICS = re.compile(r"(event|human|loop)\..*|.*\.(exhausted|scope_violation)|build\.task\.abandoned")
-# What a gated topic turns into when its payload lacks the evidence.
+# Ralph replaces each of these topics with its rejection if the event's payload lacks the required evidence.
 REJECTIONS = {
     "build.done": "build.blocked",
     "review.done": "review.blocked",
     "verify.passed": "verify.failed",
 }
-_EMIT = re.compile(r"""(?:ralph emit\s+["']?|<event topic=["'])(\w+(?:\.[\w-]+)+|[A-Z]+_[A-Z_]+)""")
-_OTHER_KEYS = {
-    "preset": "core events adapters memories tasks skills hooks features tui RObot agent agent_priority"
-    " prompt_file max_iterations max_runtime max_cost verbose",
-    "event_loop": "prompt prompt_file max_runtime_seconds max_consecutive_failures persistent"
-    " cooldown_delay_seconds starting_hat enforce_hat_scope context_window_tokens",
-    "hat": "backend_args args scratchpad disallowed_tools timeout",
-}
+_RESERVED_TRIGGERS = ("task.start", "task.resume")
+_FILE_NAME = "preset.yml"
 
 
-class _Section(BaseModel):
-    """Ralph ignores the keys that it does not know, and its own presets have some."""
+class PresetSection(BaseModel):
+    """Serves as the base of a preset's mappings. Ralph ignores unknown keys, and its presets have some."""
 
     model_config = ConfigDict(extra="allow", defer_build=True)
 
 
-class Hat(_Section):
+class Hat(PresetSection):
+    """Describes one role of a preset: which events trigger it, what it is told, and what it publishes."""
+
     name: str
     description: str | None = None
     triggers: list[str] = []
@@ -47,6 +41,7 @@ class Hat(_Section):
     default_publishes: str | None = None
     instructions: str = ""
     extra_instructions: list[str] = []
+    # This is a backend's name, or a mapping that has the name under `type`.
     backend: Any = None
     max_activations: int | None = Field(default=None, ge=0)
     concurrency: int = Field(default=1, ge=1)
@@ -54,17 +49,27 @@ class Hat(_Section):
 
     @property
     def topics(self) -> list[str]:
-        return [*self.publishes, *filter(None, [self.default_publishes])]
+        """These are all the topics that the hat may publish."""
+        if self.default_publishes:
+            return [*self.publishes, self.default_publishes]
+        return self.publishes
 
     @property
-    def text(self) -> str:
+    def all_instructions(self) -> str:
         return "\n".join([self.instructions, *self.extra_instructions])
 
-    def wakes_on(self, topic: str) -> bool:
-        return any(matches(trigger, topic) for trigger in self.triggers)
+    @property
+    def backend_name(self) -> str | None:
+        name = self.backend.get("type") if isinstance(self.backend, dict) else self.backend
+        return name if isinstance(name, str) else None
+
+    def is_triggered_by(self, topic: str) -> bool:
+        return any(topic_matches(trigger, topic) for trigger in self.triggers)
 
 
-class _EventLoop(_Section):
+class _EventLoopSection(PresetSection):
+    """Holds the keys under `event_loop`, which say how the loop starts and ends."""
+
     starting_event: str | None = None
     completion_promise: str = DEFAULT_PROMISE
     cancellation_promise: str = ""
@@ -73,16 +78,20 @@ class _EventLoop(_Section):
     max_cost_usd: float | None = Field(default=None, gt=0)
 
 
-class _Cli(_Section):
+class _CliSection(PresetSection):
+    """Holds the keys under `cli`, which say how Ralph starts its backend."""
+
     backend: str = "claude"
     command: str | None = None
 
 
-class Preset(_Section):
-    event_loop: _EventLoop = _EventLoop()
-    cli: _Cli = _Cli()
+class Preset(PresetSection):
+    """Holds the keys of a preset that Airlock reads."""
+
+    event_loop: _EventLoopSection = _EventLoopSection()
+    cli: _CliSection = _CliSection()
     hats: dict[str, Hat] = {}
-    # The older, flat spelling, which wins.
+    # Older presets have this key at the top, where it wins over the one under `event_loop`.
     completion_promise: str | None = None
 
     @property
@@ -90,169 +99,97 @@ class Preset(_Section):
         return self.completion_promise or self.event_loop.completion_promise
 
     @property
-    def backends(self) -> list[str]:
-        """Those that hats name for themselves."""
-        named = (
-            h.backend.get("type") if isinstance(h.backend, dict) else h.backend for h in self.hats.values()
-        )
-        return list(dict.fromkeys(name for name in named if isinstance(name, str)))
+    def hat_backends(self) -> list[str]:
+        """These are the backends that hats name for themselves."""
+        names = dict.fromkeys(hat.backend_name for hat in self.hats.values())
+        return [name for name in names if name is not None]
 
 
 @dataclass(frozen=True)
-class _Finding:
+class PresetFile:
+    """Holds a preset both as it was written and as it was parsed."""
+
+    name: str
+    text: str
+    parsed: Preset
+
+    @classmethod
+    def read(cls, file: Path, name: str | None = None) -> Self:
+        """Reads a preset. By default it is named after its file, or after the folder of a preset.yml."""
+        default_name = file.resolve().parent.name if file.name == _FILE_NAME else file.stem
+        return cls(name or default_name, read_text(file), parse_preset(read_yaml(file)))
+
+    @classmethod
+    def find(cls, source: str) -> Self:
+        """Reads the preset that `source` names: a bundled one, a file, or a folder that holds preset.yml."""
+        built_in = {file.parent.name: file for file in bundled("tasks").glob(f"presets/*/{_FILE_NAME}")}
+        path = Path(source).expanduser()
+        for file in (built_in.get(source, path), path / _FILE_NAME):
+            if file.is_file():
+                return cls.read(file)
+        if path.suffix in (".yml", ".yaml") or "/" in source:
+            raise BadInput(f"{source}: there is no such preset file. Check the path.")
+        raise BadInput(f"There is no preset '{source}'. {suggest(source, built_in)}")
+
+
+# With this preset, Ralph runs a plain loop that has no hats.
+EMPTY_PRESET = PresetFile("", "{}", Preset())
+
+
+@dataclass(frozen=True)
+class PresetProblem:
+    """Describes one mistake in a preset. The message names the fix."""
+
     location: Location
     message: str
 
 
-def matches(pattern: str, topic: str) -> bool:
-    """A lone * matches anything. Any other * stands for one whole segment."""
-    wanted, given = pattern.split("."), topic.split(".")
-    return pattern == "*" or (
-        len(wanted) == len(given) and all(a in ("*", b) for a, b in zip(wanted, given, strict=True))
-    )
-
-
-def lint_preset(path: Path) -> list[str]:
-    """What Ralph would refuse, or else what would waste iterations. Each names the line and the fix."""
-    try:
-        document = read_yaml(path)
-        preset = parse_preset(document)
-    except BadInput as error:
-        return str(error).splitlines()
-    return _told(document, [*_misspelt_keys(preset), *_dead_ends(preset), *_contradictions(preset)])
+def topic_matches(pattern: str, topic: str) -> bool:
+    """Says whether a pattern covers a topic. A lone * matches anything, and any other * one whole segment."""
+    if pattern == "*":
+        return True
+    wanted_segments = pattern.split(".")
+    segments = topic.split(".")
+    if len(wanted_segments) != len(segments):
+        return False
+    return all(wanted in ("*", segment) for wanted, segment in zip(wanted_segments, segments, strict=True))
 
 
 def parse_preset(document: Document) -> Preset:
-    """Raises BadInput for what Ralph would refuse to load."""
+    """Returns the preset in a YAML document. Raises BadInput if Ralph would refuse to load it."""
     if document.data is None:
         raise BadInput(f"{document.path}: is empty. Add `event_loop:` and `hats:`.")
     preset = document.parse(Preset)
-    if refusals := _told(document, list(_refusals(preset))):
-        raise BadInput("\n".join(refusals))
+    if messages := format_problems(document, _load_errors(preset)):
+        raise BadInput("\n".join(messages))
     return preset
 
 
-def _told(document: Document, findings: list[_Finding]) -> list[str]:
-    in_order = sorted(findings, key=lambda finding: document.lines.get(finding.location, 0))
-    return [f"{document.place(*finding.location)}: {finding.message}" for finding in in_order]
+def format_problems(document: Document, problems: Iterable[PresetProblem]) -> list[str]:
+    """Returns a message for each problem that starts with its file and line, in the order of the lines."""
+    in_order = sorted(problems, key=lambda problem: document.lines.get(problem.location, 0))
+    return [f"{document.place(*problem.location)}: {problem.message}" for problem in in_order]
 
 
-def _refusals(preset: Preset) -> Iterator[_Finding]:
+def _load_errors(preset: Preset) -> Iterator[PresetProblem]:
+    """Yields the mistakes for which Ralph refuses a preset."""
     if not preset.promise.strip():
-        yield _Finding(
-            ("event_loop", "completion_promise"), "the promise is empty. Write one, or drop the key."
-        )
+        message = "the promise is empty. Write one, or drop the key."
+        yield PresetProblem(("event_loop", "completion_promise"), message)
     if preset.cli.backend == "custom" and not preset.cli.command:
-        yield _Finding(("cli", "backend"), "a custom backend needs a command. Add `command:`.")
-    owners: dict[str, str] = {}
+        yield PresetProblem(("cli", "backend"), "a custom backend needs a command. Add `command:`.")
+    hat_by_trigger: dict[str, str] = {}
     for name, hat in preset.hats.items():
         if not (hat.description or "").strip():
-            yield _Finding(("hats", name), f"hat '{name}' has no description. Add `description:`.")
+            yield PresetProblem(("hats", name), f"hat '{name}' has no description. Add `description:`.")
         if hat.aggregate and hat.concurrency > 1:
-            yield _Finding(
-                ("hats", name, "aggregate"), "a hat that aggregates runs alone. Drop `concurrency`."
-            )
+            message = "a hat that aggregates runs alone. Drop `concurrency`."
+            yield PresetProblem(("hats", name, "aggregate"), message)
         for trigger in hat.triggers:
-            place = ("hats", name, "triggers")
             if trigger in _RESERVED_TRIGGERS:
-                yield _Finding(
-                    place, f"'{trigger}' is Ralph's own. Set a `starting_event`, and trigger on that."
-                )
-            elif trigger in owners:
-                yield _Finding(
-                    place, f"'{trigger}' already triggers '{owners[trigger]}'. Keep one of the two."
-                )
-            owners[trigger] = name
-
-
-def _misspelt_keys(preset: Preset) -> Iterator[_Finding]:
-    sections: list[tuple[str, Location, _Section]] = [("preset", (), preset)]
-    sections += [("event_loop", ("event_loop",), preset.event_loop)]
-    sections += [("hat", ("hats", name), hat) for name, hat in preset.hats.items()]
-    for kind, location, section in sections:
-        known = [*type(section).model_fields, *_OTHER_KEYS[kind].split()]
-        for key in section.model_extra or {}:
-            if key not in known and (close := get_close_matches(key, known, 1, 0.8)):
-                yield _Finding((*location, key), f"Ralph ignores the key '{key}'. Did you mean '{close[0]}'?")
-
-
-def _dead_ends(preset: Preset) -> Iterator[_Finding]:
-    hats, start = preset.hats, preset.event_loop.starting_event
-    triggers = [trigger for hat in hats.values() for trigger in hat.triggers]
-    published = {topic for hat in hats.values() for topic in hat.topics}
-    ends = {preset.promise, preset.event_loop.cancellation_promise}
-    unheard = {topic for topic in published - ends if not any(hat.wakes_on(topic) for hat in hats.values())}
-    if start and hats and not any(hat.wakes_on(start) for hat in hats.values()):
-        message = (
-            f"no hat wakes on the starting event '{start}'. {_nearest(start, triggers, 'Add a trigger.')}"
-        )
-        yield _Finding(("event_loop", "starting_event"), message)
-    elif not start and hats and all(any(matches(t, topic) for topic in published) for t in triggers):
-        yield _Finding(
-            ("hats",), "each hat waits for another, so none starts. Set event_loop.starting_event."
-        )
-    elif start:
-        for name in _unreachable(hats, start):
-            fix = _nearest(
-                next(iter(hats[name].triggers), ""), sorted(unheard), "Publish one of its triggers."
-            )
-            yield _Finding(("hats", name, "triggers"), f"no event from '{start}' on wakes '{name}'. {fix}")
-    # An unheard topic reaches Ralph's coordinator, which is how a preset with no promise of its own ends.
-    has_ending = preset.promise in published or any(preset.promise in hat.text for hat in hats.values())
-    if hats and not has_ending and not unheard:
-        yield _Finding(("hats",), f"no hat can end the loop. Let one publish '{preset.promise}'.")
-    for name, hat in hats.items():
-        for topic in sorted(unheard.intersection(hat.topics)) if preset.promise in published else ():
-            if topic not in preset.event_loop.required_events:
-                fix = _nearest(topic, triggers, "Add a trigger, or drop it.")
-                yield _Finding(("hats", name, "publishes"), f"no hat wakes on '{topic}'. {fix}")
-    for topic in preset.event_loop.required_events if hats else ():
-        if topic not in published | {start}:
-            message = f"no hat publishes the required '{topic}', so the loop cannot complete. Publish it."
-            yield _Finding(("event_loop", "required_events"), message)
-
-
-def _unreachable(hats: dict[str, Hat], start: str) -> list[str]:
-    asleep, topics = dict(hats), {start}
-
-    def wakes(hat: Hat) -> bool:
-        return any(map(hat.wakes_on, topics)) or any(map(_OWN_TOPICS.fullmatch, hat.triggers))
-
-    while woken := [name for name, hat in asleep.items() if wakes(hat)]:
-        for name in woken:
-            topics.update(asleep.pop(name).topics)
-        topics |= {REJECTIONS[topic] for topic in topics & REJECTIONS.keys()}
-    return list(asleep)
-
-
-def _contradictions(preset: Preset) -> Iterator[_Finding]:
-    for name, hat in preset.hats.items():
-        place, default = ("hats", name), hat.default_publishes
-        if default and default != preset.promise and hat.publishes and default not in hat.publishes:
-            yield _Finding((*place, "default_publishes"), f"'{default}' is not in `publishes`. Add it there.")
-        if preset.promise != DEFAULT_PROMISE and DEFAULT_PROMISE in (hat.text + " ".join(hat.topics)):
-            yield _Finding(
-                place, f"'{name}' says {DEFAULT_PROMISE}, but the promise is {preset.promise}. Use one."
-            )
-        for topic in dict.fromkeys(_EMIT.findall(hat.text)):
-            is_declared = any(matches(each, topic) for each in (*hat.topics, preset.promise, DEFAULT_PROMISE))
-            if not is_declared and not _OWN_TOPICS.fullmatch(topic):
-                fix = _nearest(topic, hat.topics, "Add it there.")
-                yield _Finding(
-                    (*place, "instructions"), f"'{name}' emits '{topic}', not in `publishes`. {fix}"
-                )
-    patterns = [(name, t) for name, hat in sorted(preset.hats.items()) for t in hat.triggers if t != "*"]
-    for (first, one), (second, other) in combinations(patterns, 2):
-        if first != second and _overlap(one, other):
-            message = f"'{other}' overlaps '{one}' of '{first}', which wins. Make the two distinct."
-            yield _Finding(("hats", second, "triggers"), message)
-
-
-def _overlap(one: str, other: str) -> bool:
-    left, right = one.split("."), other.split(".")
-    return len(left) == len(right) and all(a == b or "*" in (a, b) for a, b in zip(left, right, strict=True))
-
-
-def _nearest(topic: str, known: list[str], otherwise: str) -> str:
-    close = get_close_matches(topic, known, 1, 0.8)
-    return f"Did you mean '{close[0]}'?" if close else otherwise
+                message = f"'{trigger}' is Ralph's own. Set a `starting_event`, and trigger on that."
+                yield PresetProblem(("hats", name, "triggers"), message)
+            elif trigger in hat_by_trigger:
+                message = f"'{trigger}' already triggers '{hat_by_trigger[trigger]}'. Keep one of the two."
+                yield PresetProblem(("hats", name, "triggers"), message)
+            hat_by_trigger[trigger] = name
