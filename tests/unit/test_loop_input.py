@@ -1,14 +1,17 @@
-"""What a loop settles before it needs an engine: its settings, its backends, its copy and its patch."""
+"""Tests the parts of `airlock loop` that need no engine: its settings, backends, copy and patch."""
 
-import json
 import os
+import signal
 import subprocess
 import tarfile
 
 import pytest
+from click.testing import CliRunner
 
+from runner.agents.config import AgentConfig
 from runner.agents.protocol import AgentSelection
 from runner.agents.selection import select_agents
+from runner.cli import main
 from runner.errors import BadInput
 from runner.plugins.loop.repo import read_repo
 from runner.run.patch import apply_patch, patch_of
@@ -18,32 +21,52 @@ from runner.task.discovery import load_task
 from runner.task.tree import read_tree, tree_digest
 from tests.support import write_files
 
+FILES_BEFORE = {"crlf.txt": "a\r\nb\r\n", "gone": "x", "run.sh": "ls", "dir/a": "1", "file": "2", "same": "3"}
+FILES_AFTER = {
+    "crlf.txt": "a\r\nc \r\n",
+    "run.sh": "ls",
+    "dir": "now a file",
+    "file/in": b"\0\xff",
+    "same": "3",
+    'odd "näme"\n': "",
+    ".gitignore": "*.log\n",
+}
 
-def git(folder, *arguments):
-    subprocess.run(["git", "-C", folder, *arguments], check=True, capture_output=True)
+
+def git_init(folder):
+    subprocess.run(["git", "-C", folder, "init"], check=True, capture_output=True)
 
 
-def setup_of(airlock, **options):
-    return select_agents(
-        AgentSelection(agents=["multimodel"], options=options), [load_task(str(airlock.task()))]
-    )[0].setup
+def loop_config(airlock, **options):
+    selection = AgentSelection(agents=["multimodel"], options=options)
+    (variant,) = select_agents(selection, [load_task(str(airlock.task()))])
+    return AgentConfig.of(variant)
 
 
-def test_variables_stand_in_for_flags(airlock, monkeypatch):
-    given = {"MAX_ITERATIONS": "7", "COMPLETION_PROMISE": "OK", "USE_COUNCIL": "true", "CODEX_MODE": "yolo"}
-    for name, value in given.items():
-        monkeypatch.setenv(name, value)
-    keys = ("max_iterations", "promise", "council", "codex_mode")
-    assert [setup_of(airlock)["options"][key] for key in keys] == [7, "OK", True, "yolo"]
-    assert [setup_of(airlock, max_iterations=2, council=False)["options"][key] for key in keys[::2]] == [
-        2,
-        False,
-    ]
+@pytest.mark.parametrize(
+    ("variable", "text", "setting", "value"),
+    [
+        ("MAX_ITERATIONS", "7", "max_iterations", 7),
+        ("COMPLETION_PROMISE", "OK", "promise", "OK"),
+        ("USE_COUNCIL", "true", "council", True),
+        ("CODEX_MODE", "yolo", "codex_mode", "yolo"),
+    ],
+)
+def test_a_variable_gives_the_default_of_a_flag(airlock, monkeypatch, variable, text, setting, value):
+    monkeypatch.setenv(variable, text)
+    assert loop_config(airlock).options[setting] == value
+
+
+def test_a_flag_wins_over_its_variable(airlock, monkeypatch):
+    monkeypatch.setenv("MAX_ITERATIONS", "7")
+    monkeypatch.setenv("USE_COUNCIL", "true")
+    options = loop_config(airlock, max_iterations=2, council=False).options
+    assert (options["max_iterations"], options["council"]) == (2, False)
 
 
 def test_a_backend_with_no_key_is_not_installed(airlock, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "made-up")
-    assert [program["name"] for program in setup_of(airlock)["programs"]] == ["codex"]
+    assert [program.name for program in loop_config(airlock).programs] == ["codex"]
 
 
 @pytest.mark.parametrize(
@@ -51,6 +74,7 @@ def test_a_backend_with_no_key_is_not_installed(airlock, monkeypatch):
     [
         (["loop"], {}, "Give one goal"),
         (["loop", "x", "--prompt-file", "f"], {}, "Give one goal"),
+        (["loop", "x", "one", "--id", "two"], {}, "LOOP_ID and --id both name the loop"),
         (["loop", " ", "--agent-cmd", "true"], {}, "The goal is empty"),
         (["loop", "x"], {}, "ANTHROPIC_API_KEY or OPENAI_API_KEY or GEMINI_API_KEY"),
         (["loop", "x", "--repo", "nowhere"], {}, "--repo nowhere is not a folder"),
@@ -60,50 +84,82 @@ def test_a_backend_with_no_key_is_not_installed(airlock, monkeypatch):
         (["run", "--council"], {}, "--council goes with --agent multimodel"),
     ],
 )
-def test_bad_input(airlock, arguments, env, message):
-    assert message in airlock(*arguments, env=env, code=2).stderr
-    assert not list(airlock.folder.iterdir())
+def test_bad_input_is_explained_and_leaves_no_file(tmp_path, monkeypatch, arguments, env, message):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine")
+    # The command's signal handlers would outlast this test.
+    monkeypatch.setattr(signal, "signal", lambda number, handler: None)
+    done = CliRunner().invoke(main, arguments, env=env)
+    assert done.exit_code == 2
+    assert message in done.stderr
+    assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("is_repo", [True, False])
-def test_the_copy_leaves_out_what_git_ignores_but_keeps_the_library(tmp_path, is_repo):
+@pytest.mark.parametrize("is_git_repository", [True, False])
+def test_the_copy_leaves_out_what_git_ignores_but_keeps_the_library(tmp_path, is_git_repository):
     kept = {".gitignore": ".env\nbuild/\n.claude/\n", "new.py": "", ".claude/library/catalog.json": "{}"}
-    write_files(tmp_path, kept | dict.fromkeys([".env", "build/a", ".agent/a", ".claude/settings.json"], ""))
-    if is_repo:
-        git(tmp_path, "init")
-    assert read_repo(tmp_path, tmp_path / "out").keys() == kept.keys()
+    left_out = {".env": "", "build/a": "", ".agent/a": "", ".claude/settings.json": "", "out/loops/a": ""}
+    write_files(tmp_path, kept | left_out)
+    if is_git_repository:
+        git_init(tmp_path)
+    tree = read_repo(tmp_path, tmp_path / "out/loops")
+    assert {path for path, entry in tree.items() if entry.kind != "folder"} == kept.keys()
 
 
-@pytest.mark.parametrize("place", ["alone", "top", "below"])
-def test_the_patch_gives_back_the_same_tree(tmp_path, place):
-    before = {"crlf.txt": "a\r\nb\r\n", "gone": "x", "run.sh": "ls", "dir/a": "1", "file": "2", "same": "3"}
-    after = {
-        "crlf.txt": "a\r\nc \r\n",
-        "run.sh": "ls",
-        "dir": "now a file",
-        "file/in": b"\0\xff",
-        "same": "3",
-    }
-    after |= {'odd "näme"\n': "", ".gitignore": "*.log\n"}
-    repo, work = write_files(tmp_path / "up/repo", before), write_files(tmp_path / "work", after)
-    (work / "run.sh").chmod(0o755)
-    os.symlink("same", work / "link")
-    expected = tree_digest(read_tree(work))
-    write_files(work, {"debug.log": "", ".git/config": "", ".GIT/hooks/x": ""})
-    if place != "alone":
-        git(repo if place == "top" else repo.parent, "init")
-    with tarfile.open(tmp_path / "changes.tar.gz", "w:gz") as tar:
-        for path in sorted(work.iterdir()):
+@pytest.fixture
+def repo(tmp_path):
+    return write_files(tmp_path / "parent/repo", FILES_BEFORE)
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    """Returns a folder with the repository's files as an agent left them."""
+    folder = write_files(tmp_path / "workspace", FILES_AFTER)
+    (folder / "run.sh").chmod(0o755)
+    os.symlink("same", folder / "link")
+    return folder
+
+
+def patch_between(repo, workspace):
+    archive = workspace.with_name("changes.tar.gz")
+    with tarfile.open(archive, "w:gz") as tar:
+        for path in sorted(workspace.iterdir()):
             tar.add(path, f"files/{path.name}")
-        append(tar, *text_member("changes.json", json.dumps({})))
-    changes = Changes(tmp_path / "changes.tar.gz", deleted=["gone", "dir/a"])
+        append(tar, *text_member("changes.json", "{}"))
+    template = read_repo(repo, repo / ".eval/loops")
+    return patch_of(template, Changes(archive, deleted=["gone", "dir/a"]), {}, repo)
 
-    patch = patch_of(read_repo(repo, tmp_path), changes, {}, repo)
-    assert (patch.ignored, "same" in patch.files) == (["debug.log"], False)
+
+def digest_of_files(folder):
+    return tree_digest(read_tree(folder, lambda path: path == ".git"))
+
+
+@pytest.mark.parametrize("git_top", [None, ".", ".."], ids=["no repository", "at its top", "in a subfolder"])
+def test_applying_the_patch_gives_the_tree_that_the_agent_left(repo, workspace, git_top):
+    if git_top:
+        git_init(repo / git_top)
+    apply_patch(repo, patch_between(repo, workspace))
+    assert digest_of_files(repo) == digest_of_files(workspace)
+
+
+@pytest.mark.parametrize("path", ["same", "debug.log", ".git/config", ".GIT/hooks/x"])
+def test_the_patch_leaves_out_unchanged_files_ignored_files_and_gits_own(repo, workspace, path):
+    write_files(workspace, {path: FILES_BEFORE["same"]})
+    assert path not in patch_between(repo, workspace).files
+
+
+def test_the_patch_names_the_ignored_files_that_it_leaves_out(repo, workspace):
+    write_files(workspace, {"debug.log": ""})
+    assert patch_between(repo, workspace).ignored == ["debug.log"]
+
+
+@pytest.mark.parametrize("git_top", [None, ".", ".."], ids=["no repository", "at its top", "in a subfolder"])
+def test_a_patch_that_conflicts_changes_nothing(repo, workspace, git_top):
+    if git_top:
+        git_init(repo / git_top)
+    patch = patch_between(repo, workspace)
     write_files(repo, {"gone": "edited meanwhile"})
+    digest_before = digest_of_files(repo)
     with pytest.raises(BadInput, match="gone"):
         apply_patch(repo, patch)
-    assert not (repo / "link").is_symlink()
-    write_files(repo, {"gone": "x"})
-    apply_patch(repo, patch)
-    assert tree_digest(read_tree(repo, lambda path: path == ".git")) == expected
+    assert digest_of_files(repo) == digest_before

@@ -1,14 +1,16 @@
+"""Tests how the loop reads a goal, gives each step a phase, and reads a backend's reply."""
+
 import random
-import re
 
 import pytest
 
 from runner.documents import load_yaml
 from runner.errors import BadInput
-from runner.plugins.loop import steps
-from runner.plugins.loop.phases import BUILT_IN, Table
+from runner.plugins.loop.goal import numbered_steps, promise_in_goal
+from runner.plugins.loop.phases import BUILT_IN_PHASES, PhaseRules
+from runner.plugins.loop.replies import makes_promise, next_step, without_echo
 
-TABLE = load_yaml(BUILT_IN, Table)
+TABLE = load_yaml(BUILT_IN_PHASES, PhaseRules)
 
 
 @pytest.mark.parametrize(
@@ -42,10 +44,10 @@ def test_a_phase_comes_from_whole_words(step, phase, backend):
         ("models: {cluade: opus}", "no backend here"),
     ],
 )
-def test_a_bad_table_is_explained(tmp_path, text, message):
-    (tmp_path / "t.yaml").write_text(text)
+def test_a_mistake_in_a_phases_file_is_explained(tmp_path, text, message):
+    (tmp_path / "phases.yaml").write_text(text)
     with pytest.raises(BadInput, match=message):
-        load_yaml(tmp_path / "t.yaml", Table)
+        load_yaml(tmp_path / "phases.yaml", PhaseRules)
 
 
 @pytest.mark.parametrize(
@@ -63,12 +65,12 @@ def test_a_bad_table_is_explained(tmp_path, text, message):
         ("1. Only this", []),
     ],
 )
-def test_numbered_steps(goal, expected):
-    assert steps.numbered_steps(goal) == expected
+def test_a_goal_has_steps_only_if_a_list_in_it_counts_up_from_one(goal, expected):
+    assert numbered_steps(goal) == expected
 
 
 def promised(message, prompt):
-    return bool(re.search(steps.promise_pattern("DONE"), steps.own_words(message, prompt, "DONE")))
+    return makes_promise(without_echo(message, prompt, "DONE"), "DONE")
 
 
 @pytest.mark.parametrize(
@@ -85,7 +87,8 @@ def test_the_promise_is_the_last_line_or_in_a_tag(message, counts):
     assert promised(message, "Fix it. Say DONE when you are.") == counts
 
 
-def test_no_echo_of_a_goal_is_a_promise_and_one_made_after_it_is():
+def random_echoes():
+    """Yields prompts that hold control lines, each with a whole, partial or prefixed echo."""
     lines = [
         "Fix it.",
         "Say <promise>DONE</promise> at the end.",
@@ -95,18 +98,39 @@ def test_no_echo_of_a_goal_is_a_promise_and_one_made_after_it_is():
         "NEXT: x",
     ]
     for seed in range(300):
-        chance = random.Random(seed)
-        goal = ["Be careful.", *chance.choices(lines, k=chance.randint(1, 6))]
+        rng = random.Random(seed)
+        goal = ["Be careful.", *rng.choices(lines, k=rng.randint(1, 6))]
         prompt = "\n".join(["# Goal", "", *goal, "", "# Rules"])
-        prefix = chance.choice(["", "> ", "user: "])
-        echo = "\n".join(prefix + line for line in chance.choice([goal, prompt.splitlines()]))
+        prefix = rng.choice(["", "> ", "user: "])
+        echoed_lines = rng.choice([goal, prompt.splitlines()])
+        yield prompt, "\n".join(prefix + line for line in echoed_lines)
+
+
+def test_an_echo_of_the_prompt_is_never_a_promise():
+    for prompt, echo in random_echoes():
         assert not promised(echo, prompt), (prompt, echo)
-        assert steps.left_to_do(steps.own_words(echo, prompt, "DONE")) is None
+
+
+def test_an_echo_of_the_prompt_never_names_the_next_step():
+    for prompt, echo in random_echoes():
+        assert next_step(without_echo(echo, prompt, "DONE")) is None, (prompt, echo)
+
+
+def test_a_promise_after_an_echo_counts():
+    for prompt, echo in random_echoes():
         assert promised(f"{echo}\nI did it.\nDONE", prompt), (prompt, echo)
 
 
-def test_what_is_left_to_do_and_the_goals_own_promise():
-    assert steps.left_to_do("NEXT: a\nok\n**NEXT:** debug the parser") == "debug the parser"
-    assert steps.left_to_do("NEXT: none.") is None
-    assert steps.promise_in("Say <promise>ALL GREEN</promise>.") == "ALL GREEN"
-    assert steps.promise_in("<promise> </promise>") is None
+@pytest.mark.parametrize(
+    ("reply", "step"),
+    [("NEXT: a\nok\n**NEXT:** debug the parser", "debug the parser"), ("NEXT: none.", None), ("Done.", None)],
+)
+def test_the_last_next_line_names_the_next_step(reply, step):
+    assert next_step(reply) == step
+
+
+@pytest.mark.parametrize(
+    ("goal", "promise"), [("Say <promise>ALL GREEN</promise>.", "ALL GREEN"), ("<promise> </promise>", None)]
+)
+def test_a_goal_names_its_promise_in_a_tag(goal, promise):
+    assert promise_in_goal(goal) == promise

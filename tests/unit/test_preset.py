@@ -1,4 +1,5 @@
-import copy
+"""Tests the linter for Ralph's presets, and the config that Ralph is given."""
+
 import random
 
 import pytest
@@ -7,7 +8,8 @@ import yaml
 from runner.agents.protocol import AgentSelection
 from runner.agents.selection import select_agents
 from runner.errors import BadInput
-from runner.plugins.ralph.preset import lint_preset, matches
+from runner.plugins.ralph.lint import lint_preset
+from runner.plugins.ralph.preset import topic_matches
 from runner.task.discovery import load_task, load_tasks
 from tests.support import ROOT, write_files
 
@@ -35,8 +37,9 @@ def lint(tmp_path, text):
 
 
 def configs(tasks, **options):
+    """Returns the stored config files by agent and then by task, as these flags of Ralph's give them."""
     variants = select_agents(AgentSelection(agents=["ralph"], options=options), tasks)
-    return {each.agent: each.setup["options"]["configs"] for each in variants}
+    return {variant.agent: variant.setup["options"]["configs"] for variant in variants}
 
 
 def test_the_twelve_bundled_presets_are_clean():
@@ -75,47 +78,74 @@ def test_the_twelve_bundled_presets_are_clean():
         (GOOD, "", "is empty"),
     ],
 )
-def test_each_fault_is_named(tmp_path, old, new, expected):
+def test_the_linter_names_each_mistake(tmp_path, old, new, expected):
     assert expected in "\n".join(lint(tmp_path, GOOD.replace(old, new)))
 
 
-def test_what_ralphs_own_presets_do_is_no_fault(tmp_path):
-    assert lint(tmp_path, GOOD.replace("LOOP_COMPLETE", "task.complete")) == []
-    assert lint(tmp_path, GOOD.replace("event_loop:", "event_loop:\n  checkpoint_interval: 5")) == []
-    assert lint(tmp_path, "cli: {backend: kiro}") == []
+@pytest.mark.parametrize(
+    "text",
+    [
+        pytest.param(GOOD.replace("LOOP_COMPLETE", "task.complete"), id="ends on an unhandled topic"),
+        pytest.param(GOOD.replace("event_loop:", "event_loop:\n  checkpoint_interval: 5"), id="unknown key"),
+        pytest.param("cli: {backend: kiro}", id="no hats"),
+    ],
+)
+def test_the_linter_accepts_what_ralphs_own_presets_do(tmp_path, text):
+    assert lint(tmp_path, text) == []
 
 
 def test_any_value_in_any_place_is_explained_or_accepted(tmp_path):
     junk = [None, "", "*", 0, [], [[]], {}, {"type": 1}, ["a", None], True]
     for seed in range(200):
-        chance, preset = random.Random(seed), copy.deepcopy(yaml.safe_load(GOOD))
-        section = chance.choice([preset, preset["event_loop"], preset["hats"], preset["hats"]["maker"]])
-        section[chance.choice([*section, "backend", "cancellation_promise"])] = chance.choice(junk)
+        rng = random.Random(seed)
+        preset = yaml.safe_load(GOOD)
+        section = rng.choice([preset, preset["event_loop"], preset["hats"], preset["hats"]["maker"]])
+        key = rng.choice([*section, "backend", "cancellation_promise"])
+        section[key] = rng.choice(junk)
         assert all("p.yml:" in line for line in lint(tmp_path, yaml.safe_dump(preset)))
 
 
-def test_a_star_is_one_segment_unless_it_stands_alone():
-    assert [matches("a.*", topic) for topic in ("a.b", "a", "a.b.c")] == [True, False, False]
-    assert matches("*", "a.b.c")
+@pytest.mark.parametrize(
+    ("pattern", "topic", "matches"),
+    [("a.*", "a.b", True), ("a.*", "a", False), ("a.*", "a.b.c", False), ("*", "a.b.c", True)],
+)
+def test_a_star_is_one_segment_unless_it_stands_alone(pattern, topic, matches):
+    assert topic_matches(pattern, topic) == matches
 
 
-def test_each_task_brings_its_own_preset_unless_some_are_named(tmp_path):
-    tasks = load_tasks(["presets"], [], [])
-    assert {task: config["preset"] for task, config in configs(tasks)["ralph"].items()} == {
-        file.parent.name: file.parent.name for file in BUNDLED
-    }
-    own = write_files(tmp_path, {"mine.yml": GOOD}) / "mine.yml"
-    assert list(configs(tasks, preset=["api-design", str(own)])) == ["ralph-api-design", "ralph-mine"]
+def test_each_task_brings_its_own_preset():
+    config_by_task = configs(load_tasks(["presets"], [], []))["ralph"]
+    preset_by_task = {task: config["preset"] for task, config in config_by_task.items()}
+    assert preset_by_task == {file.parent.name: file.parent.name for file in BUNDLED}
 
 
-def test_the_merged_config_keeps_the_preset_as_spelt_and_replaces_its_backend(airlock):
-    text = GOOD.replace("name: Maker", "name: no") + "cli: {backend: custom, command: x}\nmax_iterations: 9\n"
-    task = load_task(str(airlock.task(files={"own.yml": text}, preset="own.yml")))
-    merged = configs([task], backend="codex", max_iterations=2)["ralph"]["task"]["text"]
+def test_each_named_preset_is_an_agent_of_its_own(airlock):
+    file = write_files(airlock.folder, {"mine.yml": GOOD}) / "mine.yml"
+    task = load_task(str(airlock.task()))
+    assert list(configs([task], preset=["api-design", str(file)])) == ["ralph-api-design", "ralph-mine"]
+
+
+def merged_config(airlock, preset_text, **options):
+    task = load_task(str(airlock.task(files={"own.yml": preset_text}, preset="own.yml")))
+    return configs([task], **options)["ralph"]["task"]["text"]
+
+
+def test_the_merged_config_keeps_the_hats_as_they_were_spelt(airlock):
+    preset_text = GOOD.replace("name: Maker", "name: no")
+    merged = merged_config(airlock, preset_text)
     assert "name: no\n" in merged
-    config = yaml.safe_load(merged)
-    assert (config["cli"], config["event_loop"]["max_iterations"]) == ({"backend": "codex"}, 2)
-    assert (config["hats"], "max_iterations" in config) == (yaml.safe_load(text)["hats"], False)
+    assert yaml.safe_load(merged)["hats"] == yaml.safe_load(preset_text)["hats"]
+
+
+def test_the_backend_flag_replaces_the_presets_backend(airlock):
+    merged = merged_config(airlock, GOOD + "cli: {backend: custom, command: x}\n", backend="codex")
+    assert yaml.safe_load(merged)["cli"] == {"backend": "codex"}
+
+
+def test_the_max_iterations_flag_replaces_the_limit_of_an_older_preset(airlock):
+    config = yaml.safe_load(merged_config(airlock, GOOD + "max_iterations: 9\n", max_iterations=2))
+    assert config["event_loop"]["max_iterations"] == 2
+    assert "max_iterations" not in config
 
 
 @pytest.mark.parametrize(
@@ -127,6 +157,6 @@ def test_the_merged_config_keeps_the_preset_as_spelt_and_replaces_its_backend(ai
         ({"backend": "kiro"}, "--secret KIRO_API_KEY"),
     ],
 )
-def test_bad_flags(airlock, options, message):
+def test_a_bad_flag_is_explained(airlock, options, message):
     with pytest.raises(BadInput, match=message):
         configs([load_task(str(airlock.task()))], **options)
