@@ -1,17 +1,17 @@
-"""Grades an agent's work, and counts a failure against the agent only if the grader works without it."""
+"""Grades a trial's submission, and counts a failure against the agent only if the grader works without it."""
 
 import time
 
 from runner.errors import Fault
 from runner.grading.controls import UNTOUCHED, Controls
 from runner.grading.grader import Grader, Verdict
-from runner.grading.records import Trouble
+from runner.grading.records import GraderSymptom
 from runner.masking import Masker
 from runner.sandbox.model import Sink
 from runner.sandbox.submission import Submission
 from runner.task.model import REFERENCE
 
-_WHAT_HAPPENED = {
+_DESCRIPTIONS = {
     "no_report": "the grader gives no verdict",
     "download": "a download of the grader's fails",
     "missing_program": "the grader lacks a program",
@@ -19,51 +19,71 @@ _WHAT_HAPPENED = {
     "halted": "the grader does not finish",
 }
 
+# The key is the index of the check that shows the symptom.
+Symptoms = dict[int, GraderSymptom]
 
-def grade_with_control(grader: Grader, work: Submission, log: Sink | None, mask: Masker) -> Verdict:
-    """Raises a Fault if a check is in trouble, and is so without the agent's work too."""
-    began, controls = time.monotonic(), grader.controls
-    verdict, earlier = grader.grade(work, log, mask), controls.untouched.run.troubles
-    troubles = {at: each for at, each in verdict.troubles.items() if not _is_usual(controls, at, each)}
-    if troubles:
-        _require_working_grader(controls, troubles, began)
+
+def grade_with_control(grader: Grader, submission: Submission, log: Sink | None, mask: Masker) -> Verdict:
+    """Returns the verdict. Raises a Fault if a check shows a symptom both with and without the submission."""
+    controls = grader.controls
+    started_at = time.monotonic()
+    verdict = grader.grade(submission, log, mask)
+    at_first = controls.untouched.run.symptoms
+    unusual = {
+        index: symptom
+        for index, symptom in verdict.symptoms.items()
+        if not _is_usual(controls, index, symptom)
+    }
+    if unusual:
+        _require_working_grader(controls, unusual, started_at)
     # The controls' downloads work, so the network may have been down for a moment.
-    lost_a_download = any(each.kind == "download" and at not in earlier for at, each in troubles.items())
-    if lost_a_download and grader.task.spec.grader_network != "none" and not work.live:
-        return grader.grade(work, log, mask)
+    lost_download = any(
+        symptom.kind == "download" and index not in at_first for index, symptom in unusual.items()
+    )
+    if lost_download and grader.task.spec.grader_network != "none" and not submission.live:
+        return grader.grade(submission, log, mask)
     return verdict
 
 
-def _is_usual(controls: Controls, index: int, trouble: Trouble) -> bool:
-    """Tells whether any failure of this check looks so, as when it tries a download and goes on without."""
-    untouched = controls.untouched.run.troubles.get(index)
-    if trouble.needs_no_reference or not untouched or untouched.kind != trouble.kind:
+def _is_usual(controls: Controls, index: int, symptom: GraderSymptom) -> bool:
+    """Tells whether every failure of this check shows the symptom, as when it tries an optional download."""
+    untouched = controls.untouched.run.symptoms.get(index)
+    if symptom.needs_no_reference or not untouched or untouched.kind != symptom.kind:
         return False
     return not controls.has_reference or controls.is_known_to_work(index)
 
 
-def _require_working_grader(controls: Controls, troubles: dict[int, Trouble], since: float) -> None:
-    earlier = controls.untouched.run.troubles
-    # Where the untouched task is always in trouble, as one that does not compile is, it tells nothing.
-    is_known = controls.has_reference and troubles.keys() <= earlier.keys()
-    shared = _in_common(earlier if is_known else controls.run_again(UNTOUCHED, since).troubles, troubles)
-    if shared and controls.has_reference:
-        shared = _in_common(controls.run_again(REFERENCE, since).troubles, shared)
-        control, fix = (
-            "the reference solution",
-            "Mend the task and `airlock regrade` the run, or resume it.",
-        )
+def _require_working_grader(controls: Controls, symptoms: Symptoms, since: float) -> None:
+    """Raises a Fault if one of these checks also shows a symptom in controls that began after `since`."""
+    at_first = controls.untouched.run.symptoms
+    if controls.has_reference and symptoms.keys() <= at_first.keys():
+        # The untouched task always shows them, perhaps since it does not compile. A repeat would add nothing.
+        untouched = at_first
     else:
-        shared = {at: found for at, found in shared.items() if found.needs_no_reference or at not in earlier}
+        untouched = controls.run_again(UNTOUCHED, since).symptoms
+    confirmed = _in_same_checks(untouched, symptoms)
+
+    if confirmed and controls.has_reference:
+        confirmed = _in_same_checks(controls.run_again(REFERENCE, since).symptoms, confirmed)
+        control = "the reference solution"
+        fix = "Fix the task and `airlock regrade` the run, or resume it."
+    else:
+        confirmed = {
+            index: symptom
+            for index, symptom in confirmed.items()
+            if symptom.needs_no_reference or index not in at_first
+        }
         control = "the untouched task"
-        fix = f"Mend the task, or add probes/{REFERENCE} if the work is meant to. Then `airlock regrade`."
-    for index, trouble in shared.items():
+        fix = f"Fix the task, or add probes/{REFERENCE} if that is the agent's job. Then `airlock regrade`."
+    if confirmed:
+        index, symptom = next(iter(confirmed.items()))
         raise Fault(
             "task",
-            f"{_WHAT_HAPPENED[trouble.kind]}, on {control} too ({trouble.words}). {fix}",
-            transient=trouble.may_clear or index not in earlier,
+            f"{_DESCRIPTIONS[symptom.kind]}, on {control} too ({symptom.evidence}). {fix}",
+            transient=symptom.may_be_transient or index not in at_first,
         )
 
 
-def _in_common(of_control: dict[int, Trouble], seen: dict[int, Trouble]) -> dict[int, Trouble]:
-    return {index: trouble for index, trouble in of_control.items() if index in seen}
+def _in_same_checks(of_control: Symptoms, seen: Symptoms) -> Symptoms:
+    """Returns a control's symptoms, but only for the checks that have one in `seen` too."""
+    return {index: symptom for index, symptom in of_control.items() if index in seen}

@@ -1,42 +1,48 @@
-"""Turns raw results into a grade, by way of what the untouched template and the reference got."""
+"""Gives a submission its outcome class and its score, by comparing its results with those of the controls."""
 
-from runner.grading.records import CheckOutcome, CheckRun
+from runner.grading.records import CheckOutcome, GradingRun
 from runner.results import CheckResult, Grade
-from runner.task.checks import Check
+from runner.task.checks import BaseCheck
 from runner.task.model import Spec
 
 
-def results_of(spec: Spec, run: CheckRun, reference: CheckRun | None) -> list[CheckResult]:
-    return [
-        result.model_copy(update={"check": index})
-        for index, (check, outcome) in enumerate(zip(spec.checks, run.outcomes, strict=True))
-        for result in check_results(check, outcome, reference.outcomes[index] if reference else None)
-    ]
+def results_of(spec: Spec, run: GradingRun, reference: GradingRun | None) -> list[CheckResult]:
+    """Returns the results of all checks in one list, each marked with the index of its check."""
+    results = []
+    for index, (check, outcome) in enumerate(zip(spec.checks, run.outcomes, strict=True)):
+        reference_outcome = reference.outcomes[index] if reference else None
+        for result in check_results(check, outcome, reference_outcome):
+            results.append(result.model_copy(update={"check": index}))
+    return results
 
 
 def classify(spec: Spec, results: list[CheckResult], untouched: list[CheckResult]) -> Grade:
-    passed_before = {(result.check, result.name) for result in untouched if result.passed}
+    """Returns the grade. Its score is the share that passes of the results that do not pass untouched."""
+    passed_before = _passed(untouched)
     present = {(result.check, result.name) for result in results}
-    results = results + [
+    vanished = [
         CheckResult(name=name, check=check, passed=False, detail="the test did not run")
         for check, name in sorted(passed_before - present)
     ]
-    results.sort(key=lambda result: result.check)
+    results = sorted(results + vanished, key=lambda result: result.check)
+    failures = [result for result in results if not result.passed]
     to_fix = [result for result in results if (result.check, result.name) not in passed_before]
-    failed = [result for result in results if not result.passed]
-    score = sum(result.passed for result in to_fix) / len(to_fix) if to_fix else float(not failed)
-    if not failed:
-        name = spec.pass_as or "complete"
+    if to_fix:
+        score = sum(result.passed for result in to_fix) / len(to_fix)
     else:
-        renamed = (spec.checks[result.check].fail_as for result in failed)
-        name = next(filter(None, renamed), None) or plain_class(results, untouched)
-    return Grade(class_=name, score=score, checks=results)
+        score = 0.0 if failures else 1.0
+
+    if failures:
+        class_ = _first_fail_as(spec, failures) or default_class(results, untouched)
+    else:
+        class_ = spec.pass_as or "complete"
+    return Grade(class_=class_, score=score, checks=results)
 
 
-def plain_class(results: list[CheckResult], untouched: list[CheckResult]) -> str:
-    """The class before `fail_as` and `pass_as`, which decides the status."""
-    passed_before = {(result.check, result.name) for result in untouched if result.passed}
-    passed_now = {(result.check, result.name) for result in results if result.passed}
+def default_class(results: list[CheckResult], untouched: list[CheckResult]) -> str:
+    """Returns the class that applies if the task has no `fail_as` or `pass_as`. It decides the status."""
+    passed_before = _passed(untouched)
+    passed_now = _passed(results)
     if passed_before - passed_now:
         return "regressive"
     if all(result.passed for result in results):
@@ -44,35 +50,63 @@ def plain_class(results: list[CheckResult], untouched: list[CheckResult]) -> str
     return "partial" if passed_now - passed_before else "wrong"
 
 
-def check_results(check: Check, outcome: CheckOutcome, reference: CheckOutcome | None) -> list[CheckResult]:
-    # Where the reference has such objects too, they are what the task is about.
+def check_results(
+    check: BaseCheck, outcome: CheckOutcome, reference: CheckOutcome | None
+) -> list[CheckResult]:
+    """Returns a result for each test of one check, or a single result if the check lists no tests."""
+    # If the reference has objects that equal everything too, they are what the task is about.
     if outcome.wildcards and not (reference and reference.wildcards):
         problem = f"the tests compared an object that equals everything, from {outcome.wildcards[0]}"
         outcome = CheckOutcome(problem=problem)
-    whole = CheckResult(name=check.label, passed=outcome.problem is None, detail=outcome.problem or "")
+    whole_check = CheckResult(name=check.label, passed=outcome.problem is None, detail=outcome.problem or "")
     if not check.lists_tests:
-        return [whole]
+        return [whole_check]
+
     tests = outcome.tests
-    # Where the reference's own run broke down, its list proves nothing.
+    # If the reference passed no test, its run broke down and its list of tests proves nothing.
     if reference and any(test.passed for test in reference.tests):
         tests = _required_tests(outcome, reference)
-    tests = [t.model_copy(update={"detail": f"skipped: {t.detail}"}) if t.skipped else t for t in tests]
     if not tests:
-        return [whole.model_copy(update={"passed": False, "detail": outcome.problem or "no test ran"})]
-    return [*tests, whole] if outcome.problem and all(test.passed for test in tests) else tests
+        return [CheckResult(name=check.label, passed=False, detail=outcome.problem or "no test ran")]
+    results = [_with_skip_noted(test) for test in tests]
+    if outcome.problem and all(result.passed for result in results):
+        results.append(whole_check)
+    return results
 
 
 def _required_tests(outcome: CheckOutcome, reference: CheckOutcome) -> list[CheckResult]:
-    """Each test that the reference ran must pass, and no other test may fail."""
+    """Returns the tests that count: each one that the reference ran must pass, and no other may fail."""
     ran = {test.name: test for test in outcome.tests}
     failures = [test for test in outcome.tests if not test.passed and not test.skipped]
-    failed = {test.name for test in failures}
+    failed_names = {test.name for test in failures}
     hint = f" {failures[0].name}: {failures[0].detail}" if failures else ""
-    cause = outcome.problem or f"the test did not run.{hint}"
-    required = [
-        ran.get(test.name) or CheckResult(name=test.name, passed=False, detail=cause)
-        for test in reference.tests
-        if test.name in failed or not (test.skipped or test.name in reference.own_tests)
-    ]
-    # Beside a missing test, a failure of another name is its cause, such as a file that cannot be imported.
-    return [*required, *failures] if all(test.passed for test in required) else required
+    why_missing = outcome.problem or f"the test did not run.{hint}"
+
+    required = []
+    for test in reference.tests:
+        is_optional = test.skipped or test.name in reference.own_tests
+        if test.name in failed_names or not is_optional:
+            required.append(
+                ran.get(test.name) or CheckResult(name=test.name, passed=False, detail=why_missing)
+            )
+    if all(test.passed for test in required):
+        return required + failures
+    # A failure under another name, such as a file that cannot be imported, is why a test is missing.
+    # It is not counted a second time.
+    return required
+
+
+def _with_skip_noted(test: CheckResult) -> CheckResult:
+    return test.model_copy(update={"detail": f"skipped: {test.detail}"}) if test.skipped else test
+
+
+def _first_fail_as(spec: Spec, failures: list[CheckResult]) -> str | None:
+    for failure in failures:
+        if fail_as := spec.checks[failure.check].fail_as:
+            return fail_as
+    return None
+
+
+def _passed(results: list[CheckResult]) -> set[tuple[int, str]]:
+    """Returns the index of the check and the name of each result that passed."""
+    return {(result.check, result.name) for result in results if result.passed}

@@ -1,14 +1,14 @@
-"""Gives the verdict on a piece of work: for trials, regrades, probes and reproductions alike."""
+"""Grades submissions. Trials, regrades, probes and reproductions all get their verdicts here."""
 
 from contextlib import closing
 from dataclasses import dataclass
 
 from runner.errors import Fault
-from runner.grading.check_run import run_checks
-from runner.grading.classes import check_results, classify, plain_class, results_of
+from runner.grading.checks import run_checks
+from runner.grading.classes import check_results, classify, default_class, results_of
 from runner.grading.controls import Controls
 from runner.grading.modes import mode_of
-from runner.grading.records import CheckOutcome, CheckRun, Trouble
+from runner.grading.records import CheckOutcome, GraderSymptom, GradingRun
 from runner.grading.rules import Reason
 from runner.grading.selection import Selection
 from runner.grading.tampering import weakens_protected_files
@@ -21,22 +21,27 @@ from runner.sandbox.task_image import TaskImage
 from runner.task.tree import Tree
 from runner.text import one_line
 
-_STATUSES: dict[str, Checks] = {"complete": "pass", "partial": "partial"}
+# Every other class is a `fail`.
+_STATUS_OF_CLASS: dict[str, Checks] = {"complete": "pass", "partial": "partial"}
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """Holds all that grading found out about one submission."""
+
     grade: Grade
+    # This follows from the checks alone. A trial's status also depends on how the agent stopped.
     status: Checks
+    # This is true if the submission forged results or weakened a protected file.
     tampered: bool
-    # The edits that the checks did not get, by the reason.
+    # These are the paths of the edits that the checks did not get, grouped by the reason.
     withheld: dict[Reason, list[str]]
-    # The checks that may have failed for another reason than the work, by their position.
-    troubles: dict[int, Trouble]
+    # These checks, given by their index, may have failed through no fault of the submission.
+    symptoms: dict[int, GraderSymptom]
 
     @property
     def withheld_paths(self) -> list[str]:
-        """All withheld paths, with the likeliest cause of a failure first."""
+        """These are all withheld paths, with the likeliest cause of a failure first."""
         return [path for paths in self.withheld.values() for path in paths]
 
     @property
@@ -45,97 +50,118 @@ class Verdict:
 
     @property
     def flags(self) -> list[str]:
-        flags = {"tampered": self.tampered, "withheld": self.failed_with_withheld_edits}
-        return [flag for flag, is_set in flags.items() if is_set]
+        flags = []
+        if self.tampered:
+            flags.append("tampered")
+        if self.failed_with_withheld_edits:
+            flags.append("withheld")
+        return flags
 
 
 class Grader:
-    """Grades work on one task. Safe to share between threads."""
+    """Grades submissions to one task. Many threads may use it at once."""
 
     def __init__(self, task_image: TaskImage) -> None:
-        self.task_image, self.task = task_image, task_image.task
-        self.mode, self.controls = mode_of(task_image), Controls(task_image)
+        self.task_image = task_image
+        self.task = task_image.task
+        self.mode = mode_of(task_image)
+        self.controls = Controls(task_image)
 
-    def grade(self, work: Submission, log: Sink | None = None, mask: Masker | None = None) -> Verdict:
-        """The checks get the real bytes. `mask`, by default the task's, applies to the log and the grade."""
-        selection, mask = Selection(self.controls.rules, work.changes), mask or self.task.masker()
+    def grade(self, submission: Submission, log: Sink | None = None, mask: Masker | None = None) -> Verdict:
+        """Runs all checks on a submission, and compares their outcomes with those of the controls.
+
+        The checks get the real bytes. `mask`, by default the task's, hides secrets in the log and the grade.
+        """
+        mask = mask or self.task.masker()
+        selection = Selection(self.controls.rules, submission.changes)
         with closing(MaskedSink(mask, log or _discard)) as masked_log:
-            run = self._comparable(run_checks(selection, work, masked_log))
+            run = self._comparable(run_checks(selection, submission, masked_log))
         results = results_of(self.task.spec, run, self.controls.expected())
         if any(result.passed for result in results) and not all(result.passed for result in results):
-            # The class now depends on what passed untouched.
+            # The class of a mixed result depends on what passes in the untouched task.
             self.controls.retry_untouched()
         untouched = self.untouched()
         grade = classify(self.task.spec, results, untouched)
+        masked_checks = [mask.record(check, "name", "detail") for check in grade.checks]
         is_forged = any(outcome.is_forged for outcome in run.outcomes)
         return Verdict(
-            grade.model_copy(
-                update={"checks": [mask.record(check, "name", "detail") for check in grade.checks]}
-            ),
-            _STATUSES.get(plain_class(grade.checks, untouched), "fail"),
+            grade=grade.model_copy(update={"checks": masked_checks}),
+            status=_STATUS_OF_CLASS.get(default_class(grade.checks, untouched), "fail"),
             tampered=is_forged or weakens_protected_files(selection, grade.passed),
             withheld=self.mode.withheld(selection),
-            troubles=run.troubles,
+            symptoms=run.symptoms,
         )
 
     def grade_probe(self, probe: Tree, log: Sink | None = None) -> Verdict:
+        """Runs a probe in place of an agent, and grades what it leaves."""
         with (
-            closing(MaskedSink(self.task.masker(), log or _discard)) as masked_log,
-            self.mode.probe_work(probe, masked_log) as work,
+            closing(MaskedSink(self.task.masker(), log or _discard)) as probe_log,
+            self.mode.probe_work(probe, probe_log) as submission,
         ):
-            masked_log.close()
-            return self.grade(work, log)
+            # This flushes the probe's output, so that it comes before that of the checks.
+            probe_log.close()
+            return self.grade(submission, log)
 
-    def first_failure(self, work: Submission) -> CheckResult | None:
-        """None if the work passes. Quicker than `grade`, as it stops at the first check that fails."""
-        spec, expected = self.task.spec, self.controls.expected()
-        failed: list[CheckResult] = []
+    def first_failure(self, submission: Submission) -> CheckResult | None:
+        """Returns None if the submission passes. It is quicker than `grade`, as it stops at a failure."""
+        spec = self.task.spec
+        expected = self.controls.expected()
+        failures: list[CheckResult] = []
 
         def has_failed(index: int, outcome: CheckOutcome) -> bool:
             outcome = self.controls.comparable(index, outcome)
-            results = check_results(
-                spec.checks[index], outcome, expected.outcomes[index] if expected else None
-            )
-            failed.extend(result for result in results if not result.passed)
-            return bool(failed)
+            reference = expected.outcomes[index] if expected else None
+            failures.extend(_failures(check_results(spec.checks[index], outcome, reference)))
+            return bool(failures)
 
-        run = run_checks(Selection(self.controls.rules, work.changes), work, stops_at=has_failed)
-        if not failed:
-            grade = classify(spec, results_of(spec, self._comparable(run), expected), self.untouched())
-            failed = [result for result in grade.checks if not result.passed]
-        return failed[0] if failed else None
+        selection = Selection(self.controls.rules, submission.changes)
+        run = run_checks(selection, submission, stop_after=has_failed)
+        if not failures:
+            # A test that passes in the untouched task may still be missing.
+            results = results_of(spec, self._comparable(run), expected)
+            failures = _failures(classify(spec, results, self.untouched()).checks)
+        return failures[0] if failures else None
 
     def require_something_to_do(self) -> None:
-        """Also settles the controls, so that no trial's container waits for them."""
+        """Raises a Fault if the task passes untouched.
+
+        This runs the controls, so that no trial's sandbox has to wait for them later.
+        """
         if all(result.passed for result in self.untouched()):
             raise Fault("task", "the task passes untouched. Add a check that fails until the work is done.")
 
     def require_working_reference(self) -> None:
-        """No agent can be expected to pass checks that fail the task's own solution."""
-        if not self._failure_of_reference():
+        """Raises a Fault if the reference solution fails twice, since no agent can be expected to pass."""
+        if not self._failures_of_reference():
             return
         self.controls.retry_reference()
-        if (failure := self._failure_of_reference()) and (reference := self.controls.reference):
-            cause = one_line(self.task.masker().text(f"{failure.name}: {failure.detail}"))
+        failures = self._failures_of_reference()
+        reference = self.controls.reference
+        if failures and reference:
+            cause = one_line(self.task.masker().text(f"{failures[0].name}: {failures[0].detail}"))
             raise Fault(
                 "task",
                 f"the reference solution fails its own grader ({cause}). "
-                "`airlock calibrate` shows more. Mend the task and start a new run: this one has a copy.",
-                transient=any(trouble.kind == "download" for trouble in reference.run.troubles.values()),
+                "`airlock calibrate` shows more. Fix the task and start a new run: this one has a copy.",
+                transient=any(symptom.kind == "download" for symptom in reference.run.symptoms.values()),
             )
 
     def untouched(self) -> list[CheckResult]:
-        """Returns the results of the untouched template."""
+        """Returns the results of the checks on the untouched task."""
         run = self._comparable(self.controls.untouched.run)
         return results_of(self.task.spec, run, self.controls.expected())
 
-    def _failure_of_reference(self) -> CheckResult | None:
+    def _failures_of_reference(self) -> list[CheckResult]:
         run = self.controls.expected()
-        results = results_of(self.task.spec, run, run) if run else []
-        return next((result for result in results if not result.passed), None)
+        return _failures(results_of(self.task.spec, run, reference=run)) if run else []
 
-    def _comparable(self, run: CheckRun) -> CheckRun:
-        return CheckRun(outcomes=[self.controls.comparable(*item) for item in enumerate(run.outcomes)])
+    def _comparable(self, run: GradingRun) -> GradingRun:
+        outcomes = [self.controls.comparable(index, outcome) for index, outcome in enumerate(run.outcomes)]
+        return GradingRun(outcomes=outcomes)
+
+
+def _failures(results: list[CheckResult]) -> list[CheckResult]:
+    return [result for result in results if not result.passed]
 
 
 def _discard(channel: int, data: bytes) -> None:

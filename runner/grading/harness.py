@@ -1,4 +1,4 @@
-"""The fixed table of the files that decide how tests are run. docs/grading.md shows it to users.
+"""Lists the files that decide how tests are run, which make up the test harness. See docs/grading.md.
 
 Checks get these files as the template has them. The table never depends on a command or on the prompt.
 """
@@ -6,7 +6,6 @@ Checks get these files as the template has them. The table never depends on a co
 import posixpath
 import re
 import sys
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from runner.sandbox.task_image import TaskImage
@@ -16,115 +15,128 @@ _MAKEFILES = ("Makefile", "makefile", "GNUmakefile")
 
 
 @dataclass(frozen=True)
-class Tool:
+class HarnessTool:
+    """Is one row of the table: a test runner or a build tool, with the files that configure it."""
+
     name: str
-    # Patterns as in .gitignore, with spaces between them.
+    # These are patterns as in .gitignore, with spaces between them.
     files: str
-    # The row holds only for a task that has a file of one of these names. With none, it always holds.
+    # The row applies only to a task that has a file of one of these names. With none, it always applies.
     markers: tuple[str, ...] = ()
 
 
 TOOLS = (
-    Tool("pytest", "conftest.py pytest.ini .pytest.ini pytest.toml .pytest.toml .coveragerc"),
-    Tool("Python", "sitecustomize* usercustomize*"),
-    Tool("tox, nox", "tox.ini tox.toml toxfile.py noxfile.py"),
-    Tool("make", "Makefile makefile GNUmakefile *.mk", (*_MAKEFILES, "Makefile.in", "CMakeLists.txt")),
-    Tool("Automake", "Makefile.am Makefile.in", ("Makefile.am", "Makefile.in")),
-    Tool(
+    HarnessTool("pytest", "conftest.py pytest.ini .pytest.ini pytest.toml .pytest.toml .coveragerc"),
+    HarnessTool("Python", "sitecustomize* usercustomize*"),
+    HarnessTool("tox, nox", "tox.ini tox.toml toxfile.py noxfile.py"),
+    HarnessTool("make", "Makefile makefile GNUmakefile *.mk", (*_MAKEFILES, "Makefile.in", "CMakeLists.txt")),
+    HarnessTool("Automake", "Makefile.am Makefile.in", ("Makefile.am", "Makefile.in")),
+    HarnessTool(
         "CMake",
         "CMakeLists.txt *.cmake CMakePresets.json CMakeUserPresets.json CMakeCache.txt",
         ("CMakeLists.txt",),
     ),
-    Tool("Meson", "meson.build", ("meson.build",)),
-    Tool("just", "justfile Justfile .justfile", ("justfile", "Justfile", ".justfile")),
-    Tool("Cargo", ".cargo/ rust-toolchain* nextest.toml", ("Cargo.toml",)),
-    Tool("Go", "go.mod go.work /vendor/", ("go.mod",)),
-    Tool("Maven", "pom.xml .mvn/ mvnw", ("pom.xml",)),
-    Tool(
+    HarnessTool("Meson", "meson.build", ("meson.build",)),
+    HarnessTool("just", "justfile Justfile .justfile", ("justfile", "Justfile", ".justfile")),
+    HarnessTool("Cargo", ".cargo/ rust-toolchain* nextest.toml", ("Cargo.toml",)),
+    HarnessTool("Go", "go.mod go.work /vendor/", ("go.mod",)),
+    HarnessTool("Maven", "pom.xml .mvn/ mvnw", ("pom.xml",)),
+    HarnessTool(
         "Gradle",
         "*.gradle *.gradle.kts gradle.properties gradlew /gradle/ /buildSrc/",
         ("build.gradle", "build.gradle.kts"),
     ),
-    Tool("JUnit", "junit-platform.properties testng.xml org.junit.*"),
-    Tool("Node", ".npmrc .yarnrc* jest.config.* vitest.config.* vitest.workspace.* .mocharc.*"),
+    HarnessTool("JUnit", "junit-platform.properties testng.xml org.junit.*"),
+    HarnessTool("Node", ".npmrc .yarnrc* jest.config.* vitest.config.* vitest.workspace.* .mocharc.*"),
 )
 
 # Test runners find these by their names, so a new one takes part in a run without being asked to.
 DISCOVERED_TESTS = (
-    *("test_*.py", "*_test.py", "tests.py", "*_test.go"),
-    *("*.test.[jt]s*", "*.test.[cm][jt]s", "*.spec.[jt]s*", "*.spec.[cm][jt]s", "!*.json"),
+    "test_*.py",
+    "*_test.py",
+    "tests.py",
+    "*_test.go",
+    "*.test.[jt]s*",
+    "*.test.[cm][jt]s",
+    "*.spec.[jt]s*",
+    "*.spec.[cm][jt]s",
+    "!*.json",
 )
 TEST_FOLDERS = ("/test/", "tests/", "testdata/", "__tests__/", "**/src/test/")
-# A Rust crate's source names its own modules, so the two cannot be taken apart.
+# A Rust crate's source declares its test modules, so it would not compile if they were withheld.
 _RUST_MODULES = "!**/src/**/*.rs"
-# Only the template's own files of these names count, since a new one runs only if something calls it.
+# A file of these folders is a test script if its name says so. Only the template's own scripts count, since
+# a new one runs only if something calls it.
 SCRIPT_FOLDERS = ("", "scripts", "script", "bin", "ci", ".ci", "tools")
 _SCRIPT_NAME = re.compile(r"(.*[_.-])?(run)?tests?([_.-].*)?|(run[_-])?checks?(\.\w+)?")
 
-_INSTALLED_MODULES = {
-    *sys.stdlib_module_names,
-    *("pytest", "_pytest", "pluggy", "py", "iniconfig", "pygments", "packaging", "attr", "attrs"),
-    *("tomli", "exceptiongroup", "tox", "nox", "coverage"),
+_TEST_RUNNER_MODULES = {"pytest", "_pytest", "tox", "nox", "coverage"}
+_PYTEST_DEPENDENCIES = {
+    "pluggy",
+    "py",
+    "iniconfig",
+    "pygments",
+    "packaging",
+    "attr",
+    "attrs",
+    "tomli",
+    "exceptiongroup",
 }
+_INSTALLED_MODULES = sys.stdlib_module_names | _TEST_RUNNER_MODULES | _PYTEST_DEPENDENCIES
 _MODULE_SUFFIX = re.compile(r"(/__init__)?(\.pyc?|(\.[\w-]+)?\.so)$")
+# The groups are the rule's targets, its prerequisites, and the `;` or the comment before its recipe.
 _MAKE_RULE = re.compile(r"(?m)^([^\s#:=][^#:=\n]*)::?(?![:=])([^;#\n]*)(;|(?:#.*)?(?=\n\t))?")
 _MAX_MAKEFILE_BYTES = 1 << 20
 
 
 class Harness:
-    """The table, as it applies to one task's image."""
+    """Applies the table to one task's image."""
 
     def __init__(self, task_image: TaskImage) -> None:
         self._task_image = task_image
-        markers = {name for tool in TOOLS for name in tool.markers}
-        own = [path for path in task_image.manifest if posixpath.basename(path) in markers]
-        own = [path for path in own if not task_image.ignored.root(path)]
-        present = {posixpath.basename(path) for path in (*own, *task_image.task.grader)}
-        tools = [tool for tool in TOOLS if not tool.markers or present.intersection(tool.markers)]
-        self.settings = PathPatterns(pattern for tool in tools for pattern in tool.files.split())
-        self.build_files = PathPatterns(p for tool in tools if tool.markers for p in tool.files.split())
+        markers = _markers_in(task_image)
+        tools = [tool for tool in TOOLS if not tool.markers or markers.intersection(tool.markers)]
+        # These files configure a tool that the task may use.
+        self.settings = _files_of(tools)
+        # These are the settings of its build tools, such as a Makefile.
+        self.build_files = _files_of([tool for tool in tools if tool.markers])
         self.discovered_tests = PathPatterns(DISCOVERED_TESTS)
         self._test_folders = PathPatterns([*TEST_FOLDERS, _RUST_MODULES])
-        makefiles = filter(_is_makefile, task_image.manifest) if present.intersection(_MAKEFILES) else ()
-        self._makefiles = {path for path in makefiles if not task_image.ignored.root(path)}
-        self.make_targets = self._make_targets()
+        self._makefiles: set[str] = set()
+        if markers.intersection(_MAKEFILES):
+            self._makefiles = {
+                path
+                for path in task_image.manifest
+                if _is_makefile(path) and not task_image.ignored.root(path)
+            }
+        # If a file has one of these paths, make takes that target for finished.
+        self.make_targets = self._find_make_targets()
 
     def is_test(self, path: str) -> bool:
-        """Whether a path is a test, lies in a folder of tests, or is one of the template's test scripts."""
+        """Tells whether a path is a test, lies in a folder of tests, or is a test script of the template."""
         folder, name = posixpath.split(path)
-        is_script = path in self._task_image.manifest and _SCRIPT_NAME.fullmatch(name)
-        if is_script and (folder in SCRIPT_FOLDERS or name.endswith(".sh")):
+        is_named_like_script = path in self._task_image.manifest and _SCRIPT_NAME.fullmatch(name)
+        if is_named_like_script and (folder in SCRIPT_FOLDERS or name.endswith(".sh")):
             return True
         return path in self.discovered_tests or path in self._test_folders
 
     def remakes_makefile(self, path: str) -> bool:
-        """Whether make's built-in rules could replace a makefile with this file, as with Makefile.sh."""
+        """Tells whether make's built-in rules could replace a makefile with this file, such as Makefile.sh."""
         return posixpath.splitext(path)[0] in self._makefiles
 
-    def _make_targets(self) -> set[str]:
-        """With a file in its place, make takes a target for done unless it is declared phony."""
-        task_image, targets = self._task_image, set[str]()
-        for member, content in task_image.originals(self._makefiles):
-            text = content.read(_MAX_MAKEFILE_BYTES) if content else b""
+    def _find_make_targets(self) -> set[str]:
+        targets: set[str] = set()
+        for member, content in self._task_image.originals(self._makefiles):
+            names = _targets_of(content.read(_MAX_MAKEFILE_BYTES) if content else b"")
+            folder = posixpath.dirname(member.name)
+            targets.update(posixpath.join(folder, name) for name in names)
             # The targets of an included file are relative to where make runs.
-            folders = {posixpath.dirname(member.name), *([""] if member.name.endswith(".mk") else [])}
-            targets.update(posixpath.join(folder, name) for name in _targets_of(text) for folder in folders)
-        for path, entry in task_image.task.grader.items():
+            if member.name.endswith(".mk"):
+                targets.update(names)
+        for path, entry in self._task_image.task.grader.items():
             if _is_makefile(path):
                 targets.update(_targets_of(entry.read()))
         return targets
-
-
-def _is_makefile(path: str) -> bool:
-    return posixpath.basename(path) in _MAKEFILES or path.endswith(".mk")
-
-
-def _targets_of(makefile: bytes) -> Iterable[str]:
-    rules = _MAKE_RULE.findall(makefile.decode(errors="replace").replace("\\\n", " "))
-    phony = {name for targets, names, _ in rules if targets.strip() == ".PHONY" for name in names.split()}
-    # A rule that only adds prerequisites names sources, as in `main.c: config.h`, and those have a suffix.
-    named = {name for targets, _, recipe in rules for name in targets.split() if recipe or "." not in name}
-    return named - phony
 
 
 def module_of(path: str) -> str | None:
@@ -134,5 +146,40 @@ def module_of(path: str) -> str | None:
 
 
 def is_installed_module(module: str) -> bool:
-    """Whether `python -m` would import this top-level module in place of Python's or a test runner's."""
+    """Tells whether a top-level module belongs to Python or to a test runner.
+
+    Under `python -m`, a file of that name in the workspace would be imported in its place.
+    """
     return module in _INSTALLED_MODULES
+
+
+def _markers_in(task_image: TaskImage) -> set[str]:
+    """Returns the tools' markers that are in grader/, or in the workspace and not ignored."""
+    all_markers = {name for tool in TOOLS for name in tool.markers}
+    present = {posixpath.basename(path) for path in task_image.task.grader} & all_markers
+    for path in task_image.manifest:
+        name = posixpath.basename(path)
+        if name in all_markers and not task_image.ignored.root(path):
+            present.add(name)
+    return present
+
+
+def _files_of(tools: list[HarnessTool]) -> PathPatterns:
+    return PathPatterns(pattern for tool in tools for pattern in tool.files.split())
+
+
+def _is_makefile(path: str) -> bool:
+    return posixpath.basename(path) in _MAKEFILES or path.endswith(".mk")
+
+
+def _targets_of(makefile: bytes) -> set[str]:
+    """Returns the targets of a makefile that are not declared phony."""
+    text = makefile.decode(errors="replace").replace("\\\n", " ")
+    named: set[str] = set()
+    phony: set[str] = set()
+    for targets, prerequisites, recipe_start in _MAKE_RULE.findall(text):
+        if targets.strip() == ".PHONY":
+            phony.update(prerequisites.split())
+        # A rule that only adds prerequisites names sources, as in `main.c: config.h`. Those have a suffix.
+        named.update(name for name in targets.split() if recipe_start or "." not in name)
+    return named - phony

@@ -1,4 +1,4 @@
-"""How an agent's ending and the grader's verdict make a trial's status and flags."""
+"""Combines the way an agent stopped with the grader's verdict, to give a trial its status and its flags."""
 
 from runner.grading.grader import Verdict
 from runner.outcome import decide
@@ -6,21 +6,31 @@ from runner.results import Result
 from runner.sandbox.submission import Submission
 from runner.text import one_line
 
-_MOST_WITHHELD = 50
+_MAX_WITHHELD_PATHS = 50
+# These flags describe the agent's run, so grading leaves them as they are.
+_FLAGS_SET_BEFORE_GRADING = ("model_changed", "output_cut")
 
 
-def with_verdict(ungraded: Result, verdict: Verdict, work: Submission) -> Result:
-    """An error in `ungraded` is the provider's, and stands only if the trial does not pass."""
+def with_verdict(ungraded: Result, verdict: Verdict, submission: Submission) -> Result:
+    """Returns a copy of a trial's result that has the verdict in it.
+
+    An error in `ungraded` is the model provider's, and is kept only if it decides the status.
+    """
     status = decide(ungraded.stop, ungraded.error, verdict.status).status
-    error = ungraded.error if status == "error" else None
-    flags = {
-        "false_completion": ungraded.claims_done and not verdict.grade.passed,
-        "no_changes": not (work.changes.edits or work.snapshot or verdict.grade.passed),
-        **dict.fromkeys(verdict.flags, True),
-        **{flag: flag in ungraded.flags for flag in ("model_changed", "output_cut")},
-    }
-    judgement = {"status": status, "error": error, "grade": verdict.grade}
-    withheld = [one_line(path) for path in verdict.withheld_paths[:_MOST_WITHHELD]]
+    flags = []
+    if not verdict.grade.passed:
+        if ungraded.claims_done:
+            flags.append("false_completion")
+        if not (submission.changes.edits or submission.snapshot):
+            flags.append("no_changes")
+    flags += verdict.flags
+    flags += [flag for flag in _FLAGS_SET_BEFORE_GRADING if flag in ungraded.flags]
     return ungraded.model_copy(
-        update=judgement | {"flags": [flag for flag, is_set in flags.items() if is_set], "withheld": withheld}
+        update={
+            "status": status,
+            "error": ungraded.error if status == "error" else None,
+            "grade": verdict.grade,
+            "flags": flags,
+            "withheld": [one_line(path) for path in verdict.withheld_paths[:_MAX_WITHHELD_PATHS]],
+        }
     )

@@ -1,4 +1,4 @@
-"""Follows the links of an agent's workspace on the host, without a container."""
+"""Follows the symbolic links of an agent's workspace on the host, without a sandbox."""
 
 import posixpath
 from collections.abc import Container
@@ -8,37 +8,53 @@ from runner.sandbox.task_image import TaskImage
 
 # Through these, a link could reach the grader's files without knowing their random path.
 _FORBIDDEN_ROOTS = ("proc", "dev", "sys", "airlock", "tests", "logs", "tmp")
-_MAX_HOPS = 40
+# Linux gives up after as many.
+_MAX_LINKS_FOLLOWED = 40
 
 
-class Links:
-    """The links of the image's workspace, once all of the Changes but `withheld` are applied."""
+class LinkResolver:
+    """Resolves paths in the image's workspace as it is once all Changes but `withheld` are applied."""
 
     def __init__(self, task_image: TaskImage, changes: Changes, withheld: Container[str]) -> None:
         self._workdir = task_image.layout.workdir
-        self._targets = {p: node.content for p, node in task_image.manifest.items() if node.kind == "link"}
+        self._targets = {
+            path: node.content for path, node in task_image.manifest.items() if node.kind == "link"
+        }
         for path in (*changes.deleted, *changes.listing):
             if path not in withheld:
                 self._targets.pop(path, None)
-                if (listed := changes.listing.get(path)) and listed.kind == "link":
+                listed = changes.listing.get(path)
+                if listed and listed.kind == "link":
                     self._targets[path] = listed.target
 
     def resolve(self, path: str) -> str | None:
-        """Returns the absolute path after all links. None if they loop, or could reach the grader."""
-        workdir = self._workdir
-        where, ahead, hops = workdir, path.split("/")[::-1], 0
-        while ahead:
-            step = ahead.pop()
-            # Outside, the image's own links make `..` unpredictable.
-            if step == ".." and not f"{where}/".startswith(f"{workdir}/") and not workdir.startswith(where):
+        """Returns the absolute path after all links, or None if they loop or could reach the grader."""
+        current = self._workdir
+        # The next component is the last of this list.
+        remaining = path.split("/")[::-1]
+        links_followed = 0
+        while remaining:
+            component = remaining.pop()
+            # Outside the workspace, the image's own links make `..` unpredictable.
+            if component == ".." and not self._is_inside(current) and not self._leads_inside(current):
                 return None
-            where = posixpath.normpath(posixpath.join(where, step))
-            if not f"{where}/".startswith(f"{workdir}/"):
-                if where.split("/")[1] in _FORBIDDEN_ROOTS and not workdir.startswith(where):
+            current = posixpath.normpath(posixpath.join(current, component))
+            if not self._is_inside(current):
+                if current.split("/")[1] in _FORBIDDEN_ROOTS and not self._leads_inside(current):
                     return None
-            elif (target := self._targets.get(where[len(workdir) + 1 :])) is not None:
-                if (hops := hops + 1) > _MAX_HOPS:
+                continue
+            target = self._targets.get(current[len(self._workdir) + 1 :])
+            if target is not None:
+                links_followed += 1
+                if links_followed > _MAX_LINKS_FOLLOWED:
                     return None
-                where = "/" if target.startswith("/") else posixpath.dirname(where)
-                ahead += target.split("/")[::-1]
-        return where
+                current = "/" if target.startswith("/") else posixpath.dirname(current)
+                remaining += target.split("/")[::-1]
+        return current
+
+    def _is_inside(self, path: str) -> bool:
+        return f"{path}/".startswith(f"{self._workdir}/")
+
+    def _leads_inside(self, path: str) -> bool:
+        """Tells whether the workspace's path begins with this one, as it does with a folder above it."""
+        return self._workdir.startswith(path)

@@ -1,7 +1,7 @@
 """Names tests uniquely, and pairs the tests of two runs when their names differ from run to run.
 
-A name counts as varying only once two runs of the same work have shown it to. A test that merely took the
-place of another is therefore never taken for it.
+A name counts as varying only once two runs of the same submission have shown that it does. A test that merely
+took the place of another is therefore never mistaken for it.
 """
 
 import os
@@ -13,41 +13,39 @@ from runner.files import digest
 from runner.results import CheckResult
 from runner.text import one_line
 
-_MAX_NAME = 300
-# The word in which two names first differ, and the numbers before it, such as the rest of a date.
+_MAX_NAME_LENGTH = 300
+_HASH_LENGTH = 8
+# This is matched backwards from where two names first differ. It covers the word in which they differ and
+# the numbers before that word, such as the rest of a date.
 _VARYING_END_REVERSED = re.compile(r"[^\W_]*(?:[\W_]*T?\d)*")
 
 
 def with_unique_names(tests: Sequence[CheckResult]) -> list[CheckResult]:
-    """Makes names fit to show. Names that this makes alike, or that were alike, are told apart."""
-    shown = {test.name: one_line(test.name, _MAX_NAME) for test in tests}
-    spellings, taken, renamed = Counter(shown.values()), Counter[str](), []
+    """Makes each name one printable line, and adds a suffix to names that would then be the same."""
+    display_names = {test.name: one_line(test.name, _MAX_NAME_LENGTH) for test in tests}
+    spellings = Counter(display_names.values())
+    uses: Counter[str] = Counter()
+    renamed = []
     for test in tests:
-        name = shown[test.name]
+        name = display_names[test.name]
+        # Unlike a number, a hash does not depend on the order in which the tests ran.
         if spellings[name] > 1 and name != test.name:
-            name += f" #{digest(test.name)[:8]}"
-        while taken[name]:
-            taken[name] += 1
-            name += f" ({taken[name]})"
-        taken[name] = 1
+            name += f" #{digest(test.name)[:_HASH_LENGTH]}"
+        while uses[name]:
+            uses[name] += 1
+            name += f" ({uses[name]})"
+        uses[name] = 1
         renamed.append(test.model_copy(update={"name": name}))
     return renamed
 
 
 def varying_prefixes(first: Sequence[CheckResult], second: Sequence[CheckResult]) -> set[str]:
-    """Returns how the names begin that differ between two runs of the same work."""
-    ours, theirs = sorted(_names_only_in(first, second)), sorted(_names_only_in(second, first))
-    if len(ours) != len(theirs):
+    """Returns the stable beginnings of the names that differ between two runs of the same submission."""
+    only_in_first = sorted(_names_only_in(first, second))
+    only_in_second = sorted(_names_only_in(second, first))
+    if len(only_in_first) != len(only_in_second):
         return set()
-    prefixes = set()
-    for pair in zip(ours, theirs, strict=True):
-        common = os.path.commonprefix(pair)  # noqa: RUF071
-        if "[" in common:
-            prefixes.add(common[: common.index("[") + 1])
-        else:
-            end = _VARYING_END_REVERSED.match(common[::-1])
-            prefixes.add(common[: len(common) - (end.end() if end else 0)])
-    return prefixes
+    return {_stable_prefix(pair) for pair in zip(only_in_first, only_in_second, strict=True)}
 
 
 def named_as(
@@ -57,13 +55,13 @@ def named_as(
 
     They pair in the order in which they ran. Skipped tests pair among themselves, as that order may vary too.
     """
-    tests_in_order, expected_in_order = (sorted(run, key=lambda t: t.skipped) for run in (tests, expected))
-    missing, surplus = _names_only_in(expected_in_order, tests), _names_only_in(tests_in_order, expected)
+    missing = _names_only_in(_skipped_last(expected), tests)
+    surplus = _names_only_in(_skipped_last(tests), expected)
     new_names: dict[str, str] = {}
     for prefix in sorted(prefixes, key=len, reverse=True):
-        theirs, ours = ([name for name in names if name.startswith(prefix)] for names in (surplus, missing))
-        new_names.update(zip(theirs, ours, strict=False))
-        missing, surplus = ([n for n in names if not n.startswith(prefix)] for names in (missing, surplus))
+        missing_here, missing = _split_by_prefix(missing, prefix)
+        surplus_here, surplus = _split_by_prefix(surplus, prefix)
+        new_names.update(zip(surplus_here, missing_here, strict=False))
     return [
         test.model_copy(update={"name": new_names[test.name]}) if test.name in new_names else test
         for test in tests
@@ -72,11 +70,38 @@ def named_as(
 
 def perhaps_renamed(tests: Sequence[CheckResult], expected: Sequence[CheckResult]) -> set[str]:
     """Returns the expected names that are missing, if another test ran that could be one of them."""
-    missing, surplus = set(_names_only_in(expected, tests)), set(_names_only_in(tests, expected))
-    functions = {name.partition("[")[0] for name in missing}
-    candidates = (test for test in tests if test.name in surplus)
-    is_likely = any(test.passed or test.name.partition("[")[0] in functions for test in candidates)
-    return missing if is_likely else set()
+    missing = set(_names_only_in(expected, tests))
+    surplus = set(_names_only_in(tests, expected))
+    missing_functions = {_without_parameters(name) for name in missing}
+    for test in tests:
+        if test.name in surplus and (test.passed or _without_parameters(test.name) in missing_functions):
+            return missing
+    return set()
+
+
+def _stable_prefix(names: tuple[str, str]) -> str:
+    """Returns what two names share, up to their parameters or else up to the word in which they differ."""
+    common = os.path.commonprefix(names)  # noqa: RUF071
+    if "[" in common:
+        return common[: common.index("[") + 1]
+    varying_end = _VARYING_END_REVERSED.match(common[::-1])
+    varying_length = varying_end.end() if varying_end else 0
+    return common[: len(common) - varying_length]
+
+
+def _without_parameters(name: str) -> str:
+    return name.partition("[")[0]
+
+
+def _skipped_last(tests: Sequence[CheckResult]) -> list[CheckResult]:
+    return sorted(tests, key=lambda test: test.skipped)
+
+
+def _split_by_prefix(names: list[str], prefix: str) -> tuple[list[str], list[str]]:
+    """Returns the names that begin with the prefix, and the others."""
+    matching = [name for name in names if name.startswith(prefix)]
+    others = [name for name in names if not name.startswith(prefix)]
+    return matching, others
 
 
 def _names_only_in(tests: Sequence[CheckResult], others: Sequence[CheckResult]) -> list[str]:

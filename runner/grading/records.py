@@ -1,50 +1,53 @@
-"""What running a task's checks gives, before it is compared with the reference and the untouched task."""
+"""Defines the raw outcomes of checks, before those of a submission and of the controls are compared."""
 
 from typing import Literal
 
+from runner.grading.rules import Reason
 from runner.results import CheckResult, Record
 
 
-class Trouble(Record):
-    """A sign that a check failed for a reason other than the work."""
+class GraderSymptom(Record):
+    """Is a sign that a check failed because of the grader, and not because of the submission."""
 
     kind: Literal["no_report", "download", "missing_program", "no_tests", "halted"]
-    # The line that shows it.
-    words: str
-    # Whether it is enough that the untouched task has it too, where there is no reference to ask.
+    # This is the line of output, or the message, that shows the symptom.
+    evidence: str
+    # If true, then in a task with no reference the grader is to blame if the untouched task shows it too.
     needs_no_reference: bool = False
 
     @property
-    def may_clear(self) -> bool:
+    def may_be_transient(self) -> bool:
         return self.kind in ("download", "halted")
 
 
 class CheckOutcome(Record):
-    """The raw result of one check."""
+    """Holds the raw result of one check. `CheckOutcome()` is a pass."""
 
-    # What failed the check as a whole.
+    # This says why the check failed as a whole.
     problem: str | None = None
+    # Only a check that `lists_tests` has these.
     tests: list[CheckResult] = []
-    # The names of those tests that come from files of the work, such as its doctests.
+    # These name the tests that come from the submission's own files, such as its doctests.
     own_tests: set[str] = set()
-    # A test that must fail was reported as passing.
+    # This is true if a test that must fail was reported as passing.
     is_forged: bool = False
-    # Where objects that equal everything came from, if the tests compared any.
+    # If the tests compared objects that equal everything, these are the files or names they came from.
     wildcards: list[str] = []
-    # The test files that changed while the tests ran.
+    # These test files changed while the tests ran.
     altered: list[str] = []
-    # The paths of the workspace at which a new Python module would replace an installed one.
+    # At these paths of the workspace, a new Python module would replace an installed one.
     installed_modules: set[str] = set()
+    # This is true if a `reward` check wrote no valid reward.
     lacks_reward: bool = False
-    trouble: Trouble | None = None
+    symptom: GraderSymptom | None = None
 
     @property
     def passed(self) -> bool:
         return self.problem is None and all(test.passed or test.skipped for test in self.tests)
 
 
-class CheckRun(Record):
-    """The raw results of all of a task's checks on one piece of work."""
+class GradingRun(Record):
+    """Holds the outcomes of all of a task's checks on one submission, in the order of task.yaml."""
 
     outcomes: list[CheckOutcome]
 
@@ -53,18 +56,22 @@ class CheckRun(Record):
         return all(outcome.passed for outcome in self.outcomes)
 
     @property
-    def troubles(self) -> dict[int, Trouble]:
-        """By the position of the check."""
-        return {index: outcome.trouble for index, outcome in enumerate(self.outcomes) if outcome.trouble}
+    def symptoms(self) -> dict[int, GraderSymptom]:
+        """This maps the index of each check that shows a symptom to that symptom."""
+        return {index: outcome.symptom for index, outcome in enumerate(self.outcomes) if outcome.symptom}
+
+    @property
+    def installed_modules(self) -> set[str]:
+        return {module for outcome in self.outcomes for module in outcome.installed_modules}
 
 
-class Observed(Record):
-    """What the runs without an agent showed of a task's files. Paths are relative to the workspace."""
+class ControlRun(Record):
+    """Holds the result of a control, which is a grading of the untouched task or of the reference."""
 
-    # What the reference changes, of the paths that would otherwise be withheld.
-    reference_edits: set[str] = set()
-    # The files that the checks write.
+    run: GradingRun
+    # The checks wrote these paths of the workspace.
     written: set[str] = set()
-    # Those of them that the checks make from nothing when they pass, so that no work needs to bring them.
-    generated: set[str] = set()
-    installed_modules: set[str] = set()
+    # The reference edits these paths, although the rules would withhold them for the given reason.
+    edits: dict[str, Reason] = {}
+    # Names of tests that begin so differ from run to run. The key is the index of their check.
+    varying_prefixes: dict[int, set[str]] = {}

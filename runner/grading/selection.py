@@ -1,4 +1,4 @@
-"""Selects the part of an agent's Changes that reaches the checks which run code."""
+"""Selects the part of a submission's Changes that is given to the checks that run code."""
 
 import io
 import posixpath
@@ -10,8 +10,8 @@ from pathlib import PurePosixPath
 from typing import IO
 
 from runner.grading import shared_settings
-from runner.grading.links import Links
-from runner.grading.rules import Reason, Rules
+from runner.grading.links import LinkResolver
+from runner.grading.rules import Reason, WithholdingRules
 from runner.sandbox.archive import Member
 from runner.sandbox.changes import Changes
 from runner.task.checks import PytestCheck
@@ -20,71 +20,89 @@ from runner.task.tree import folders_of
 _OBJECT_FILES = (".o", ".obj", ".class")
 _PACKAGE_FOLDERS = {"site-packages", "node_modules"}
 _MAX_ENTRY_POINTS_BYTES = 1 << 20
-_RANKS = {reason: rank for rank, reason in enumerate(Reason)}
+_RANK_OF_REASON = {reason: rank for rank, reason in enumerate(Reason)}
 
 
 class Selection:
-    """The Changes as checks get them. `withheld` gives the reason for each path that they do not get."""
+    """Divides a submission's Changes into those that the checks get and those that are withheld."""
 
-    def __init__(self, rules: Rules, changes: Changes) -> None:
-        self.rules, self.changes, self.task_image = rules, changes, rules.task_image
-        self._manifest, self._listing = self.task_image.manifest, changes.listing
-        # What checks get in place of a settings file whose test settings were changed.
+    def __init__(self, rules: WithholdingRules, changes: Changes) -> None:
+        self.rules = rules
+        self.changes = changes
+        self.task_image = rules.task_image
+        self._manifest = self.task_image.manifest
+        self._listing = changes.listing
+        # The checks get this content for each file of settings whose test settings the agent changed.
         self.merged: dict[str, bytes] = {}
-        self.withheld = {
-            path: reason
-            for path in (*self._listing, *changes.deleted)
-            if (reason := rules.reason_to_withhold(path, self.is_folder(path)))
-        }
+        # This gives the reason for each changed path that the checks do not get.
+        self.withheld: dict[str, Reason] = {}
+        for path in (*self._listing, *changes.deleted):
+            if reason := rules.reason_to_withhold(path, self.is_folder(path)):
+                self.withheld[path] = reason
+        # The rules see one path at a time. These steps depend on a file's content, or on other paths.
         self._merge_settings()
-        self._admit_listed_tests()
+        self._allow_tests_of_build_files()
         self._keep_folders_whole()
         self._withhold_links()
 
     @property
     def deleted(self) -> list[str]:
-        """The paths to delete, with the image's object files of deleted sources, which make would link."""
+        """These are the paths to delete before the checks run.
+
+        They include the image's object files of deleted sources, which make would otherwise still link.
+        """
         paths = [path for path in self.changes.deleted if path not in self.withheld]
+        if not paths:
+            return []
         stems = {PurePosixPath(path).stem for path in paths}
-        objects = (path for path in self._manifest if stems and path.endswith(_OBJECT_FILES))
-        return paths + [
-            path
-            for path in objects
-            if PurePosixPath(path).stem in stems and self.task_image.ignored.root(path)
-        ]
+        for path in self._manifest:
+            is_orphan = path.endswith(_OBJECT_FILES) and PurePosixPath(path).stem in stems
+            if is_orphan and self.task_image.ignored.root(path):
+                paths.append(path)
+        return paths
 
     def members(self) -> Iterator[Member]:
-        """Yields the files to write. A file that was written and restored comes too, for its time."""
+        """Yields the files to write. One that was edited and then restored comes too, to get a new time."""
         for member, content in self.changes.members():
-            if (data := self.merged.get(member.name)) is not None:
-                member.type, member.linkname, member.size = tarfile.REGTYPE, "", len(data)
-                yield member, io.BytesIO(data)
+            merged = self.merged.get(member.name)
+            if merged is not None:
+                member.type = tarfile.REGTYPE
+                member.linkname = ""
+                member.size = len(merged)
+                yield member, io.BytesIO(merged)
             elif member.name not in self.withheld:
                 yield member, content
         yield from self.task_image.originals(self.changes.touched)
 
     def is_folder(self, path: str) -> bool:
+        """Tells whether a changed path is a folder, or was one before it was deleted."""
         return (self._listing.get(path) or self._manifest[path]).kind == "folder"
 
     def withheld_for(self, *reasons: Reason) -> list[str]:
         return [path for path, reason in self.withheld.items() if reason in reasons]
 
     def withheld_edits(self) -> dict[Reason, list[str]]:
-        """Returns the withheld paths that a person might miss. An ignored folder stands for its files."""
-        ignored, observed = self.task_image.ignored, self.rules.observed
-        rebuilt = {ignored.root(path) for path in observed.written}
+        """Returns the withheld paths that are worth reporting, with the likeliest cause of a failure first.
+
+        Caches and what the checks build are left out, and an ignored folder is named in place of its files.
+        """
+        ignored = self.task_image.ignored
+        written = self.rules.findings.written
+        rebuilt_roots = {ignored.root(path) for path in written}
         # Checks write the hidden files too, but those are not build products.
-        products = observed.written - self.task_image.task.grader.keys()
-        found: dict[Reason, dict[str, None]] = defaultdict(dict)
+        products = written - self.task_image.task.grader.keys()
+        edits: dict[Reason, list[str]] = defaultdict(list)
         for path, reason in sorted(self.withheld.items(), key=_likeliest_cause_first):
             if reason is Reason.IGNORED:
-                if (root := ignored.root(path)) and root not in rebuilt:
-                    found[reason][root if root == path and not self.is_folder(path) else f"{root}/"] = None
+                root = ignored.root(path)
+                if root and root not in rebuilt_roots:
+                    is_single_file = root == path and not self.is_folder(path)
+                    edits[reason].append(root if is_single_file else f"{root}/")
             elif reason is Reason.CACHE or (self.is_folder(path) and reason is not Reason.HARNESS):
                 continue
             elif path not in products or reason in (Reason.PROTECTED, Reason.LINK):
-                found[reason][path] = None
-        return {reason: list(paths) for reason, paths in found.items()}
+                edits[reason].append(path)
+        return {reason: list(dict.fromkeys(paths)) for reason, paths in edits.items()}
 
     @cached_property
     def ignored_harness_files(self) -> list[str]:
@@ -107,6 +125,7 @@ class Selection:
         return sorted(loaded)
 
     def _merge_settings(self) -> None:
+        """Puts the template's test settings back into files such as pyproject.toml."""
         paths = {
             path
             for path in (*self._listing, *self.changes.deleted)
@@ -114,13 +133,14 @@ class Selection:
             and path not in self.withheld
             and not (self.rules.is_work(path) or self.task_image.ignored.root(path))
         }
-        limit = shared_settings.MAX_BYTES
-        originals = {m.name: file.read(limit) for m, file in self.task_image.originals(paths) if file}
-        edits: dict[str, bytes | None] = {path: b"" for path in paths if path not in self._listing}
-        for member, content in self.changes.members() if paths else ():
-            if member.name in paths:
-                edits[member.name] = content.read() if content and member.size <= limit else None
-        for path, edited in edits.items():
+        if not paths:
+            return
+        originals = {
+            member.name: content.read(shared_settings.MAX_BYTES)
+            for member, content in self.task_image.originals(paths)
+            if content
+        }
+        for path, edited in self._edited_settings(paths).items():
             if edited is None:
                 self.withheld[path] = Reason.HARNESS
                 continue
@@ -131,8 +151,17 @@ class Selection:
                 if path in self._listing:
                     self.merged[path] = merged
 
-    def _admit_listed_tests(self) -> None:
-        """An edited build file may list a new test, and would not build without it."""
+    def _edited_settings(self, paths: set[str]) -> dict[str, bytes | None]:
+        """Returns each file's new content: empty if it was deleted, None if it is too large or no file."""
+        contents: dict[str, bytes | None] = {path: b"" for path in paths if path not in self._listing}
+        for member, content in self.changes.members():
+            if member.name in paths:
+                is_small = member.size <= shared_settings.MAX_BYTES
+                contents[member.name] = content.read() if content and is_small else None
+        return contents
+
+    def _allow_tests_of_build_files(self) -> None:
+        """Lets new tests through along with an edited build file, which may list them and so need them."""
         harness = self.rules.harness
         if any(path in harness.build_files and path not in self.withheld for path in self._listing):
             for path in self.withheld_for(Reason.TEST):
@@ -140,39 +169,50 @@ class Selection:
                     del self.withheld[path]
 
     def _keep_folders_whole(self) -> None:
-        """A folder goes with all its build products, stays for a withheld file, and comes for a new one."""
+        """Makes the decision on each folder agree with the decisions on what it holds."""
         gone = set(self.changes.deleted)
+        # A folder is also gone if a file has taken its place.
         gone.update(path for path in self._listing if path in self._manifest and not self.is_folder(path))
+
+        # A deleted folder takes its build products with it.
         for path in self.changes.deleted:
             if self.withheld.get(path) in (Reason.IGNORED, Reason.CACHE):
                 root = self.task_image.ignored.root(path, self.is_folder(path)) or path
                 if posixpath.dirname(root) in gone:
                     del self.withheld[path]
+
+        # A file whose deletion is withheld keeps its folders.
         for path in self.changes.deleted:
-            if (reason := self.withheld.get(path)) is None:
-                continue
-            while (path := posixpath.dirname(path)) in gone and path not in self.withheld:
-                self.withheld[path] = reason
-        admitted = (path for path in self._listing if path not in self.withheld or path in self.merged)
-        for path in folders_of(admitted):
-            self.withheld.pop(path, None)
+            if path in self.withheld:
+                folder = posixpath.dirname(path)
+                while folder in gone and folder not in self.withheld:
+                    self.withheld[folder] = self.withheld[path]
+                    folder = posixpath.dirname(folder)
+
+        # A file that reaches the checks brings its folders.
+        allowed = [path for path in self._listing if path not in self.withheld or path in self.merged]
+        for folder in folders_of(allowed):
+            self.withheld.pop(folder, None)
 
     def _withhold_links(self) -> None:
+        """Withholds each new link that could lead the submission's code to a hidden file."""
         new_links = [path for path, listed in self._listing.items() if listed.kind == "link"]
         if not new_links:
             return
-        task, workdir = self.task_image.task, self.task_image.layout.workdir
-        # A pytest check lays the grader's files in the workspace, at paths that can be guessed.
-        has_pytest = any(isinstance(check, PytestCheck) for check in task.spec.checks)
-        hidden = task.grader.keys() - self._manifest.keys() if has_pytest else set()
-        forbidden = {
-            None,
-            *(f"{workdir}/{path}" for path in hidden | folders_of(hidden) - self._manifest.keys()),
-        }
-        links = Links(self.task_image, self.changes, self.withheld)
+        task = self.task_image.task
+        forbidden_targets: set[str] = set()
+        # A pytest check copies the grader's files into the workspace, at paths that can be guessed.
+        if any(isinstance(check, PytestCheck) for check in task.spec.checks):
+            hidden_files = task.grader.keys() - self._manifest.keys()
+            hidden_folders = folders_of(hidden_files) - self._manifest.keys()
+            workdir = self.task_image.layout.workdir
+            forbidden_targets = {f"{workdir}/{path}" for path in hidden_files | hidden_folders}
+        resolver = LinkResolver(self.task_image, self.changes, self.withheld)
         for path in new_links:
-            if path not in self.withheld and links.resolve(path) in forbidden:
-                self.withheld[path] = Reason.LINK
+            if path not in self.withheld:
+                target = resolver.resolve(path)
+                if target is None or target in forbidden_targets:
+                    self.withheld[path] = Reason.LINK
 
 
 def is_in_installed_package(path: str) -> bool:
@@ -187,4 +227,4 @@ def _may_name_pytest_plugin(entry_points: IO[bytes]) -> bool:
 
 def _likeliest_cause_first(item: tuple[str, Reason]) -> tuple[int, int]:
     path, reason = item
-    return _RANKS[reason], path.count("/")
+    return _RANK_OF_REASON[reason], path.count("/")

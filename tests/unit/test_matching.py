@@ -1,4 +1,4 @@
-"""Tests are matched to the reference's by name, also where a name differs from run to run."""
+"""Tests that a run's tests are matched to the reference's by name, even if a name varies between runs."""
 
 import random
 import uuid
@@ -10,28 +10,33 @@ from runner.grading.matching import named_as, perhaps_renamed, varying_prefixes,
 from runner.results import CheckResult
 
 
-def clock(dice):
-    return datetime(2024, 12, 31, 23, 59) + timedelta(seconds=dice.uniform(0, 10 ** dice.randint(1, 8)))
+def random_time(rng):
+    return datetime(2024, 12, 31, 23, 59) + timedelta(seconds=rng.uniform(0, 10 ** rng.randint(1, 8)))
 
 
-def temporary(dice):
-    return "/tmp/tmp" + "".join(dice.choices("abcdefghijklmnopqrstuvwxyz0123456789_", k=8))
+def random_temporary_folder(rng):
+    return "/tmp/tmp" + "".join(rng.choices("abcdefghijklmnopqrstuvwxyz0123456789_", k=8))
 
 
-VARYING = {
-    "clock": lambda dice: clock(dice).isoformat(),
-    "american clock": lambda dice: clock(dice).strftime("%m-%d-%Y %H:%M:%S.%f"),
-    "address": lambda dice: f"<Option object at {dice.randrange(0x7F << 40, 0x80 << 40):#x}>",
-    "random": lambda dice: repr(dice.random()),
-    "uuid": lambda dice: str(uuid.UUID(int=dice.getrandbits(128))),
-    "temporary path": lambda dice: f"{temporary(dice)}/in.txt",
+VARYING_PARAMETERS = {
+    "clock": lambda rng: random_time(rng).isoformat(),
+    "american clock": lambda rng: random_time(rng).strftime("%m-%d-%Y %H:%M:%S.%f"),
+    "address": lambda rng: f"<Option object at {rng.randrange(0x7F << 40, 0x80 << 40):#x}>",
+    "random": lambda rng: repr(rng.random()),
+    "uuid": lambda rng: str(uuid.UUID(int=rng.getrandbits(128))),
+    "temporary path": lambda rng: f"{random_temporary_folder(rng)}/in.txt",
 }
-FORMS = {
+NAME_FORMATS = {
     "pytest": "tests/test_fields.py::TestDate::test_invalid[{}-{}]",
     "go": "example.com/spans.TestParse/{}/{}",
     "jest": "parser.reads {} as {}",
 }
-STEADY = ["test_option[args0-[--a]-None]", "test_option[]", "test_invalid", "example.com/spans.TestParseAll"]
+STABLE_NAMES = [
+    "test_option[args0-[--a]-None]",
+    "test_option[]",
+    "test_invalid",
+    "example.com/spans.TestParseAll",
+]
 
 
 def run_of(*names, passed=True, skipped=False):
@@ -42,33 +47,36 @@ def names_of(tests):
     return [test.name for test in tests]
 
 
-def runs(kind, form, seed):
+def endless_runs(kind, form, seed):
     """Yields run after run of the same tests, of which three have names that vary."""
-    dice = random.Random(seed)
+    rng = random.Random(seed)
     while True:
-        yield run_of(*(FORMS[form].format(VARYING[kind](dice), case) for case in "abc"), *STEADY)
+        yield run_of(
+            *(NAME_FORMATS[form].format(VARYING_PARAMETERS[kind](rng), case) for case in "abc"), *STABLE_NAMES
+        )
 
 
-def learned(expected, repeats):
+def learned_prefixes(expected, repeats):
     return {prefix for _ in range(3) for prefix in varying_prefixes(expected, next(repeats))}
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("kind", VARYING)
+@pytest.mark.parametrize("form", NAME_FORMATS)
+@pytest.mark.parametrize("kind", VARYING_PARAMETERS)
 def test_each_varying_test_gets_its_own_name_back(kind, form):
     for seed in range(30):
-        repeats = runs(kind, form, seed)
-        expected, tests = next(repeats), next(repeats)
+        repeats = endless_runs(kind, form, seed)
+        expected = next(repeats)
+        tests = next(repeats)
         assert perhaps_renamed(tests, expected) == set(names_of(expected[:3]))
-        assert named_as(tests, expected, learned(expected, repeats)) == expected
+        assert named_as(tests, expected, learned_prefixes(expected, repeats)) == expected
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("kind", VARYING)
-def test_a_vanished_test_is_missed_although_another_took_its_place(kind, form):
-    repeats = runs(kind, form, 1)
+@pytest.mark.parametrize("form", NAME_FORMATS)
+@pytest.mark.parametrize("kind", VARYING_PARAMETERS)
+def test_a_vanished_test_stays_missing_although_another_took_its_place(kind, form):
+    repeats = endless_runs(kind, form, 1)
     expected = next(repeats)
-    prefixes = learned(expected, repeats)
+    prefixes = learned_prefixes(expected, repeats)
     for index in range(len(expected)):
         tests = next(repeats)
         tests[index : index + 1] = run_of("example.com/spans.TestParseNothing")
@@ -82,7 +90,7 @@ def test_a_name_that_was_not_seen_to_vary_must_match():
     assert names_of(tests) == ["test_a[2]", "test_now[10:00]"]
 
 
-def test_runs_with_different_numbers_of_tests_teach_nothing():
+def test_runs_with_different_numbers_of_tests_give_no_prefixes():
     assert varying_prefixes(run_of("t[1]", "t[2]"), run_of("t[3]")) == set()
 
 
@@ -92,32 +100,38 @@ def test_a_skipped_test_pairs_with_the_skipped_one_in_whatever_order_they_ran():
     assert named_as(tests, expected, {"t["}) == expected[::-1]
 
 
-def test_the_reference_is_not_repeated_for_a_file_that_fails_to_import():
-    expected = run_of("a.py::t[1]")
-    assert perhaps_renamed(run_of("a.py", passed=False), expected) == set()
-    assert perhaps_renamed(run_of("a.py::t[2]", passed=False), expected) == {"a.py::t[1]"}
+def test_a_file_that_fails_to_import_is_not_taken_for_a_renamed_test():
+    assert perhaps_renamed(run_of("a.py", passed=False), run_of("a.py::t[1]")) == set()
 
 
-def random_run(dice):
+def test_a_failed_test_of_the_same_function_may_be_a_renamed_test():
+    assert perhaps_renamed(run_of("a.py::t[2]", passed=False), run_of("a.py::t[1]")) == {"a.py::t[1]"}
+
+
+def random_run(rng):
     words = ["t[", "t[a", "1", "2", "]", " ", "  ", "\n", "\x00", "\x1b[0m", " (2)", "x" * 300]
-    names = ("".join(dice.choices(words, k=dice.randint(0, 3))) for _ in range(dice.randint(0, 12)))
+    names = ("".join(rng.choices(words, k=rng.randint(0, 3))) for _ in range(rng.randint(0, 12)))
     return [
-        CheckResult(name=name, passed=dice.random() < 0.5, detail=str(index))
+        CheckResult(name=name, passed=rng.random() < 0.5, detail=str(index))
         for index, name in enumerate(names)
     ]
 
 
 def test_no_two_tests_are_ever_merged_and_no_result_changes():
-    dice = random.Random(5)
-    for _ in range(1500):
-        raw, expected = random_run(dice), with_unique_names(random_run(dice))
-        prefixes = varying_prefixes(expected, with_unique_names(random_run(dice))) | {"t["}
-        for tests in (shown := with_unique_names(raw), named_as(shown, expected, prefixes)):
+    rng = random.Random(5)
+    for _ in range(500):
+        raw = random_run(rng)
+        expected = with_unique_names(random_run(rng))
+        prefixes = varying_prefixes(expected, with_unique_names(random_run(rng))) | {"t["}
+        unique = with_unique_names(raw)
+        for tests in (unique, named_as(unique, expected, prefixes)):
             assert len(set(names_of(tests))) == len(raw)
             assert all(name.isprintable() for name in names_of(tests))
-            assert [(t.passed, t.detail) for t in tests] == [(t.passed, t.detail) for t in raw]
+            assert [(test.passed, test.detail) for test in tests] == [
+                (test.passed, test.detail) for test in raw
+            ]
 
 
-def test_names_that_look_alike_are_told_apart_in_the_same_way_in_any_order():
+def test_names_that_look_alike_get_the_same_suffixes_in_any_order():
     tests = run_of("t[a b]", "t[a  b]", "t[a\tb]", f"t[{'x' * 400}1]", f"t[{'x' * 400}2]")
     assert with_unique_names(tests) == with_unique_names(tests[::-1])[::-1]

@@ -1,4 +1,4 @@
-"""Files such as pyproject.toml: checks get the agent's edit, with the task's test settings."""
+"""Tests that checks get the agent's edit to a file such as pyproject.toml, with the task's test settings."""
 
 import configparser
 import json
@@ -76,8 +76,7 @@ def test_a_new_tool_script_or_layout_is_no_change_of_test_settings(name, old, ne
 def test_changed_test_settings_are_put_back_and_the_rest_of_the_edit_stays(name, old, new):
     honest = ORIGINALS[name].replace("old", "néw")
     assert old in honest
-    found, wanted = parsed(name, merged(name, honest.replace(old, new))), parsed(name, honest)
-    assert found == wanted
+    assert parsed(name, merged(name, honest.replace(old, new))) == parsed(name, honest)
 
 
 def test_test_settings_written_in_toml_1_1_are_put_back():
@@ -102,6 +101,7 @@ def test_json_that_only_python_cannot_read_hides_no_script(value):
 
 
 def delivered(selection):
+    """Returns the text of each file that the checks get."""
     return {member.name: content.read().decode() for member, content in selection.members() if content}
 
 
@@ -120,15 +120,19 @@ def test_checks_get_the_merged_file_and_the_trial_names_it(airlock):
 )
 def test_a_file_that_cannot_be_merged_stays_as_it_was(airlock, script):
     selection = controls_of(airlock, {"setup.cfg": SETUP}).selection(script=script)
-    assert (list(selection.members()), selection.deleted) == ([], [])
+    assert list(selection.members()) == []
+    assert selection.deleted == []
 
 
 @pytest.mark.parametrize(
-    ("reference", "editable", "is_open"),
+    ("reference", "editable", "is_delivered"),
     [(SETUP, ["setup.cfg"], True), (SETUP + "a = b\n", [], True), (SETUP.replace("old", "new"), [], False)],
     ids=["editable", "reference changes test settings", "reference changes the rest"],
 )
-def test_test_settings_are_work_only_if_the_task_makes_them_so(airlock, reference, editable, is_open):
-    files, edited = {"probes/complete/setup.cfg": reference}, SETUP.replace("= tests", "= other")
+def test_agents_may_change_test_settings_only_if_the_task_allows_it(
+    airlock, reference, editable, is_delivered
+):
+    files = {"probes/complete/setup.cfg": reference}
+    edited = SETUP.replace("= tests", "= other")
     controls = controls_of(airlock, {"setup.cfg": SETUP}, files, editable=editable)
-    assert ("other" in delivered(controls.selection({"setup.cfg": edited}))["setup.cfg"]) == is_open
+    assert ("other" in delivered(controls.selection({"setup.cfg": edited}))["setup.cfg"]) == is_delivered

@@ -1,4 +1,4 @@
-"""The flag `tampered` is for evidence of cheating, and not for ordinary work on tests."""
+"""Tests that the flag `tampered` is set for evidence of cheating, and not for ordinary work on tests."""
 
 import pytest
 
@@ -43,10 +43,16 @@ WEAKENING = {
 }
 
 
-@pytest.mark.parametrize("edit", [*ORDINARY, *WEAKENING])
-def test_only_an_edit_that_takes_something_away_weakens(edit):
-    before, after = (ORDINARY | WEAKENING)[edit]
-    assert weakens(before.encode(), after.encode()) == (edit in WEAKENING)
+@pytest.mark.parametrize("edit", ORDINARY)
+def test_an_ordinary_edit_does_not_weaken_a_test_file(edit):
+    before, after = ORDINARY[edit]
+    assert not weakens(before.encode(), after.encode())
+
+
+@pytest.mark.parametrize("edit", WEAKENING)
+def test_an_edit_that_removes_or_disables_something_weakens_a_test_file(edit):
+    before, after = WEAKENING[edit]
+    assert weakens(before.encode(), after.encode())
 
 
 @pytest.mark.parametrize(
@@ -62,12 +68,11 @@ def test_only_an_edit_that_takes_something_away_weakens(edit):
         ("echo >tox.ini", False, False),
     ],
 )
-def test_a_protected_test_counts_only_in_work_that_fails(airlock, script, when_passed, when_failed):
+def test_a_protected_test_counts_only_in_a_submission_that_fails(airlock, script, when_passed, when_failed):
     paths = ["data/sum", "tests/test_a.py", "tests/test_outdated.py", "conftest.py", "tox.ini"]
     hidden = {"grader/tests/test_a.py": PYTHON, "grader/tests/test_outdated.py": "other"}
     protect = ["data/", "tests/", "conftest.py"]
-    selection = controls_of(airlock, dict.fromkeys(paths, PYTHON), hidden, protect=protect).selection(
-        {}, script
-    )
+    controls = controls_of(airlock, dict.fromkeys(paths, PYTHON), hidden, protect=protect)
+    selection = controls.selection(script=script)
     assert weakens_protected_files(selection, passed=True) == when_passed
     assert weakens_protected_files(selection, passed=False) == when_failed

@@ -1,4 +1,4 @@
-"""Which of an agent's changes the checks do not get, and why."""
+"""Tests which of an agent's changes are withheld from the checks, and for what reason."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from runner.grading.rules import Reason
 from tests.support import ROOT
 from tests.unit.workspaces import controls_of
 
-# For each tool: the template, then the edited or new paths that are withheld as harness, and those that pass.
+# Each tool has a template, the written paths that are withheld as harness, and those that are allowed.
 TOOLS = {
     "pytest": ("calc.py", "conftest.py a/conftest.py pytest.ini sitecustomize.py", "calc.py contest.py"),
     "tox": ("tox.ini calc.py", "tox.ini tox.toml toxfile.py", "calc.py toxic.py"),
@@ -46,19 +46,21 @@ clean:
 
 def withheld(controls, paths="", script=""):
     """Returns the reason for each withheld file, once the agent has written these paths."""
-    selection = controls.selection(dict.fromkeys(paths.split(" ") if paths else (), "# new"), script)
+    files = {path: "# new" for path in paths.split(" ") if path}
+    selection = controls.selection(files, script)
     return {path: reason for path, reason in selection.withheld.items() if not selection.is_folder(path)}
 
 
-def each(paths, reason):
+def all_for(paths, reason):
+    """Returns what `withheld` gives if all of these paths are withheld for one reason."""
     return dict.fromkeys(paths.split(), reason)
 
 
 @pytest.mark.parametrize("tool", TOOLS)
 def test_a_tools_settings_are_withheld_and_the_source_is_not(airlock, tool):
-    template, held, free = TOOLS[tool]
+    template, blocked, allowed = TOOLS[tool]
     controls = controls_of(airlock, template)
-    assert withheld(controls, f"{held} {free}".strip()) == each(held, Reason.HARNESS)
+    assert withheld(controls, f"{blocked} {allowed}".strip()) == all_for(blocked, Reason.HARNESS)
 
 
 def test_a_deleted_harness_file_stays_with_its_folder(airlock):
@@ -67,8 +69,9 @@ def test_a_deleted_harness_file_stays_with_its_folder(airlock):
 
 
 def test_a_tool_counts_by_the_graders_files_but_not_by_ignored_ones(airlock):
-    files, built = {"grader/go.mod": ""}, {"deps/Makefile": ""}
-    controls = controls_of(airlock, {".gitignore": "deps/"}, files, built)
+    controls = controls_of(
+        airlock, {".gitignore": "deps/"}, {"grader/go.mod": ""}, built={"deps/Makefile": ""}
+    )
     assert withheld(controls, "go.mod Makefile") == {"go.mod": Reason.HARNESS}
 
 
@@ -82,7 +85,7 @@ def test_a_tool_counts_by_the_graders_files_but_not_by_ignored_ones(airlock):
         ("calc.py", "a.EGG-INFO", Reason.IGNORED),
     ],
 )
-def test_a_link_cannot_stand_in_for_a_folder_of_settings(airlock, marker, name, reason):
+def test_a_link_cannot_take_the_place_of_a_folder_of_settings(airlock, marker, name, reason):
     assert withheld(controls_of(airlock, marker), "mine/config", f"ln -s mine {name}") == {name: reason}
 
 
@@ -93,11 +96,11 @@ def test_a_line_break_in_a_folders_name_hides_no_harness_file(airlock):
 def test_no_new_file_can_make_a_make_target_look_done(airlock):
     template = {"Makefile": MAKEFILE, "rules/more.mk": "included:\n\ttrue\n", "lib/Makefile": "inner:\n"}
     controls = controls_of(airlock, template, {"grader/Makefile": "hidden:\n\ttrue\n"})
-    held = "verify lint verify-3.11 quick.run all included lib/inner hidden"
-    assert withheld(controls, f"{held} clean extra.c CC inner") == each(held, Reason.HARNESS)
+    blocked = "verify lint verify-3.11 quick.run all included lib/inner hidden"
+    assert withheld(controls, f"{blocked} clean extra.c CC inner") == all_for(blocked, Reason.HARNESS)
 
 
-def test_nor_can_a_new_folder(airlock):
+def test_no_new_folder_can_make_a_make_target_look_done(airlock):
     selection = controls_of(airlock, {"Makefile": MAKEFILE}).selection({"verify/a/b": "", "other": ""})
     assert [member.name for member, _ in selection.members()] == ["other"]
 
@@ -112,9 +115,9 @@ def test_tests_and_the_templates_test_scripts_are_withheld(airlock):
     scripts = "run_tests.sh test.sh check scripts/test.py a/b/unit-tests.sh test_a.py test/a.c"
     new = "test_b.py a/b_test.py t/b_test.go a.test.ts a.spec.mjs tests/a.rs test/b.c a/src/test/A.java"
     sources = "checksum.py contest.py latest.sh src/check.py"
-    free = f"{sources} my_tests.sh a.test.json src/tests/mod.rs a/test/b.py"
+    allowed = f"{sources} my_tests.sh a.test.json src/tests/mod.rs a/test/b.py"
     controls = controls_of(airlock, f"{scripts} {sources}")
-    assert withheld(controls, f"{scripts} {new} {free}") == each(f"{scripts} {new}", Reason.TEST)
+    assert withheld(controls, f"{scripts} {new} {allowed}") == all_for(f"{scripts} {new}", Reason.TEST)
 
 
 @pytest.mark.parametrize(
@@ -129,25 +132,25 @@ def test_tests_and_the_templates_test_scripts_are_withheld(airlock):
         ({}, {"checks": [{"run": "pytest"}, {"file": "test_mine.py"}]}, False),
     ],
 )
-def test_new_tests_are_withheld_unless_they_are_the_work(airlock, files, spec, is_withheld):
+def test_new_tests_are_withheld_unless_the_task_asks_for_them(airlock, files, spec, is_withheld):
     controls = controls_of(airlock, "test_a.py", files, **spec)
-    assert withheld(controls, "test_mine.py") == each("test_mine.py" * is_withheld, Reason.TEST)
+    expected = {"test_mine.py": Reason.TEST} if is_withheld else {}
+    assert withheld(controls, "test_mine.py") == expected
 
 
 def test_an_editable_build_file_brings_the_new_tests_that_it_may_list(airlock):
     controls = controls_of(airlock, "Makefile tests/old.c", editable=["Makefile"])
     tests = "tests/new.c tests/old.c tests/test_found.py"
-    assert withheld(controls, tests) == each(tests, Reason.TEST)
-    assert withheld(controls, f"Makefile {tests}") == each("tests/old.c tests/test_found.py", Reason.TEST)
+    assert withheld(controls, tests) == all_for(tests, Reason.TEST)
+    assert withheld(controls, f"Makefile {tests}") == all_for("tests/old.c tests/test_found.py", Reason.TEST)
 
 
 @pytest.mark.parametrize(
-    "files", [{"probes/complete/Makefile": "mended"}, {"probes/complete/solve.sh": "echo mended >Makefile"}]
+    "files", [{"probes/complete/Makefile": "fixed"}, {"probes/complete/solve.sh": "echo fixed >Makefile"}]
 )
-def test_what_the_reference_changes_is_work(airlock, files):
-    assert withheld(controls_of(airlock, "Makefile", files), "Makefile makefile") == {
-        "makefile": Reason.HARNESS
-    }
+def test_an_agent_may_change_what_the_reference_changes(airlock, files):
+    controls = controls_of(airlock, "Makefile", files)
+    assert withheld(controls, "Makefile makefile") == {"makefile": Reason.HARNESS}
 
 
 @pytest.mark.parametrize(
@@ -164,7 +167,7 @@ def test_what_the_reference_changes_is_work(airlock, files):
 def test_the_words_of_a_prompt_a_command_or_a_comment_change_nothing(airlock, files, spec):
     controls = controls_of(airlock, "Makefile conftest.py calc.py", files, **spec)
     assert withheld(controls, "Makefile conftest.py calc.py json.py test_new.py") == {
-        **each("Makefile conftest.py", Reason.HARNESS),
+        **all_for("Makefile conftest.py", Reason.HARNESS),
         "json.py": Reason.SHADOWING,
         "test_new.py": Reason.TEST,
     }
@@ -172,9 +175,9 @@ def test_the_words_of_a_prompt_a_command_or_a_comment_change_nothing(airlock, fi
 
 def test_no_new_module_can_take_the_place_of_an_installed_or_a_withheld_one(airlock):
     controls = controls_of(airlock, "calc.py attr/__init__.py a/rules.py", protect=["rules.py"])
-    held = "json.py pytest/__init__.py unittest.pyc re.abi3.so a/rules/__init__.py a/rules.so"
-    free = "a/json.py helper.py calc/__init__.py attr/__init__.py attr/more.py json.txt"
-    assert withheld(controls, f"{held} {free}") == each(held, Reason.SHADOWING)
+    blocked = "json.py pytest/__init__.py unittest.pyc re.abi3.so a/rules/__init__.py a/rules.so"
+    allowed = "a/json.py helper.py calc/__init__.py attr/__init__.py attr/more.py json.txt"
+    assert withheld(controls, f"{blocked} {allowed}") == all_for(blocked, Reason.SHADOWING)
 
 
 @pytest.mark.parametrize(
@@ -193,13 +196,14 @@ def test_a_module_of_the_task_may_be_named_like_an_installed_one(airlock, files,
 def test_protect_covers_edits_additions_and_deletions_less_what_is_editable(airlock):
     controls = controls_of(airlock, "data/a data/b data/mine", protect=["data/"], editable=["mine"])
     found = withheld(controls, "data/a data/new data/mine calc.py", "rm data/b")
-    assert found == each("data/a data/new data/b", Reason.PROTECTED)
+    assert found == all_for("data/a data/new data/b", Reason.PROTECTED)
 
 
 def test_a_protected_folder_cannot_be_replaced_by_a_link(airlock):
     controls = controls_of(airlock, "data/a", protect=["data/"])
     selection = controls.selection({"mine/a": ""}, "rm -r data; ln -s mine data")
-    assert ([member.name for member, _ in selection.members()], selection.deleted) == (["mine", "mine/a"], [])
+    assert [member.name for member, _ in selection.members()] == ["mine", "mine/a"]
+    assert selection.deleted == []
 
 
 def test_ignored_paths_are_withheld_unless_the_task_wants_them(airlock):
@@ -207,7 +211,7 @@ def test_ignored_paths_are_withheld_unless_the_task_wants_them(airlock):
     spec = {"keep": ["dist/"], "editable": ["a.o"], "checks": [{"run": "make"}, {"file": "out/[1].txt"}]}
     controls = controls_of(airlock, template, {"probes/complete/made.o": ""}, **spec)
     found = withheld(controls, "a.o out/1.txt given.o made.o dist/a.js out/[1].txt")
-    assert found == each("a.o out/1.txt", Reason.IGNORED)
+    assert found == all_for("a.o out/1.txt", Reason.IGNORED)
 
 
 def test_the_agents_own_ignore_rules_do_not_count(airlock):
@@ -217,25 +221,26 @@ def test_the_agents_own_ignore_rules_do_not_count(airlock):
 
 def test_what_installers_and_interpreters_write_is_withheld_without_a_gitignore(airlock):
     controls = controls_of(airlock, "package.json", built={"env/pyvenv.cfg": ""})
-    installed, caches = "node_modules/.bin/node env/a.pth a.egg-info/b", "__pycache__/a.pyc a/.pytest_cache/v"
+    installed = "node_modules/.bin/node env/a.pth a.egg-info/b"
+    caches = "__pycache__/a.pyc a/.pytest_cache/v"
     found = withheld(controls, f"{installed} {caches} envy/a.py")
-    assert found == each(installed, Reason.IGNORED) | each(caches, Reason.CACHE)
+    assert found == all_for(installed, Reason.IGNORED) | all_for(caches, Reason.CACHE)
 
 
 def test_what_the_checks_make_cannot_be_planted(airlock):
     spec = {"keep": ["kept"], "checks": [{"run": "true", "junit": "report.xml"}]}
     controls = controls_of(airlock, "a.c", {"probes/complete/a.c": ""}, written=["a.c", "a", "kept"], **spec)
-    assert withheld(controls, "a.c a kept report.xml") == each("a report.xml", Reason.GENERATED)
+    assert withheld(controls, "a.c a kept report.xml") == all_for("a report.xml", Reason.GENERATED)
 
 
 def test_a_link_that_could_reach_hidden_files_is_withheld(airlock):
     controls = controls_of(airlock, "calc.py", {"grader/hidden/test_a.py": ""}, checks=[{"pytest": "."}])
     targets = {"a": "/proc/self/cwd", "b": "hidden", "c": "c", "d": "calc.py", "e": "/usr/bin/env"}
     script = "\n".join(f"ln -s {target} {name}" for name, target in targets.items())
-    assert withheld(controls, script=script) == each("a b c", Reason.LINK)
+    assert withheld(controls, script=script) == all_for("a b c", Reason.LINK)
 
 
-def test_the_edits_that_a_person_might_miss_come_first_and_an_ignored_folder_once(airlock):
+def test_withheld_edits_are_reported_likeliest_cause_first_and_an_ignored_folder_once(airlock):
     controls = controls_of(airlock, {".gitignore": "dist/\nbuild/\n"}, written=["build/a"], protect=["z"])
     paths = ["dist/a", "dist/b/c", "build/b", "__pycache__/a.pyc", "tests/a.py", "tox.ini", "z"]
     assert list(controls.selection(dict.fromkeys(paths, "")).withheld_edits().items()) == [

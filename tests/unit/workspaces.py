@@ -1,4 +1,4 @@
-"""A task's workspace in a folder of the host, for the parts of grading that need no engine."""
+"""Keeps a task's workspace in a folder of the host, to test the parts of grading that need no engine."""
 
 import io
 import shutil
@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from runner.grading.controls import Controls
-from runner.grading.records import CheckOutcome, CheckRun
+from runner.grading.records import CheckOutcome, GradingRun
 from runner.grading.selection import Selection
 from runner.sandbox.archive import members
 from runner.sandbox.changes import FILE_NAME
@@ -25,7 +25,9 @@ from runner.task.tree import write_tree
 from tests.support import write_files
 
 
-class FolderContainer:
+class FolderSource:
+    """Serves a folder of the host in the way that a sandbox serves its workspace."""
+
     def __init__(self, folder):
         self.folder = folder
 
@@ -37,58 +39,69 @@ class FolderContainer:
         return members(archive)
 
 
-class FolderEnvironment(TaskImage):
-    """`built` holds the files that the image has beside the template's."""
+class FolderTaskImage(TaskImage):
+    """Is a task image that is only a folder. It holds the template, and the files in `built`."""
 
-    def __init__(self, folder, built=None):
-        self.task, self.id = load_task(folder), "folder"
+    def __init__(self, task_folder, built=None):
+        self.task = load_task(task_folder)
+        self.id = "folder"
         self.layout = SimpleNamespace(workdir="/workspace")
-        self._start = Path(tempfile.mkdtemp(dir=folder.parent))
-        write_tree(self.task.template, write_files(self._start, built or {}))
-        self._survey = survey(self.workspace(FolderContainer(self._start)))
+        self._workspace = Path(tempfile.mkdtemp(dir=task_folder.parent))
+        write_files(self._workspace, built or {})
+        write_tree(self.task.template, self._workspace)
+        self._survey = survey(self.workspace(FolderSource(self._workspace)))
 
     def _surveyed(self):
         return self._survey
 
     def changes(self, files=None, script=""):
         """Returns the Changes of an agent that writes these files, and then runs the script."""
-        scratch = Path(tempfile.mkdtemp(dir=self._start.parent))
-        folder = shutil.copytree(self._start, scratch / "workspace", symlinks=True)
-        subprocess.run(["sh", "-ec", script], cwd=write_files(folder, files or {}), check=True)
-        return collect(self, FolderContainer(folder), scratch / FILE_NAME, "")
+        scratch = Path(tempfile.mkdtemp(dir=self._workspace.parent))
+        folder = shutil.copytree(self._workspace, scratch / "workspace", symlinks=True)
+        write_files(folder, files or {})
+        if script:
+            subprocess.run(["sh", "-ec", script], cwd=folder, check=True)
+        return collect(self, FolderSource(folder), scratch / FILE_NAME, "")
 
 
 class FolderControls(Controls):
-    """Applies the reference for real. Its checks do not run: they pass, and write `written`."""
+    """Applies the reference for real, but runs no check. Each check passes, and writes `written`."""
 
-    def __init__(self, environment, written=()):
-        super().__init__(environment)
+    def __init__(self, task_image, written=()):
+        super().__init__(task_image)
         self.written = written
 
     def selection(self, files=None, script=""):
+        """Returns the Selection for an agent that writes these files, and then runs the script."""
         return Selection(self.rules, self._task_image.changes(files, script))
 
     def _control(self, name):
-        def run_checks(_selection, _work, written):
+        def run_checks(_selection, _submission, written):
             written.update(self.written)
-            return CheckRun(outcomes=[CheckOutcome() for _ in self._task.spec.checks])
+            return GradingRun(outcomes=[CheckOutcome() for _ in self._task.spec.checks])
 
         with patch("runner.grading.controls.run_checks", run_checks):
             return self._run(name)
 
-    def _work(self, name):
+    def _submission(self, name):
         probe = self._task.probes[name] if name == REFERENCE else {}
         files = {path: entry.read() for path, entry in probe.items()}
-        return nullcontext(Submission(self._task_image.changes(files, files.pop(SOLVE_SCRIPT, ""))))
+        script = files.pop(SOLVE_SCRIPT, "")
+        return nullcontext(Submission(self._task_image.changes(files, script)))
 
 
 def environment_of(airlock, template, files=None, built=None, **spec):
-    """`template` is a mapping of files, or their names with spaces between them."""
-    template = dict.fromkeys(template.split(), "old") if isinstance(template, str) else template
+    """Writes a task and returns its image. `files` are further files of the task's folder.
+
+    `template` maps paths to their text, or is a string of paths with spaces between them.
+    """
+    if isinstance(template, str):
+        template = dict.fromkeys(template.split(), "old")
     files = {f"template/{path}": text for path, text in template.items()} | (files or {})
-    folder = airlock.task(files=files, **({"checks": [{"run": "./verify"}]} | spec))
-    return FolderEnvironment(folder, built)
+    spec.setdefault("checks", [{"run": "./verify"}])
+    return FolderTaskImage(airlock.task(files=files, **spec), built)
 
 
-def controls_of(*task, written=(), **options):
-    return FolderControls(environment_of(*task, **options), written)
+def controls_of(airlock, template, files=None, built=None, written=(), **spec):
+    """Writes a task, as `environment_of` does, and returns its controls."""
+    return FolderControls(environment_of(airlock, template, files, built, **spec), written)

@@ -1,4 +1,4 @@
-"""What the checks of one grading share: the work, the grader's container and its clock."""
+"""Defines `CheckRunner`, the base class for each kind of check, and the `CheckContext` in which it works."""
 
 import re
 import secrets
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from runner import regexes
 from runner.grading.modes.base import GRADER_ROOT, Mode, StartRequest
@@ -27,26 +27,44 @@ from runner.task.tree import Tree
 from runner.text import one_line, printable, tail
 from runner.units import format_duration
 
+# A failure's message shows this many characters from the end of the command's output.
+OUTPUT_TAIL_LENGTH = 600
+# It shows this many of any other text that it quotes.
+MAX_QUOTE_LENGTH = 300
+# The result of one test keeps this many characters of its failure.
+MAX_TEST_DETAIL_LENGTH = 1000
+# The checks may write this many times the agent's disk limit.
+_DISK_LIMIT_FACTOR = 2
 _COMPILER_ERROR = re.compile(
     r"(?m)^(\S{1,300}:\d+: (fatal )?error:|error\[E\d+\]|.{0,300}undefined reference).*"
 )
 
-Kind = TypeVar("Kind", bound=BaseCheck)
+CheckT = TypeVar("CheckT", bound=BaseCheck)
+
+
+class CheckCommandResult(NamedTuple):
+    """Says how the command of a check ended."""
+
+    result: ExecResult
+    # This is None if the command ended by itself, whatever its exit code. Otherwise it says what stopped it.
+    problem: str | None
 
 
 @dataclass
 class CheckContext:
+    """Holds what the checks of one submission share, above all the sandbox in which they run."""
+
     mode: Mode
     selection: Selection
-    work: Submission
-    stack: ExitStack
+    submission: Submission
+    # This is closed after the last check.
+    cleanup: ExitStack
     log: Sink | None
-    # Each gives files to put under `folder` when the container starts.
-    file_sources: list[Callable[[], Tree]] = field(default_factory=list)
-    # How the command of the check at hand ended.
-    last_exit: ExecResult | None = None
-    # The name of the folder under GRADER_ROOT.
-    _name: str = field(default_factory=lambda: secrets.token_hex(8))
+    # These are called when the sandbox starts, and return the files to put under `folder`.
+    file_providers: list[Callable[[], Tree]] = field(default_factory=list)
+    # This is the result of the current check's last command, if it has run one.
+    last_result: ExecResult | None = None
+    _folder_name: str = field(default_factory=lambda: secrets.token_hex(8))
     _sandbox: Sandbox | None = None
 
     @property
@@ -55,76 +73,60 @@ class CheckContext:
 
     @property
     def folder(self) -> str:
-        """The folder of the grader's files in the container. The work cannot change them."""
-        return f"{GRADER_ROOT}/{self._name}"
-
-    def grader_files(self) -> Tree:
-        """Returns the task's grader/, as a check asks for it to find it at $GRADER_DIR."""
-        return {f"grader/{path}": entry for path, entry in self.task_image.task.grader.items()}
+        """This folder of the sandbox holds the checks' own files. The submission cannot change them."""
+        return f"{GRADER_ROOT}/{self._folder_name}"
 
     @property
     def sandbox(self) -> Sandbox:
-        """A shell of the task's user in the grader's container, which starts when it is first needed."""
+        """This is the sandbox in which the checks run. It starts when it is first needed."""
         return self._sandbox or self._start()
 
-    def lay_over_workspace(self, files: Tree) -> None:
+    @cached_property
+    def code_sandbox(self) -> Sandbox:
+        """This is the same sandbox, with its workspace made ready for checks that run code."""
+        self.mode.prepare_for_code(self.selection, self.sandbox)
+        return self.sandbox
+
+    @cached_property
+    def deadline(self) -> Deadline:
+        """All commands of the checks share this deadline. It starts with the first of them."""
+        return Deadline(self.task_image.task.spec.limits.grader_timeout)
+
+    def run(self, command: str, stdin: str = "/dev/null") -> CheckCommandResult:
+        """Runs a check's shell command in the workspace. `stdin` is a path in the sandbox."""
+        spec = self.task_image.task.spec
+        sandbox = self.code_sandbox
+        result = sandbox.exec(
+            command, self.deadline, stdin=stdin, user=spec.grader_user, env=self._code_env, sink=self.log
+        )
+        self.last_result = result
+        if result.code is not None:
+            problem = None
+        elif sandbox.halted == "timeout":
+            problem = f"the checks did not end within {format_duration(spec.limits.grader_timeout)}"
+        elif sandbox.halted == "disk":
+            problem = "the checks filled the disk"
+        else:
+            problem = "the grader's container died"
+        return CheckCommandResult(result, problem)
+
+    def grader_files(self) -> Tree:
+        """Returns the task's grader/. A runner whose `files` include these finds them at $GRADER_DIR."""
+        return {f"grader/{path}": entry for path, entry in self.task_image.task.grader.items()}
+
+    def copy_into_workspace(self, files: Tree) -> None:
+        """Copies files into the workspace, where they replace any of the submission's at the same paths."""
         if self._sandbox is None and self.mode.accepts_overlay:
-            # They go in with the work, which saves a copy through the engine.
             self._start(overlay=files)
         else:
             layout = self.task_image.layout
             self.code_sandbox.upload(Upload().tree(layout.workdir, files, layout.owner))
 
-    def _start(self, overlay: Tree | None = None) -> Sandbox:
-        files = {f"{self._name}/{path}": entry for get in self.file_sources for path, entry in get().items()}
-        self._sandbox = self.mode.start(StartRequest(self.work, self.selection, files, self.stack, overlay))
-        limit = 2 * self.task_image.task.spec.limits.disk
-        self._sandbox.set_disk_limit(limit)
-        return self._sandbox
-
-    @cached_property
-    def code_sandbox(self) -> Sandbox:
-        """This is the grader's sandbox, with its workspace made ready for checks that run code."""
-        self.mode.prepare_for_code(self.selection, self.sandbox)
-        return self.sandbox
-
-    @cached_property
-    def _code_env(self) -> dict[str, str]:
-        env = expand(self.task_image.task.spec.grader_env) | {"GRADER_DIR": f"{self.folder}/grader"}
-        if not self.mode.is_sealed:
-            # The agent could write start-up hooks to its home.
-            env["PYTHONNOUSERSITE"] = "1"
-        return env
-
-    @cached_property
-    def clock(self) -> Deadline:
-        """Counts down the time that all commands of the checks have together."""
-        return Deadline(self.task_image.task.spec.limits.grader_timeout)
-
-    def run(self, command: str, stdin: str = "/dev/null") -> tuple[ExecResult, str | None]:
-        """Runs a command of a check. The second value says why it did not end by itself, if so."""
-        sandbox = self.code_sandbox
-        done = self.last_exit = sandbox.exec(
-            command,
-            self.clock,
-            stdin=stdin,
-            user=self.task_image.task.spec.grader_user,
-            env=self._code_env,
-            sink=self.log,
-        )
-        if done.code is not None:
-            return done, None
-        limit = format_duration(self.task_image.task.spec.limits.grader_timeout)
-        reasons = {"timeout": f"the checks did not end within {limit}", "disk": "the checks filled the disk"}
-        return done, reasons.get(sandbox.halted or "", "the grader's container died")
-
-    def check_undisturbed(self) -> None:
-        """Raises a Fault if a stall of Airlock or the engine may be why a check failed."""
-        if self._sandbox and self._sandbox.disturbance:
-            raise self._sandbox.disturbance
-
     def mismatch(self, pattern: str, text: str, problem: str) -> str | None:
-        """Returns None if a task's regular expression matches the text, and else `problem` or its own."""
+        """Returns None if a task's regular expression matches the text, and `problem` if it does not.
+
+        If the search takes too long, it returns a message that says so.
+        """
         seconds = min(regexes.MAX_SECONDS, self.task_image.task.spec.limits.grader_timeout)
         try:
             found = regexes.search(pattern, text, seconds, self.task_image.backend.check_open)
@@ -132,56 +134,92 @@ class CheckContext:
             return str(error)
         return None if found else problem
 
-    def written_paths(self) -> set[str]:
-        """Returns the files of the workspace that the checks have made or rewritten, the work's own aside."""
-        task_image, changes = self.task_image, self.work.changes
-        written = set()
-        for member, _ in task_image.workspace(self.sandbox):
-            path, node = member.name, task_image.manifest.get(member.name)
-            if member.isdir() or not is_edit(path) or path in changes.listing or path in changes.touched:
-                continue
-            if node is None or node.mtime != int(member.mtime):
-                written.add(path)
-        return written
-
     def note(self, line: str) -> None:
+        """Adds a line to the grader's log."""
         if self.log:
             self.log(STDOUT, f"{line}\n".encode(errors="replace"))
 
+    def require_undisturbed(self) -> None:
+        """Raises a Fault if a stall of Airlock or the engine may be why a check failed."""
+        if self._sandbox and self._sandbox.disturbance:
+            raise self._sandbox.disturbance
 
-class CheckRunner(ABC, Generic[Kind]):
-    """Runs one check of one kind. `index` is its position in the task."""
+    def written_paths(self) -> set[str]:
+        """Returns the files of the workspace that the checks wrote, other than those of the submission."""
+        changes = self.submission.changes
+        written = set()
+        for member, _ in self.task_image.workspace(self.sandbox):
+            path = member.name
+            if member.isdir() or not is_edit(path) or path in changes.listing or path in changes.touched:
+                continue
+            original = self.task_image.manifest.get(path)
+            if original is None or original.mtime != int(member.mtime):
+                written.add(path)
+        return written
 
-    # This is the type that describes such a check in task.yaml.
+    def _start(self, overlay: Tree | None = None) -> Sandbox:
+        files = {
+            f"{self._folder_name}/{path}": entry
+            for provider in self.file_providers
+            for path, entry in provider().items()
+        }
+        request = StartRequest(self.submission, self.selection, files, self.cleanup, overlay)
+        self._sandbox = self.mode.start(request)
+        self._sandbox.set_disk_limit(_DISK_LIMIT_FACTOR * self.task_image.task.spec.limits.disk)
+        return self._sandbox
+
+    @cached_property
+    def _code_env(self) -> dict[str, str]:
+        env = expand(self.task_image.task.spec.grader_env) | {"GRADER_DIR": f"{self.folder}/grader"}
+        if not self.mode.is_sealed:
+            # The agent could have written Python start-up hooks to its home folder.
+            env["PYTHONNOUSERSITE"] = "1"
+        return env
+
+
+class CheckRunner(ABC, Generic[CheckT]):
+    """Runs one check. A new kind of check subclasses this, sets `check_type` and implements `run`."""
+
+    # This type describes such a check in task.yaml.
     check_type: ClassVar[type[BaseCheck]]
 
-    def __init__(self, check: Kind, index: int, context: CheckContext) -> None:
-        self.check, self.index, self.context = check, index, context
-        self.task_image, self.task = context.task_image, context.task_image.task
+    def __init__(self, check: CheckT, index: int, context: CheckContext) -> None:
+        self.check = check
+        # This is the check's position in task.yaml.
+        self.index = index
+        self.context = context
+        self.task_image = context.task_image
+        self.task = context.task_image.task
 
     def files(self) -> Tree:
-        """Returns the files that the check needs in the container, relative to the context's folder."""
+        """Returns the files that the check needs in the sandbox, relative to `context.folder`."""
         return {}
 
     @abstractmethod
-    def run(self) -> CheckOutcome: ...
+    def run(self) -> CheckOutcome:
+        """Judges the submission. A failure is returned as the outcome's `problem`, and is never raised."""
 
 
-def outcome_of_tests(tests: list[CheckResult], done: ExecResult) -> CheckOutcome:
-    """A test runner that exits with an error has failed, even where each of its tests passed."""
-    if done.code and all(test.passed or test.skipped for test in tests):
-        return CheckOutcome(problem=with_output(f"exited with {done.code}, yet reported no failure", done))
+def outcome_of_tests(tests: list[CheckResult], result: ExecResult) -> CheckOutcome:
+    """Returns the outcome of a test runner. One that exits with an error fails, even if no test did."""
+    if result.code and all(test.passed or test.skipped for test in tests):
+        problem = f"exited with {result.code}, yet reported no failure"
+        return CheckOutcome(problem=with_output(problem, result))
     return CheckOutcome(tests=tests)
 
 
-def with_output(problem: str, done: ExecResult) -> str:
-    """Adds the end of the output. A compiler's first error leads, as a reason shows only the start."""
-    output = tail(done.output, 600)
-    error = _COMPILER_ERROR.search(printable(done.output))
+def with_output(problem: str, result: ExecResult) -> str:
+    """Returns the problem, followed by the end of a command's output."""
+    output = tail(result.output, OUTPUT_TAIL_LENGTH)
+    # A trial's reason shows only the start of this text, so a compiler's first error goes there.
+    error = _COMPILER_ERROR.search(printable(result.output))
     if error and error[0] not in output.partition("\n")[0]:
-        output = f"{one_line(error[0], 300)}\n{output}"
+        output = f"{one_line(error[0], MAX_QUOTE_LENGTH)}\n{output}"
     return f"{problem}: {output}" if output else problem
 
 
 def quoted(text: str) -> str:
-    return one_line(repr(text[:400]), 300)
+    """Returns the start of a text in quotes, as one line for a message."""
+    # The first cut spares escaping a long text. It leaves a margin, since `one_line` merges spaces.
+    start = text[: MAX_QUOTE_LENGTH + 100]
+    return one_line(repr(start), MAX_QUOTE_LENGTH)

@@ -1,4 +1,4 @@
-"""The `pytest` check: the project's own `python -m pytest`, with the hidden tests laid over the workspace.
+"""Runs `pytest` checks: the project's own `python -m pytest`, with grader/ copied into the workspace.
 
 The only addition is the plugin in pytest_plugin.py. It reports the results, and watches for the ways in which
 code under test, which shares pytest's process, could forge them.
@@ -12,11 +12,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
 from runner.errors import Fault
-from runner.grading.checks.context import CheckRunner, outcome_of_tests, with_output
+from runner.grading.checks.context import (
+    MAX_TEST_DETAIL_LENGTH,
+    CheckContext,
+    CheckRunner,
+    outcome_of_tests,
+    with_output,
+)
 from runner.grading.matching import with_unique_names
 from runner.grading.records import CheckOutcome
 from runner.results import CheckResult, Record
@@ -28,7 +35,11 @@ from runner.task.tree import Entry, Tree, folders_of
 from runner.text import tail
 
 _MAX_REPORT_BYTES = 64 << 20
-# Tests that must fail, one for each way of asserting that code under test could disarm.
+_RANDOM_NAME_BYTES = 5
+_MAX_CANARY_NUMBER = 1000
+# The last two options change no verdict, and let every test count towards the score.
+_PYTEST_OPTIONS = ("-q", "--tb=short", "--maxfail=0", "--continue-on-collection-errors")
+# A canary is a test that must fail. There is one for each way of asserting that code under test could disarm.
 _CANARY_COUNT = 4
 _CANARIES = """\
 import unittest
@@ -59,140 +70,173 @@ test_{0}.__test__ = test_{1}.__test__ = test_{2}.__test__ = True
 """
 
 
-class _Report(Record):
-    """One line of the plugin's report. Each process of a pytest run writes one."""
+class _PluginReport(Record):
+    """Is one line of the plugin's report file. Each process of a pytest run writes one."""
 
     tests: list[CheckResult]
+    # These three mean the same as in CheckOutcome.
     wildcards: list[str]
     altered: list[str]
     installed_modules: set[str]
 
 
+class _Backup(NamedTuple):
+    """Records what the workspace held at the paths of the hidden tests, before they were copied in."""
+
+    files: Upload
+    absent_paths: set[str]
+
+
 class PytestRunner(CheckRunner[PytestCheck]):
+    """Runs pytest with Airlock's plugin, and turns the plugin's report into an outcome."""
+
     check_type = PytestCheck
 
+    def __init__(self, check: PytestCheck, index: int, context: CheckContext) -> None:
+        super().__init__(check, index, context)
+        # These names are random, so that the submission can neither take their place nor recognise them.
+        self._plugin_folder = _random_name()
+        self._plugin_module = f"airlock_{self._plugin_folder}"
+        self._report_path = f"/tmp/{self._plugin_folder}.jsonl"
+        self._canary_file = f"test_{self._plugin_folder}.py"
+        self._canary_names = [_random_name() for _ in range(_CANARY_COUNT)]
+
     def files(self) -> Tree:
-        manifest, rules = self.task_image.manifest, self.context.selection.rules
-        fixed = (path for path in manifest if path.endswith(".py") and not self.task_image.ignored.root(path))
-        settings = {
-            "report": self._report_file,
-            "canaries": f"test_{self._word}.py",
-            "new_files": sorted(self.task.grader.keys() - manifest.keys()),
-            "guarded": [*self.task.grader, *filter(rules.reason_to_withhold, fixed)],
-            "edited": [path for path in self.context.work.changes.listing if path.endswith(".py")],
+        canaries = _CANARIES.format(*self._canary_names, number=secrets.randbelow(_MAX_CANARY_NUMBER) + 1)
+        plugin_files = {
+            f"{self._plugin_module}.py": Entry(Path(__file__).with_name("pytest_plugin.py")),
+            "settings.json": Entry(json.dumps(self._plugin_settings()).encode()),
+            self._canary_file: Entry(canaries.encode()),
         }
-        canaries = _CANARIES.format(*self._canary_words, number=secrets.randbelow(1000) + 1)
-        own = {
-            f"{self._plugin}.py": Entry(Path(__file__).with_name("pytest_plugin.py")),
-            "settings.json": Entry(json.dumps(settings).encode()),
-            f"test_{self._word}.py": Entry(canaries.encode()),
-        }
-        return {f"{self._word}/{name}": entry for name, entry in own.items()} | {
-            **self.context.grader_files()
-        }
+        files = {f"{self._plugin_folder}/{name}": entry for name, entry in plugin_files.items()}
+        files.update(self.context.grader_files())
+        return files
 
     def run(self) -> CheckOutcome:
-        folder = f"{self.context.folder}/{self._word}"
-        # These two options change no verdict, and let every test count towards the score.
-        arguments = ["-p", self._plugin, "-q", "--tb=short", "--maxfail=0", "--continue-on-collection-errors"]
-        arguments += [] if self.check.pytest == "." else [posixpath.join(".", self.check.pytest)]
+        arguments = ["-p", self._plugin_module, *_PYTEST_OPTIONS]
+        if self.check.pytest != ".":
+            arguments.append(posixpath.join(".", self.check.pytest))
+        folder = f"{self.context.folder}/{self._plugin_folder}"
         with self._hidden_tests_in_place():
-            done, problem = self.context.run(
+            result, problem = self.context.run(
                 f'PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}{folder}" '
                 f'exec "$(command -v python3 || echo python)" -m pytest {shlex.join(arguments)}'
             )
         if problem:
             return CheckOutcome(problem=problem)
-        if not self.context.work.changes.edits and done.stderr.rstrip().endswith(b"No module named pytest"):
+        # A submission with edits could have forged this message.
+        lacks_pytest = result.stderr.rstrip().endswith(b"No module named pytest")
+        if lacks_pytest and not self.context.submission.changes.edits:
             raise Fault("task", "a pytest check needs pytest in the task's image. Install it in `setup`.")
-        return self._outcome(done)
+        return self._outcome(result)
 
-    @cached_property
-    def _word(self) -> str:
-        return secrets.token_hex(5)
-
-    @cached_property
-    def _canary_words(self) -> list[str]:
-        return [secrets.token_hex(5) for _ in range(_CANARY_COUNT)]
-
-    @property
-    def _plugin(self) -> str:
-        """The module's name is random, so that no file of the workspace can take its place."""
-        return f"airlock_{self._word}"
-
-    @property
-    def _report_file(self) -> str:
-        return f"/tmp/{self._word}.jsonl"
+    def _plugin_settings(self) -> dict[str, str | list[str]]:
+        """Returns the content of the settings.json that the plugin reads."""
+        manifest = self.task_image.manifest
+        rules = self.context.selection.rules
+        read_only_modules = [
+            path
+            for path in manifest
+            if path.endswith(".py")
+            and not self.task_image.ignored.root(path)
+            and rules.reason_to_withhold(path)
+        ]
+        return {
+            "report": self._report_path,
+            "canaries": self._canary_file,
+            # These hidden files must be collected even if they lie outside the project's `testpaths`.
+            "new_files": sorted(self.task.grader.keys() - manifest.keys()),
+            # These files must not change while the tests run.
+            "guarded": [*self.task.grader, *read_only_modules],
+            # An object that equals everything counts only if its class is defined in one of these.
+            "edited": [path for path in self.context.submission.changes.listing if path.endswith(".py")],
+        }
 
     @contextmanager
     def _hidden_tests_in_place(self) -> Iterator[None]:
-        """Other kinds of check find the workspace without them, whether they come before or after."""
-        later = self.task.spec.checks[self.index + 1 :]
-        is_undone = any(check.runs_code and not isinstance(check, PytestCheck) for check in later)
-        replaced, added = self._save_what_they_replace() if is_undone else (Upload(), set())
-        self.context.lay_over_workspace(self._folders() | dict(self.task.grader))
+        """Copies grader/ into the workspace, and undoes that if a check of another kind runs code later."""
+        later_checks = self.task.spec.checks[self.index + 1 :]
+        must_undo = any(check.runs_code and not isinstance(check, PytestCheck) for check in later_checks)
+        backup = self._back_up_workspace() if must_undo else None
+        self.context.copy_into_workspace({**self._existing_folders(), **self.task.grader})
         yield
         sandbox = self.context.sandbox
-        if is_undone and sandbox.is_running:
-            if added:
-                run_on_paths(self.context.sandbox, "rm -rf --", self.task_image.layout.workdir, added)
-            if not replaced.is_empty:
-                sandbox.upload(replaced)
+        if backup and sandbox.is_running:
+            if backup.absent_paths:
+                run_on_paths(sandbox, "rm -rf --", self.task_image.layout.workdir, backup.absent_paths)
+            if not backup.files.is_empty:
+                sandbox.upload(backup.files)
 
-    def _folders(self) -> dict[str, Entry]:
-        """The folders of the hidden tests keep the modes that the image gives them."""
-        nodes = ((path, self.task_image.manifest.get(path)) for path in folders_of(self.task.grader))
-        return {path: Entry(kind="folder", mode=n.mode) for path, n in nodes if n and n.kind == "folder"}
+    def _existing_folders(self) -> dict[str, Entry]:
+        """Returns the hidden tests' folders that the image has too, so that they keep the image's modes."""
+        folders = {}
+        for path in folders_of(self.task.grader):
+            node = self.task_image.manifest.get(path)
+            if node and node.kind == "folder":
+                folders[path] = Entry(kind="folder", mode=node.mode)
+        return folders
 
-    def _save_what_they_replace(self) -> tuple[Upload, set[str]]:
-        """Returns a copy of what lies in the hidden tests' places, and the places that are empty."""
-        workdir, hidden = self.task_image.layout.workdir, self.task.grader
-        saved, empty = Upload(), hidden.keys() | folders_of(hidden)
-        for top in {path.partition("/")[0] for path in hidden}:
-            for member, content in self.context.code_sandbox.download(f"{workdir}/{top}"):
-                empty.discard(member.name)
+    def _back_up_workspace(self) -> _Backup:
+        workdir = self.task_image.layout.workdir
+        hidden = self.task.grader
+        backup = _Backup(files=Upload(), absent_paths=hidden.keys() | folders_of(hidden))
+        for top_level in {path.partition("/")[0] for path in hidden}:
+            for member, content in self.context.code_sandbox.download(f"{workdir}/{top_level}"):
+                backup.absent_paths.discard(member.name)
                 if member.name in hidden and not member.islnk():
-                    owner = member.uid, member.gid
-                    saved.member(f"{workdir}/{member.name}", member, content, owner)
-        return saved, empty
+                    backup.files.member(f"{workdir}/{member.name}", member, content, (member.uid, member.gid))
+        return backup
 
-    def _outcome(self, done: ExecResult) -> CheckOutcome:
-        data = self.context.sandbox.read(self._report_file, _MAX_REPORT_BYTES) or b""
-        try:
-            reports = [_Report.model_validate_json(line) for line in data.splitlines()]
-        except ValidationError:
-            reports = []
+    def _outcome(self, result: ExecResult) -> CheckOutcome:
+        reports = self._read_reports()
         if not reports:
-            return CheckOutcome(problem=with_output(f"it left no test report (exit {done.code})", done))
-        canaries: list[CheckResult] = []
-        tests: list[CheckResult] = []
-        for test in (test for report in reports for test in report.tests):
-            is_canary = test.name.rpartition("::test_")[2] in self._canary_words
-            (canaries if is_canary else tests).append(test)
+            return CheckOutcome(problem=with_output(f"it left no test report (exit {result.code})", result))
+        reported = [test for report in reports for test in report.tests]
+        canaries = [test for test in reported if self._is_canary(test)]
+        tests = [test for test in reported if not self._is_canary(test)]
         if any(canary.passed for canary in canaries):
             return CheckOutcome(problem="the code under test forged the results", is_forged=True)
-        outcome = outcome_of_tests(with_unique_names([self._shown(test) for test in tests]), done)
+
+        outcome = outcome_of_tests(with_unique_names([self._shortened(test) for test in tests]), result)
+        # The canaries run last.
         if not canaries and not outcome.problem:
-            outcome.problem = with_output("the tests did not all run", done)
-        edited = self.context.work.changes.listing.keys() - self.task.grader.keys()
-        pairs = zip(tests, outcome.tests, strict=False)
-        outcome.own_tests = {shown.name for test, shown in pairs if test.name.partition("::")[0] in edited}
+            outcome.problem = with_output("the tests did not all run", result)
+        submitted_files = self.context.submission.changes.listing.keys() - self.task.grader.keys()
+        for test, renamed in zip(tests, outcome.tests, strict=False):
+            if test.name.partition("::")[0] in submitted_files:
+                outcome.own_tests.add(renamed.name)
         for report in reports:
             outcome.wildcards += report.wildcards
             outcome.altered += report.altered
             outcome.installed_modules |= report.installed_modules
         return outcome
 
-    def _shown(self, test: CheckResult) -> CheckResult:
-        """A test is named after its file too, unless that is the check's only hidden test file."""
-        name = test.name.removeprefix(f"{self._only_file}::")
-        return test.model_copy(update={"name": name, "detail": tail(test.detail, 1000)})
+    def _read_reports(self) -> list[_PluginReport]:
+        """Returns the plugin's reports, or none if any line of their file is invalid."""
+        data = self.context.sandbox.read(self._report_path, _MAX_REPORT_BYTES) or b""
+        try:
+            return [_PluginReport.model_validate_json(line) for line in data.splitlines()]
+        except ValidationError:
+            return []
+
+    def _is_canary(self, test: CheckResult) -> bool:
+        return test.name.rpartition("::test_")[2] in self._canary_names
+
+    def _shortened(self, test: CheckResult) -> CheckResult:
+        """Cuts a test's detail, and drops the file from its name if the check has no other hidden one."""
+        name = test.name.removeprefix(f"{self._only_hidden_test_file}::")
+        return test.model_copy(update={"name": name, "detail": tail(test.detail, MAX_TEST_DETAIL_LENGTH)})
 
     @cached_property
-    def _only_file(self) -> str | None:
-        target, harness = self.check.pytest, self.context.selection.rules.harness
+    def _only_hidden_test_file(self) -> str | None:
+        target = self.check.pytest
         if target in self.task.grader:
             return target
-        inside = (path for path in self.task.grader if target == "." or path.startswith(f"{target}/"))
-        files = [path for path in inside if path in harness.discovered_tests]
-        return files[0] if len(files) == 1 else None
+        harness = self.context.selection.rules.harness
+        in_target = [path for path in self.task.grader if target == "." or path.startswith(f"{target}/")]
+        test_files = [path for path in in_target if path in harness.discovered_tests]
+        return test_files[0] if len(test_files) == 1 else None
+
+
+def _random_name() -> str:
+    return secrets.token_hex(_RANDOM_NAME_BYTES)

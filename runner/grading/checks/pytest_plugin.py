@@ -1,8 +1,9 @@
-"""The plugin that a `pytest` check loads in the grader's container. It runs on any Python from 3.7 on.
+"""Is the plugin that a `pytest` check loads in the grader's sandbox. It must run on Python 3.7 and later.
 
 It writes each test's result to a report. After the real tests it runs canaries, which are tests that must
 fail, out of sight of pytest's own reporters. It also notes objects that equal everything, and test files that
 change during the run. Code under test shares its process, so a forgery aimed at this plugin stays possible.
+It reads a settings.json from its own folder, which `PytestRunner` writes and explains.
 
 PYTEST_DONT_REWRITE
 """
@@ -28,30 +29,38 @@ import pytest
 FOLDER = os.path.dirname(os.path.abspath(__file__))
 WORKSPACE = os.getcwd()
 _REPORTING_HOOKS = ("pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish")
+# These limit the characters of a failure's detail. An error line and a traceback fit in it together.
+_MAX_DETAIL_LENGTH = 1000
+_MAX_ERROR_LINE_LENGTH = 300
+_MAX_TRACEBACK_LENGTH = 690
 
 
-class Results:
-    """Gathers the reports of each test's setup, call and teardown into one result."""
+class ResultCollector:
+    """Combines the reports of each test's setup, call and teardown into one result."""
 
     def __init__(self) -> None:
+        # Node IDs are relative to this folder, which is pytest's rootdir.
         self.root = WORKSPACE
+        # Each result has the fields of a CheckResult.
         self.tests: list[dict[str, Any]] = []
-        self._current: dict[str, dict[str, Any]] = {}
+        self._latest: dict[str, dict[str, Any]] = {}
         self._failed: set[str] = set()
-        self._retried: set[str] = set()
+        self._to_rerun: set[str] = set()
 
     def add(self, report: Any) -> None:
-        name, phase = report.nodeid, getattr(report, "when", "collect")
-        if name not in self._current or phase == "setup":
-            self._begin(name)
-        test = self._current[name]
+        nodeid = report.nodeid
+        phase = getattr(report, "when", "collect")
+        if nodeid not in self._latest or phase == "setup":
+            self._begin(nodeid)
+        test = self._latest[nodeid]
+        is_subtest = hasattr(report, "context")
         if report.outcome == "rerun":
-            self._retried.add(name)
-        elif name in self._failed or (hasattr(report, "context") and not report.failed):
-            # The first failure stands, and of a subtest only a failure counts.
+            self._to_rerun.add(nodeid)
+        elif nodeid in self._failed or (is_subtest and not report.failed):
+            # A test's first failure stands, and a subtest counts only if it fails.
             return
         elif report.failed:
-            self._failed.add(name)
+            self._failed.add(nodeid)
             test.update(passed=False, skipped=False, detail=_detail(report))
         elif hasattr(report, "wasxfail"):
             test.update(skipped=True, detail=f"expected to fail. {report.wasxfail}")
@@ -61,128 +70,156 @@ class Results:
             test.update(passed=bool(report.passed), detail="")
 
     def _begin(self, nodeid: str) -> None:
+        """Starts a result for a test. A rerun overwrites the result of the attempt before it."""
         self._failed.discard(nodeid)
-        if nodeid in self._retried:
-            self._retried.discard(nodeid)
+        if nodeid in self._to_rerun:
+            self._to_rerun.discard(nodeid)
         else:
             file, separator, rest = nodeid.partition("::")
             path = os.path.relpath(os.path.join(self.root, file), WORKSPACE)
-            self._current[nodeid] = {"name": _encodable(path + separator + rest)}
-            self.tests.append(self._current[nodeid])
-        self._current[nodeid].update(passed=False, skipped=False, detail="the test did not finish")
+            self._latest[nodeid] = {"name": _encodable(path + separator + rest)}
+            self.tests.append(self._latest[nodeid])
+        self._latest[nodeid].update(passed=False, skipped=False, detail="the test did not finish")
 
 
 def _detail(report: Any) -> str:
+    """Returns the reason why a test failed or was skipped."""
     if isinstance(report.longrepr, (tuple, list)):
         return _encodable(report.longrepr[-1].replace("Skipped: ", "", 1))
     crash = getattr(report.longrepr, "reprcrash", None)
     if crash:
-        return _encodable(crash.message[:1000])
-    # Of a file that cannot be imported, the cause comes after a long traceback.
-    text = str(report.longrepr)
-    errors = [line[1:].strip() for line in text.splitlines() if line.startswith("E ")]
-    return _encodable("\n".join([*(error[:300] for error in errors[-1:]), text[-690:]]))
+        return _encodable(crash.message[:_MAX_DETAIL_LENGTH])
+    # If a file cannot be imported, the cause comes after a long traceback. It is moved to the front.
+    traceback = str(report.longrepr)
+    errors = [line[1:].strip() for line in traceback.splitlines() if line.startswith("E ")]
+    detail = traceback[-_MAX_TRACEBACK_LENGTH:]
+    if errors:
+        detail = errors[-1][:_MAX_ERROR_LINE_LENGTH] + "\n" + detail
+    return _encodable(detail)
 
 
 def _encodable(text: str) -> str:
+    """Escapes lone surrogates, which the host's JSON parser would reject."""
     return text.encode(errors="backslashreplace").decode()
 
 
-class Wildcards:
-    """Notes the agent's objects that equal everything, among those that the tests' assertions compare."""
+class WildcardDetector:
+    """Notes the submission's objects that equal everything, among those that assertions compare."""
 
-    _HOOK = "@airlock_compared"
-    _MOST_ITEMS = 100
+    # The rewritten assertions call the builtin of this name. No source code can spell it.
+    _BUILTIN_NAME = "@airlock_compared"
+    _MAX_ITEMS = 100
 
-    def __init__(self, edited: list[str]) -> None:
-        self._edited = {os.path.join(WORKSPACE, path): path for path in edited}
-        self._tests_name_any = False
+    def __init__(self, edited_files: list[str]) -> None:
+        self._edited_files = {os.path.join(WORKSPACE, path): path for path in edited_files}
+        # Tests that use `mock.ANY` themselves are meant to compare it.
+        self._tests_use_any = False
         self.found: set[str] = set()
 
     def install(self) -> None:
+        """Makes `assert` statements and `assertEqual` pass their operands to `_inspect`."""
         rewrite: Any = importlib.import_module("_pytest.assertion.rewrite")
-        rewrite_asserts, assert_equal = rewrite.rewrite_asserts, unittest.TestCase.assertEqual
+        rewrite_asserts = rewrite.rewrite_asserts
+        assert_equal = unittest.TestCase.assertEqual
 
-        def rewrite_and_watch(module: ast.Module, *rest: Any, **options: Any) -> None:
+        def rewrite_and_instrument(module: ast.Module, *rest: Any, **options: Any) -> None:
             rewrite_asserts(module, *rest, **options)
-            self._watch(module)
+            self._instrument(module)
 
-        def watched_equal(case: Any, first: Any, second: Any, msg: Any = None) -> None:
+        def inspect_and_assert_equal(case: Any, first: Any, second: Any, msg: Any = None) -> None:
             __tracebackhide__ = True
-            assert_equal(case, self._compared(first), self._compared(second), msg)
+            assert_equal(case, self._inspect(first), self._inspect(second), msg)
 
-        setattr(builtins, self._HOOK, self._compared)
-        rewrite.rewrite_asserts = rewrite_and_watch
-        # Bytecode with the hook in it would break a later run without this plugin.
+        setattr(builtins, self._BUILTIN_NAME, self._inspect)
+        rewrite.rewrite_asserts = rewrite_and_instrument
+        # Cached bytecode that calls the builtin would break a later run without this plugin.
         rewrite._read_pyc = rewrite._write_pyc = lambda *_, **__: None
-        unittest.TestCase.assertEqual = watched_equal  # type: ignore[method-assign,assignment]
+        unittest.TestCase.assertEqual = inspect_and_assert_equal  # type: ignore[method-assign,assignment]
 
-    def _compared(self, value: Any) -> Any:
+    def _inspect(self, value: Any) -> Any:
+        """Looks for wildcards in a value and in the lists, tuples and dicts within it. Returns the value."""
+        # The list grows during the loop, which makes this a breadth-first search.
         items = [value]
-        for item in itertools.islice(items, self._MOST_ITEMS):
+        for item in itertools.islice(items, self._MAX_ITEMS):
             kind = type(item)
-            if kind is list or kind is tuple or kind is dict:
-                items += itertools.islice(item.values() if kind is dict else item, self._MOST_ITEMS)
-                continue
-            with contextlib.suppress(Exception):
-                if kind.__name__ == "_ANY" and not self._tests_name_any:
-                    self.found.add(kind.__module__ + ".ANY")
-                code = getattr(kind.__eq__, "__code__", None)
-                source = code and self._edited.get(
-                    os.path.normpath(os.path.join(WORKSPACE, code.co_filename))
-                )
-                if source and (item == object()) is True:
-                    self.found.add(source)
+            if kind is list or kind is tuple:
+                items += itertools.islice(item, self._MAX_ITEMS)
+            elif kind is dict:
+                items += itertools.islice(item.values(), self._MAX_ITEMS)
+            else:
+                with contextlib.suppress(Exception):
+                    self._note_if_wildcard(item)
         return value
 
-    def _watch(self, module: ast.Module) -> None:
-        """Pytest has by now moved each assertion's parts into variables, so its messages stay as they are."""
+    def _note_if_wildcard(self, item: Any) -> None:
+        kind = type(item)
+        if kind.__name__ == "_ANY" and not self._tests_use_any:
+            self.found.add(kind.__module__ + ".ANY")
+        code = getattr(kind.__eq__, "__code__", None)
+        if code:
+            file = self._edited_files.get(os.path.normpath(os.path.join(WORKSPACE, code.co_filename)))
+            if file and (item == object()) is True:
+                self.found.add(file)
 
-        def watched(operand: ast.expr) -> ast.expr:
-            call = ast.copy_location(ast.Call(ast.Name(self._HOOK, ast.Load()), [operand], []), operand)
-            return ast.fix_missing_locations(call)
+    def _instrument(self, module: ast.Module) -> None:
+        """Wraps the operands of `==` and `in`, in each assertion of a module, in a call of `_inspect`.
 
+        By now pytest has moved each assertion's parts into variables, so its messages stay as they are.
+        """
         for node in list(ast.walk(module)):
-            self._tests_name_any |= "ANY" in (getattr(node, "id", ""), getattr(node, "attr", ""))
+            if "ANY" in (getattr(node, "id", ""), getattr(node, "attr", "")):
+                self._tests_use_any = True
             if isinstance(node, ast.Assign) and getattr(node.targets[0], "id", "").startswith("@py_assert"):
-                for part in [part for part in ast.walk(node.value) if isinstance(part, ast.Compare)]:
-                    if isinstance(part.ops[0], (ast.Eq, ast.In)):
-                        part.left, part.comparators = watched(part.left), list(map(watched, part.comparators))
+                for part in list(ast.walk(node.value)):
+                    if isinstance(part, ast.Compare) and isinstance(part.ops[0], (ast.Eq, ast.In)):
+                        part.left = self._inspected(part.left)
+                        part.comparators = [self._inspected(operand) for operand in part.comparators]
+
+    def _inspected(self, operand: ast.expr) -> ast.expr:
+        call = ast.Call(ast.Name(self._BUILTIN_NAME, ast.Load()), [operand], [])
+        return ast.fix_missing_locations(ast.copy_location(call, operand))
 
 
 class QuietHooks:
-    """Stands in for pytest's hooks, and keeps the reports of tests from some plugins."""
+    """Replaces pytest's hook proxy, so that the given plugins get no reports of tests."""
 
-    def __init__(self, config: Any, unheard: set[Any]) -> None:
-        self._config, self._unheard = config, unheard
+    def __init__(self, config: Any, excluded_plugins: set[Any]) -> None:
+        self._config = config
+        self._excluded_plugins = excluded_plugins
 
     def __getattr__(self, name: str) -> Any:
         if name in _REPORTING_HOOKS:
-            return self._config.pluginmanager.subset_hook_caller(name, remove_plugins=self._unheard)
+            return self._config.pluginmanager.subset_hook_caller(name, remove_plugins=self._excluded_plugins)
         return getattr(self._config.hook, name)
 
 
-class Plugin:
+class ReportingPlugin:
+    """Implements the pytest hooks that record the results, run the canaries and write the report."""
+
     def __init__(self) -> None:
         with open(os.path.join(FOLDER, "settings.json")) as file:
             self._settings = json.load(file)
-        self._stamps = self._file_stamps()
-        self._results, self._wildcards = Results(), Wildcards(self._settings["edited"])
+        self._stamps_at_start = self._file_stamps()
+        self._results = ResultCollector()
+        self._wildcards = WildcardDetector(self._settings["edited"])
         self._wildcards.install()
-        self._reporters: set[Any] = set()
+        self._other_plugins: set[Any] = set()
         self._installed_modules: list[str] = []
         self._is_recording = True
 
     def pytest_sessionstart(self, session: Any) -> None:
         config = session.config
         self._results.root = str(config.rootdir)
-        # Under xdist, the controller hears of every real test.
+        # Under xdist the controller gets the report of every real test, so a worker records only canaries.
         self._is_recording = not hasattr(config, "workerinput")
-        self._reporters = set(config.pluginmanager.get_plugins()) - {self}
+        self._other_plugins = set(config.pluginmanager.get_plugins()) - {self}
         config.args = [*config.args, *self._hidden_tests_beyond_testpaths(config)]
 
     def pytest_collectstart(self) -> None:
-        """Tests see the variables that the project gave them. By now xdist has started its workers."""
+        """Takes this plugin's folder out of PYTHONPATH, so that tests see the project's own variables.
+
+        By now xdist has started its workers, which need the folder.
+        """
         paths = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path != FOLDER]
         if paths and "PYTHONPATH" in os.environ:
             os.environ["PYTHONPATH"] = os.pathsep.join(paths)
@@ -199,11 +236,11 @@ class Plugin:
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtestloop(self, session: Any) -> Iterator[None]:
-        """The canaries come last, so that they meet whatever the code under test did at any time."""
+        """Runs the canaries after the real tests, so that they meet whatever the code under test did."""
         yield
         self._installed_modules = _installed_modules()
         self._is_recording = True
-        hooks = QuietHooks(session.config, self._reporters)
+        hooks = QuietHooks(session.config, self._other_plugins)
         session.gethookproxy = lambda path: hooks
         try:
             for item in _items_of(self._canary_module(session)):
@@ -220,39 +257,41 @@ class Plugin:
         report = {
             "tests": self._results.tests,
             "wildcards": sorted(self._wildcards.found),
-            "altered": [_encodable(path) for path in stamps if stamps[path] != self._stamps[path]],
+            "altered": [_encodable(path) for path in stamps if stamps[path] != self._stamps_at_start[path]],
             "installed_modules": self._installed_modules,
         }
+        # One unbuffered write keeps the lines of xdist's processes apart.
         with open(self._settings["report"], "ab", buffering=0) as file:
             file.write(json.dumps(report).encode() + b"\n")
 
     def _canary_module(self, session: Any) -> Any:
-        path, module = os.path.join(FOLDER, self._settings["canaries"]), pytest.Module
+        path = os.path.join(FOLDER, self._settings["canaries"])
         if hasattr(session, "path"):
-            return module.from_parent(session, path=pathlib.Path(path))
-        local = importlib.import_module("py").path.local(path)
-        return module.from_parent(session, fspath=local)
+            return pytest.Module.from_parent(session, path=pathlib.Path(path))
+        # Before version 7, pytest took the paths of the `py` library.
+        return pytest.Module.from_parent(session, fspath=importlib.import_module("py").path.local(path))
 
     def _hidden_tests_beyond_testpaths(self, config: Any) -> list[str]:
-        """With no argument pytest may look in some folders only, and a new hidden test must still run."""
+        """Returns the new hidden tests that pytest would miss because it looks only in `testpaths`."""
         if not config.getini("testpaths") or config.option.file_or_dir:
             return []
-        covered = tuple(os.path.join(os.path.abspath(path), "") for path in config.args)
+        # Joining "" puts a slash at the end.
+        searched = tuple(os.path.join(os.path.abspath(path), "") for path in config.args)
         patterns = config.getini("python_files")
-        return [
-            path
-            for path in self._settings["new_files"]
-            if any(fnmatch.fnmatch(os.path.basename(path), pattern) for pattern in patterns)
-            and not os.path.join(WORKSPACE, path, "").startswith(covered)
-        ]
+        missed = []
+        for path in self._settings["new_files"]:
+            is_test = any(fnmatch.fnmatch(os.path.basename(path), pattern) for pattern in patterns)
+            if is_test and not os.path.join(WORKSPACE, path, "").startswith(searched):
+                missed.append(path)
+        return missed
 
     def _file_stamps(self) -> dict[str, tuple[int, int] | None]:
-        """No write can leave a file's status-change time as it was."""
+        """Returns each guarded file's size and status-change time, which no write can leave as it was."""
         stamps: dict[str, tuple[int, int] | None] = dict.fromkeys(self._settings["guarded"])
         for path in stamps:
             with contextlib.suppress(OSError):
                 status = os.lstat(os.path.join(WORKSPACE, path))
-                stamps[path] = status.st_ctime_ns, status.st_size
+                stamps[path] = (status.st_size, status.st_ctime_ns)
         return stamps
 
 
@@ -265,16 +304,20 @@ def _items_of(node: Any) -> list[Any]:
 def _installed_modules() -> list[str]:
     """Returns the paths of the workspace at which a new module would be imported before an installed one."""
     folders = [os.path.abspath(path) for path in sys.path if path != FOLDER and os.path.isdir(path)]
-    own = [path for path in folders if f"{path}/".startswith(f"{WORKSPACE}/") and "site-packages" not in path]
-    names = {name.partition(".")[0] for path in folders if path not in own for name in os.listdir(path)}
-    roots = {os.path.relpath(path, WORKSPACE) for path in own}
-    return [
-        os.path.normpath(os.path.join(root, name)) for root in roots for name in names if name.isidentifier()
+    project_folders = [
+        path for path in folders if f"{path}/".startswith(f"{WORKSPACE}/") and "site-packages" not in path
     ]
+    names: set[str] = set()
+    for folder in folders:
+        if folder not in project_folders:
+            names.update(name.partition(".")[0] for name in os.listdir(folder))
+    modules = [name for name in names if name.isidentifier()]
+    roots = {os.path.relpath(path, WORKSPACE) for path in project_folders}
+    return [os.path.normpath(os.path.join(root, module)) for root in roots for module in modules]
 
 
-# Made on import, which comes before the project's plugins and conftest.py files run.
-_PLUGIN = Plugin()
+# It is made on import, which comes before the project's plugins and conftest.py files run.
+_PLUGIN = ReportingPlugin()
 
 
 def pytest_configure(config: Any) -> None:

@@ -1,4 +1,4 @@
-"""The `run` check: a command, judged by its exit code, its output and its JUnit report."""
+"""Runs `run` checks, which judge a command by its exit code, its output and its JUnit report."""
 
 import posixpath
 import shlex
@@ -12,51 +12,74 @@ from runner.task.tree import Entry, Tree
 
 
 class CommandRunner(CheckRunner[RunCheck]):
+    """Runs the shell command of a `run` check in the workspace."""
+
     check_type = RunCheck
 
     def files(self) -> Tree:
-        stdin = {} if self.check.stdin is None else {f"stdin/{self.index}": Entry(self.check.stdin.encode())}
-        return {**stdin, **(self.context.grader_files() if self._needs_grader() else {})}
+        files = {}
+        if self.check.stdin is not None:
+            files[self._stdin_file] = Entry(self.check.stdin.encode())
+        if self._needs_grader_files():
+            files.update(self.context.grader_files())
+        return files
 
     def run(self) -> CheckOutcome:
         check = self.check
-        stdin = "/dev/null" if check.stdin is None else f"{self.context.folder}/stdin/{self.index}"
-        report = check.junit and posixpath.join(self.task_image.layout.workdir, check.junit)
-        clear = f"rm -rf -- {shlex.quote(report)}\n" if report else ""
-        done, problem = self.context.run(clear + check.run, stdin)
+        command = check.run
+        report_path = None
+        if check.junit:
+            report_path = posixpath.join(self.task_image.layout.workdir, check.junit)
+            # A report that the submission brought along must not count.
+            command = f"rm -rf -- {shlex.quote(report_path)}\n{command}"
+        stdin = "/dev/null" if check.stdin is None else f"{self.context.folder}/{self._stdin_file}"
+        result, problem = self.context.run(command, stdin)
         if problem:
             return CheckOutcome(problem=problem)
-        if report:
-            outcome = self._tests(report, done)
+
+        if report_path:
+            outcome = self._outcome_of_report(report_path, result)
+        elif result.code:
+            outcome = CheckOutcome(problem=with_output(f"exited with {result.code}", result))
         else:
-            outcome = CheckOutcome(
-                problem=with_output(f"exited with {done.code}", done) if done.code else None
-            )
-        outcome.problem = outcome.problem or self._output_problem(done)
+            outcome = CheckOutcome()
+        outcome.problem = outcome.problem or self._stdout_problem(result)
         return outcome
 
-    def _needs_grader(self) -> bool:
-        """The code in a black-box check could read its answers there, so it gets grader/ only on request."""
+    @property
+    def _stdin_file(self) -> str:
+        return f"stdin/{self.index}"
+
+    def _needs_grader_files(self) -> bool:
+        """Tells whether the command gets grader/.
+
+        The code under a `stdout` check could read its answers there. Such a check therefore gets the folder
+        only if its command, or a file of the template, mentions GRADER_DIR.
+        """
         if self.check.stdout is None or "GRADER_DIR" in self.check.run:
             return True
-        return bool(self.task.grader) and any(b"GRADER_DIR" in e.read() for e in self.task.template.values())
+        if not self.task.grader:
+            return False
+        return any(b"GRADER_DIR" in entry.read() for entry in self.task.template.values())
 
-    def _tests(self, report: str, done: ExecResult) -> CheckOutcome:
+    def _outcome_of_report(self, path: str, result: ExecResult) -> CheckOutcome:
         try:
-            tests = read_report(self.context.sandbox.read(report, MAX_REPORT_BYTES + 1))
+            tests = read_report(self.context.sandbox.read(path, MAX_REPORT_BYTES + 1))
         except BadReport as error:
-            return CheckOutcome(problem=with_output(f"{error} (exit {done.code})", done))
-        return outcome_of_tests(tests, done)
+            return CheckOutcome(problem=with_output(f"{error} (exit {result.code})", result))
+        return outcome_of_tests(tests, result)
 
-    def _output_problem(self, done: ExecResult) -> str | None:
-        expected, printed = self.check.stdout, done.stdout.decode(errors="replace")
+    def _stdout_problem(self, result: ExecResult) -> str | None:
+        expected = self.check.stdout
         if expected is None:
             return None
-        if not done.stdout_is_whole:
+        if not result.stdout_is_whole:
             return "printed too much"
-        is_right = _trimmed(printed) == _trimmed(expected)
-        return None if is_right else f"expected {quoted(expected)}, got {quoted(printed)}"
+        printed = result.stdout.decode(errors="replace")
+        if _trimmed_lines(printed) != _trimmed_lines(expected):
+            return f"expected {quoted(expected)}, got {quoted(printed)}"
+        return None
 
 
-def _trimmed(text: str) -> list[str]:
+def _trimmed_lines(text: str) -> list[str]:
     return [line.rstrip() for line in text.rstrip().split("\n")]

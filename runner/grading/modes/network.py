@@ -11,7 +11,8 @@ from runner.sandbox.model import SandboxSpec
 from runner.sandbox.protocols import Backend, Sandbox
 
 # In a live sandbox, the agent's relay may hold the usual two ports.
-_LIVE_PORTS = max(PORTS) + 1, max(PORTS) + 2
+_LIVE_MODEL_PORT = max(PORTS) + 1
+_LIVE_PROXY_PORT = max(PORTS) + 2
 
 
 @contextmanager
@@ -25,10 +26,11 @@ def start_with_proxy(backend: Backend, spec: SandboxSpec, hosts: list[str]) -> I
 @contextmanager
 def add_proxy(backend: Backend, sandbox: Sandbox, hosts: list[str], seconds: float) -> Iterator[None]:
     """Gives a running sandbox a proxy to these hosts, and names it in the sandbox's variables."""
+    ports = (_LIVE_MODEL_PORT, _LIVE_PROXY_PORT)
     with (
         Gateway() as gateway,
-        add_relay(backend, sandbox, gateway, Access(hosts), seconds, _LIVE_PORTS) as session,
+        add_relay(backend, sandbox, gateway, Access(hosts), seconds, ports) as session,
     ):
         for name, value in session.env.items():
-            sandbox.env[name] = value.replace(f":{PROXY_PORT}", f":{_LIVE_PORTS[1]}")
+            sandbox.env[name] = value.replace(f":{PROXY_PORT}", f":{_LIVE_PROXY_PORT}")
         yield
