@@ -17,7 +17,7 @@ def results_of(spec: Spec, run: GradingRun, reference: GradingRun | None) -> lis
 
 
 def classify(spec: Spec, results: list[CheckResult], untouched: list[CheckResult]) -> Grade:
-    """Returns the grade. Its score is the share that passes of the results that do not pass untouched."""
+    """Returns the grade for these results, given those of the untouched task."""
     passed_before = _passed(untouched)
     present = {(result.check, result.name) for result in results}
     vanished = [
@@ -26,17 +26,11 @@ def classify(spec: Spec, results: list[CheckResult], untouched: list[CheckResult
     ]
     results = sorted(results + vanished, key=lambda result: result.check)
     failures = [result for result in results if not result.passed]
-    to_fix = [result for result in results if (result.check, result.name) not in passed_before]
-    if to_fix:
-        score = sum(result.passed for result in to_fix) / len(to_fix)
-    else:
-        score = 0.0 if failures else 1.0
-
     if failures:
         class_ = _first_fail_as(spec, failures) or default_class(results, untouched)
     else:
         class_ = spec.pass_as or "complete"
-    return Grade(class_=class_, score=score, checks=results)
+    return Grade(class_=class_, score=_score(results, passed_before), checks=results)
 
 
 def default_class(results: list[CheckResult], untouched: list[CheckResult]) -> str:
@@ -72,6 +66,14 @@ def check_results(
     if outcome.problem and all(result.passed for result in results):
         results.append(whole_check)
     return results
+
+
+def _score(results: list[CheckResult], passed_before: set[tuple[int, str]]) -> float:
+    """Returns the share that now passes of the results that do not pass in the untouched task."""
+    to_fix = [result for result in results if (result.check, result.name) not in passed_before]
+    if not to_fix:
+        return 1.0 if all(result.passed for result in results) else 0.0
+    return sum(result.passed for result in to_fix) / len(to_fix)
 
 
 def _required_tests(outcome: CheckOutcome, reference: CheckOutcome) -> list[CheckResult]:

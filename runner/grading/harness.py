@@ -121,7 +121,7 @@ class Harness:
         return path in self.discovered_tests or path in self._test_folders
 
     def remakes_makefile(self, path: str) -> bool:
-        """Tells whether make's built-in rules could replace a makefile with this file, such as Makefile.sh."""
+        """Tells whether make's built-in rules could replace a makefile with this file, like Makefile.sh."""
         return posixpath.splitext(path)[0] in self._makefiles
 
     def _find_make_targets(self) -> set[str]:

@@ -43,7 +43,7 @@ def with_test_settings_of(name: str, original: bytes, edited: bytes) -> bytes:
 
     An edit that leaves the test settings alone is returned byte for byte.
     """
-    # `files.decode` would read bytes as UTF-16 that a test tool reads otherwise, and so miss their settings.
+    # This must see what the test tools see. `files.decode` would let a forged UTF-16 mark hide settings.
     original_text = original.decode("utf-8-sig", errors="replace")
     edited_text = edited.decode("utf-8-sig", errors="replace")
     try:
