@@ -1,4 +1,4 @@
-"""Tar streams, in and out, without holding them in memory."""
+"""Reads and writes the tar streams that carry files in and out of sandboxes, with little held in memory."""
 
 import io
 import os
@@ -11,17 +11,25 @@ from typing import IO, Self
 
 from runner.task.tree import Entry, Tree, folders_of
 
+# This is a user id and a group id.
 Owner = tuple[int, int]
 ROOT: Owner = (0, 0)
+# This is a tar header and, for a regular file, the content.
 Member = tuple[tarfile.TarInfo, IO[bytes] | None]
+
+_READ_BUFFER_BYTES = 1 << 16
+_CHUNK_BYTES = 1 << 18
+# A larger upload waits in a temporary file.
+_MAX_BYTES_IN_MEMORY = 1 << 20
 
 
 def members(source: IO[bytes]) -> Iterator[Member]:
-    """Each member, with a regular file's content, which can be read only until the next."""
-    with tarfile.open(fileobj=source, mode="r|", encoding="utf-8", bufsize=1 << 16) as tar:
+    """Yields the members of a tar stream. A file's content can be read only until the next is yielded."""
+    with tarfile.open(fileobj=source, mode="r|", encoding="utf-8", bufsize=_READ_BUFFER_BYTES) as tar:
         while member := tar.next():
-            yield member, tar.extractfile(member) if member.isreg() else None
-            tar.members.clear()  # type: ignore[attr-defined]
+            content = tar.extractfile(member) if member.isreg() else None
+            yield member, content
+            _forget_headers(tar)
 
 
 def append(
@@ -30,20 +38,44 @@ def append(
     content: IO[bytes] | None = None,
     headers: dict[str, str] | None = None,
 ) -> None:
-    # Extended headers would bring back the name and times that the member was read with.
+    """Adds a member to an archive, with `headers` as its only extended headers."""
+    # The old extended headers would bring back the name and times that the member was read with.
     member.pax_headers = headers or {}
     tar.addfile(member, content)
+    _forget_headers(tar)
+
+
+def _forget_headers(tar: tarfile.TarFile) -> None:
+    """Frees the headers that a TarFile has seen, which it would otherwise keep until it is closed."""
     tar.members.clear()  # type: ignore[attr-defined]
 
 
+def drop_top_folder(member: tarfile.TarInfo) -> None:
+    """Makes the names in a downloaded folder's member relative to that folder, whose own name becomes ""."""
+    member.name = member.name.partition("/")[2]
+    if member.islnk():
+        member.linkname = member.linkname.partition("/")[2]
+
+
+def text_member(name: str, text: str) -> Member:
+    data = text.encode()
+    member = tarfile.TarInfo(name)
+    member.size = len(data)
+    return member, io.BytesIO(data)
+
+
 class Upload:
-    """Files on their way into a container, by absolute path. By default their time is the present."""
+    """Builds a tar archive of files to copy into a sandbox.
+
+    Each method that adds something returns the upload, so that calls can be chained. A path is relative to
+    the folder that receives the upload, by default the root. Files get the time at which the upload was made.
+    """
 
     def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(_MAX_BYTES_IN_MEMORY)  # noqa: SIM115
         self._tar = tarfile.TarFile(fileobj=self._file, mode="w", encoding="utf-8")
         self._now = time.time()
-        # Those added by name, relative to the root.
+        # These paths were added by any method but `member`. They have no leading slash.
         self.paths: set[str] = set()
 
     @property
@@ -58,13 +90,16 @@ class Upload:
         owner: Owner,
         mtime: float | None = None,
     ) -> Self:
-        member.name, member.mtime = path.lstrip("/") or ".", mtime or self._now
+        """Adds a member of another archive under a new path. This changes the member's header."""
+        member.name = path.lstrip("/") or "."
+        member.mtime = mtime or self._now
         member.uid, member.gid = owner
         member.uname = member.gname = ""
         append(self._tar, member, content)
         return self
 
     def entry(self, path: str, entry: Entry, owner: Owner = ROOT, mode: int | None = None) -> Self:
+        """Adds one file, link or folder of a Tree."""
         self.paths.add(path.lstrip("/"))
         member = tarfile.TarInfo()
         member.mode = mode or entry.permissions
@@ -83,11 +118,13 @@ class Upload:
         return self.entry(path, Entry(kind="folder"), owner, mode)
 
     def emptied_folder(self, path: str, owner: Owner = ROOT, mode: int = 0o755) -> Self:
-        """The engine deletes a folder to put a file in its place, so nothing in the container runs."""
+        """Replaces whatever is at `path` with an empty folder, without running a program in the sandbox."""
+        # The engine deletes a folder to put a file in its place, and then the file to make a folder.
         return self.file(path, "").folder(path, owner, mode)
 
     def tree(self, folder: str, tree: Tree, owner: Owner = ROOT) -> Self:
-        # The engine would make missing parents root's.
+        """Adds all the files of a Tree under `folder`."""
+        # A parent that the engine has to create would belong to root.
         for parent in sorted(folders_of(tree)):
             self.folder(f"{folder}/{parent}", owner)
         for path, entry in tree.items():
@@ -95,18 +132,12 @@ class Upload:
         return self
 
     def chunks(self) -> Iterator[bytes]:
-        """The finished archive. It can be read once."""
+        """Finishes the archive and yields its bytes. This can be done only once."""
         self._tar.close()
         with self._file:
             self._file.seek(0)
-            yield from iter(lambda: self._file.read(1 << 18), b"")
-
-
-def text_member(name: str, text: str) -> Member:
-    data = text.encode()
-    member = tarfile.TarInfo(name)
-    member.size = len(data)
-    return member, io.BytesIO(data)
+            while chunk := self._file.read(_CHUNK_BYTES):
+                yield chunk
 
 
 def copy_of(downloaded: Iterable[Member], new_path: str) -> Upload:

@@ -1,32 +1,39 @@
-"""Tells a workspace's build products from its source, by the ignore rules that its image has."""
+"""Separates a workspace's build products from its source, by the ignore rules that its image has."""
 
 import posixpath
 
-from runner.sandbox.manifest import Survey
+from runner.sandbox.manifest import FileScan
 from runner.task.patterns import IGNORE_FILE, IgnoreRules, literal
 from runner.task.tree import Tree, folders_of
 
 CACHES = ("__pycache__", ".pytest_cache")
 # Python loads plugins from these in any letter case, and through a link.
-_METADATA = ("*.[Ee][Gg][Gg]-[Ii][Nn][Ff][Oo]", "*.[Dd][Ii][Ss][Tt]-[Ii][Nn][Ff][Oo]")
+_PACKAGE_METADATA = ("*.[Ee][Gg][Gg]-[Ii][Nn][Ff][Oo]", "*.[Dd][Ii][Ss][Tt]-[Ii][Nn][Ff][Oo]")
 
 
 class IgnoredPaths:
-    """The paths that a commit would leave out, and those that installers write."""
+    """Matches the paths that a commit would leave out, and the paths that package installers write."""
 
-    def __init__(self, survey: Survey, template: Tree) -> None:
+    def __init__(self, workspace: FileScan, template: Tree) -> None:
         # As in git, ignore rules do not apply to what a checkout holds.
-        self._given = template.keys() | folders_of(template)
-        self._rules = IgnoreRules(survey.ignore_files)
-        lines = [*CACHES, *_METADATA]
-        lines += [literal(posixpath.dirname(path)) for path in survey.nodes if path.endswith("/pyvenv.cfg")]
-        if survey.nodes.keys() & {"package.json", "node_modules"}:
-            lines.append("node_modules")
-        self._installed = IgnoreRules({IGNORE_FILE: "\n".join(lines)})
+        self._tracked = template.keys() | folders_of(template)
+        self._git_rules = IgnoreRules(workspace.ignore_files)
+        self._installer_rules = _installer_rules(workspace)
 
     def root(self, path: str, is_folder: bool = False) -> str | None:
         """Returns the outermost ignored path that is or holds `path`, or None if it is not ignored."""
         if path.partition("/")[0] == ".git":
             return None
-        by_rules = None if path in self._given else self._rules.root(path, is_folder)
-        return by_rules or self._installed.root(path, is_folder)
+        if path not in self._tracked and (root := self._git_rules.root(path, is_folder)):
+            return root
+        return self._installer_rules.root(path, is_folder)
+
+
+def _installer_rules(workspace: FileScan) -> IgnoreRules:
+    """Returns rules for caches, package metadata, the image's virtual environments and node_modules."""
+    paths = workspace.nodes
+    patterns = [*CACHES, *_PACKAGE_METADATA]
+    patterns += [literal(posixpath.dirname(path)) for path in paths if path.endswith("/pyvenv.cfg")]
+    if "package.json" in paths or "node_modules" in paths:
+        patterns.append("node_modules")
+    return IgnoreRules({IGNORE_FILE: "\n".join(patterns)})

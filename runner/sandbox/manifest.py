@@ -10,44 +10,56 @@ from runner.sandbox.archive import Member
 from runner.task.patterns import IGNORE_FILE
 
 Kind = Literal["file", "link", "folder"]
+_TAR_TYPES = {"file": tarfile.REGTYPE, "link": tarfile.SYMTYPE, "folder": tarfile.DIRTYPE}
 
 
-class Node(NamedTuple):
+class FileInfo(NamedTuple):
+    """Describes one file, link or folder. The cache stores these fields in this order."""
+
     kind: Kind
     mode: int
     size: int
-    # A file's SHA-256, or a link's target.
+    # This is a file's SHA-256, or a link's target.
     content: str
-    # In whole seconds, as the engine reports it.
+    # This is in whole seconds, as the engine reports it.
     mtime: int
 
-    def is_like(self, other: "Node | None") -> bool:
-        """Whether the two differ in nothing but their times."""
+    def is_like(self, other: "FileInfo | None") -> bool:
+        """Returns True if the two differ in nothing but their times."""
         return other is not None and self._replace(mtime=other.mtime) == other
 
 
-class Survey(NamedTuple):
-    nodes: dict[str, Node]
-    # The text of each .gitignore, by path.
+class FileScan(NamedTuple):
+    """Holds what `scan_files` found in a folder. The cache stores these fields in this order."""
+
+    # This describes every path.
+    nodes: dict[str, FileInfo]
+    # This has the text of each .gitignore, by path.
     ignore_files: dict[str, str]
 
 
 def kind_of(member: tarfile.TarInfo) -> Kind | None:
-    """None for devices and pipes, which are no part of anyone's work."""
+    """Returns the member's kind, or None for a device or a pipe, which is no part of anyone's work."""
     if member.isreg() or member.islnk():
         return "file"
-    return "folder" if member.isdir() else "link" if member.issym() else None
+    if member.isdir():
+        return "folder"
+    if member.issym():
+        return "link"
+    return None
 
 
-def node_of(member: tarfile.TarInfo, content: str) -> Node:
-    return Node(kind_of(member) or "file", member.mode & 0o7777, member.size, content, int(member.mtime))
+def info_of(member: tarfile.TarInfo, content: str) -> FileInfo:
+    return FileInfo(kind_of(member) or "file", member.mode & 0o7777, member.size, content, int(member.mtime))
 
 
-def member_of(path: str, node: Node) -> tarfile.TarInfo:
+def member_of(path: str, info: FileInfo) -> tarfile.TarInfo:
     member = tarfile.TarInfo(path)
-    member.type = {"file": tarfile.REGTYPE, "link": tarfile.SYMTYPE, "folder": tarfile.DIRTYPE}[node.kind]
-    member.mode, member.size, member.mtime = node.mode, node.size, node.mtime
-    member.linkname = node.content if node.kind == "link" else ""
+    member.type = _TAR_TYPES[info.kind]
+    member.mode = info.mode
+    member.size = info.size
+    member.mtime = info.mtime
+    member.linkname = info.content if info.kind == "link" else ""
     return member
 
 
@@ -55,15 +67,23 @@ def sha256(content: IO[bytes]) -> str:
     return hashlib.file_digest(content, "sha256").hexdigest()  # type: ignore[call-overload,no-any-return]
 
 
-def survey(members: Iterable[Member]) -> Survey:
-    found = Survey({}, {})
+def scan_files(members: Iterable[Member]) -> FileScan:
+    """Describes each member of a downloaded folder, and reads its .gitignore files."""
+    files: dict[str, FileInfo] = {}
+    ignore_files = {}
     for member, content in members:
-        if member.islnk() and member.linkname in found.nodes:
-            found.nodes[member.name] = found.nodes[member.linkname]
+        if member.islnk() and member.linkname in files:
+            files[member.name] = files[member.linkname]
         elif content and posixpath.basename(member.name) == IGNORE_FILE:
             data = content.read()
-            found.ignore_files[member.name] = data.decode("utf-8-sig", errors="replace")
-            found.nodes[member.name] = node_of(member, hashlib.sha256(data).hexdigest())
+            # The rules must be those that git sees. It skips a UTF-8 byte order mark, but unlike
+            # `files.decode` it does not read UTF-16.
+            ignore_files[member.name] = data.decode("utf-8-sig", errors="replace")
+            files[member.name] = info_of(member, hashlib.sha256(data).hexdigest())
         elif kind_of(member):
-            found.nodes[member.name] = node_of(member, sha256(content) if content else member.linkname)
-    return found
+            files[member.name] = info_of(member, sha256(content) if content else member.linkname)
+    return FileScan(files, ignore_files)
+
+
+Node = FileInfo
+survey = scan_files

@@ -10,10 +10,10 @@ from functools import cached_property
 from runner.errors import Fault
 from runner.files import cache_dir, write_text
 from runner.sandbox import sparse
-from runner.sandbox.archive import Member
+from runner.sandbox.archive import Member, drop_top_folder
 from runner.sandbox.clock import Deadline, awake_time
 from runner.sandbox.ignored import IgnoredPaths
-from runner.sandbox.manifest import Node, Survey, member_of, sha256, survey
+from runner.sandbox.manifest import FileInfo, FileScan, member_of, scan_files, sha256
 from runner.sandbox.model import SandboxSpec, Volume, network_mode
 from runner.sandbox.protocols import Backend, FileSource, Sandbox
 from runner.secrets import expand
@@ -42,18 +42,18 @@ _SLACK_SECONDS = 45
 
 
 def uses_harbor_paths(task: Task) -> bool:
-    """Tells whether the task has a Harbor verifier, and so expects /logs, sudo and its image's entrypoint."""
+    """Returns True for a task with a Harbor verifier, which expects /logs, sudo and the entrypoint."""
     return any(isinstance(check, RewardCheck) for check in task.spec.checks)
 
 
 class TaskImage:
-    """Is the image of one task on one back end. Making one builds the image if the engine lacks it."""
+    """Represents one task's image on one back end. Making one builds the image if the engine lacks it."""
 
     def __init__(self, backend: Backend, task: Task) -> None:
         self.backend = backend
         self.task = task
         self.id, self.layout = backend.build(task)
-        self._survey: Survey | None = None
+        self._scan: FileScan | None = None
         self._lock = threading.Lock()
 
     def sandbox_spec(
@@ -65,7 +65,8 @@ class TaskImage:
         files: Mapping[str, str] | None = None,
     ) -> SandboxSpec:
         """Describes a sandbox under the task's limits and user, in which commands may run for `seconds`."""
-        spec, layout = self.task.spec, self.layout
+        spec = self.task.spec
+        layout = self.layout
         threads = math.ceil(min(spec.limits.cpus, self.backend.cpus))
         defaults = dict.fromkeys(_THREAD_VARIABLES, str(threads))
         defaults |= {"HOME": layout.home, "USER": layout.user, "LANG": "C.UTF-8"}
@@ -135,7 +136,7 @@ class TaskImage:
             self.backend.closing.wait(check.interval)
 
     @property
-    def manifest(self) -> dict[str, Node]:
+    def manifest(self) -> dict[str, FileInfo]:
         """This lists the workspace as the image has it, by relative path."""
         return self._surveyed().nodes
 
@@ -149,9 +150,7 @@ class TaskImage:
         if self.layout.workdir == "/":
             return
         for member, content in source.download(self.layout.workdir):
-            member.name = member.name.partition("/")[2]
-            if member.islnk():
-                member.linkname = member.linkname.partition("/")[2]
+            drop_top_folder(member)
             if member.name:
                 yield member, content
 
@@ -166,51 +165,54 @@ class TaskImage:
         # The template on the host can supply most files. The others are grouped by their content's hash.
         only_in_image: dict[str, list[str]] = {}
         for path in paths:
-            node = self.manifest.get(path)
-            entry = self.task.template.get(path)
-            if node is None:
+            info = self.manifest.get(path)
+            if info is None:
                 continue
-            if node.kind != "file":
-                yield member_of(path, node), None
-            elif entry and entry.size == node.size and _has_digest(entry, node.content):
+            entry = self.task.template.get(path)
+            if info.kind != "file":
+                yield member_of(path, info), None
+            elif entry and entry.size == info.size and _has_digest(entry, info.content):
                 with entry.open() as file:
-                    yield member_of(path, node), file
+                    yield member_of(path, info), file
             else:
-                only_in_image.setdefault(node.content, []).append(path)
+                only_in_image.setdefault(info.content, []).append(path)
         if only_in_image:
             with self.backend.open_image(self.id) as image:
                 yield from self._read_from_image(image, only_in_image)
 
-    def _read_from_image(self, image: FileSource, wanted: dict[str, list[str]]) -> Iterator[Member]:
-        def one_by_one() -> Iterator[Member]:
-            for path, *_ in list(wanted.values()):
-                for member, content in image.download(f"{self.layout.workdir}/{path}"):
-                    member.name = path
-                    yield member, content
-
-        # A call for each file is quicker than one copy of the whole workspace, up to a point.
-        is_few = len(wanted) < 10 + len(self.manifest) // 100
-        members = one_by_one() if is_few else self.workspace(image)
+    def _read_from_image(self, image: FileSource, paths_by_hash: dict[str, list[str]]) -> Iterator[Member]:
+        """Yields all the paths in `paths_by_hash`, and reads each distinct content only once."""
+        # A download of each file is quicker than one of the whole workspace, up to a point.
+        if len(paths_by_hash) < 10 + len(self.manifest) // 100:
+            members = self._download_each(image, [paths[0] for paths in paths_by_hash.values()])
+        else:
+            members = self.workspace(image)
         for member, content in members:
-            if content and (paths := wanted.pop(self.manifest[member.name].content, None)):
-                with sparse.spooled(sparse.blocks(content), member.size) as shared:
+            if content and (paths := paths_by_hash.pop(self.manifest[member.name].content, None)):
+                with sparse.seekable_copy(member, content) as shared:
                     for path in paths:
                         shared.seek(0)
                         yield member_of(path, self.manifest[path]), shared
 
-    def _surveyed(self) -> Survey:
+    def _download_each(self, image: FileSource, paths: list[str]) -> Iterator[Member]:
+        for path in paths:
+            for member, content in image.download(f"{self.layout.workdir}/{path}"):
+                member.name = path
+                yield member, content
+
+    def _surveyed(self) -> FileScan:
         """Lists the image's workspace once, and keeps the list in the cache for later runs."""
         with self._lock:
-            if self._survey is None:
-                file = cache_dir("surveys") / f"{self.id.rpartition(':')[2]}.json"
+            if self._scan is None:
+                cache_file = cache_dir("surveys") / f"{self.id.rpartition(':')[2]}.json"
                 try:
-                    nodes, ignore_files = json.loads(file.read_text())
-                    self._survey = Survey({path: Node(*node) for path, node in nodes.items()}, ignore_files)
+                    rows, ignore_files = json.loads(cache_file.read_text())
+                    self._scan = FileScan({path: FileInfo(*row) for path, row in rows.items()}, ignore_files)
                 except (OSError, ValueError):
                     with self.backend.open_image(self.id) as image:
-                        self._survey = survey(self.workspace(image))
-                    write_text(file, json.dumps(self._survey))
-            return self._survey
+                        self._scan = scan_files(self.workspace(image))
+                    write_text(cache_file, json.dumps(self._scan))
+            return self._scan
 
     def _health_check_seconds(self) -> float:
         check = self.task.spec.healthcheck

@@ -1,1 +1,25 @@
-"""The Docker back end, which is the only code that imports the Docker SDK."""
+"""Implements the sandbox protocols on Docker. No other package imports the Docker SDK.
+
+Start with backend.py and sandbox.py, which implement the protocols with the modules below.
+
+Containers and commands:
+    engine            connects to the engine, and removes this process's containers at the end.
+    container         creates, starts and kills one container, and copies files in and out.
+    owner             names containers after the process that made them.
+    process           runs a command in a container, and watch holds that command to its deadline.
+    stream, terminal  carry a command's input and output.
+    space, measure    enforce the disk limit.
+
+Images and volumes:
+    images            names a task's image, and decides what must be built or pulled.
+    image_build       builds that image, with the user and folders that image_layout plans.
+    dockerfile        reads a task's Dockerfile, and dockerfile_build builds it.
+    build_container   runs build steps, with the proxies, mirrors and certificates of host_settings.
+    base_image        builds Airlock's own image. With no registry, bootstrap and debian_mirror make it.
+    snapshots         saves a container as an image.
+    layer             makes an image without a commit, where a commit is slow.
+    image_store       pulls, imports and removes images.
+    volumes           fills the volumes that hold agents.
+
+The modules doctor and cleanup do the work of `airlock doctor` and `airlock clean`.
+"""

@@ -5,8 +5,9 @@ from contextlib import ExitStack, closing, contextmanager
 
 from runner.sandbox.docker import cleanup, doctor, volumes
 from runner.sandbox.docker.base_image import ensure_base
-from runner.sandbox.docker.container import Container, read_only, remove_image
+from runner.sandbox.docker.container import Container, ContainerOptions, read_only
 from runner.sandbox.docker.engine import Engine
+from runner.sandbox.docker.image_store import remove_image
 from runner.sandbox.docker.images import ensure_image
 from runner.sandbox.docker.sandbox import DockerSandbox, SharedNetwork
 from runner.sandbox.docker.snapshots import restore_volumes
@@ -32,7 +33,7 @@ class DockerBackend(Backend):
 
     def __init__(self, notify: Callable[[str], None], build_network: str | None) -> None:
         self.engine = Engine(build_network, notify)
-        self.closing = self.engine.stopping
+        self.closing = self.engine.closing
         # A volume that is not cached has no name of its own, and goes by that of the container that holds it.
         self._volume_holders: set[str] = set()
 
@@ -54,7 +55,7 @@ class DockerBackend(Backend):
         return ensure_base(self.engine)
 
     def has_image(self, name: str) -> bool:
-        return self.engine.image(name) is not None
+        return self.engine.has_image(name)
 
     @contextmanager
     def open_image(self, name: str) -> Iterator[FileSource]:
@@ -90,14 +91,14 @@ class DockerBackend(Backend):
 
     def create_volume(self, files: Tree, path: str, image: str, *, is_cached: bool) -> Volume:
         if is_cached:
-            return Volume(volumes.cached(self.engine, files, image), path)
+            return Volume(volumes.with_files(self.engine, files, image), path)
         holder = volumes.create_holder(self.engine, files, image, path)
         self._volume_holders.add(holder.name)
         return Volume(holder.name, path)
 
     def remove_volume(self, volume: Volume) -> None:
         if volume.name in self._volume_holders:
-            self.engine.remove(volume.name)
+            self.engine.remove_container(volume.name)
             self._volume_holders.discard(volume.name)
 
     def close(self) -> None:
@@ -121,22 +122,26 @@ class DockerBackend(Backend):
         return cleanup.clean(self.engine, options)
 
     def _create(self, spec: SandboxSpec, network: str, *, shares_network: bool) -> Container:
-        held = [volume for volume in spec.volumes if volume.name in self._volume_holders]
-        return Container(
-            self.engine,
-            spec.snapshot or spec.image,
+        mounts = []
+        volumes_from = []
+        for volume in spec.volumes:
+            if volume.name in self._volume_holders:
+                volumes_from.append(f"{volume.name}:ro")
+            else:
+                mounts.append(read_only(volume.name, volume.path))
+        options = ContainerOptions(
             lifetime=spec.lifetime,
             limits=spec.limits,
             network=network,
             shares_network=shares_network,
-            privileges=spec.has_capabilities,
-            allows_sudo=spec.allows_sudo,
-            mounts=[read_only(volume.name, volume.path) for volume in spec.volumes if volume not in held],
-            volumes_from=[f"{volume.name}:ro" for volume in held],
-            entrypoint=spec.entrypoint,
-            # An unprivileged agent cannot signal a `sleep` of root's.
-            user=spec.user if spec.entrypoint else "0",
-            has_stdio=spec.has_stdio,
-            texts=spec.files,
             has_hosts_file=True,
+            has_capabilities=spec.has_capabilities,
+            allows_sudo=spec.allows_sudo,
+            volumes_from=volumes_from,
+            # The idle command runs as root where it can, so that an unprivileged agent cannot signal it.
+            user=spec.user if spec.entrypoint else "0",
+            entrypoint=spec.entrypoint,
+            has_stdio=spec.has_stdio,
+            files=spec.files,
         )
+        return Container(self.engine, spec.snapshot or spec.image, options, mounts=mounts)

@@ -1,15 +1,15 @@
-"""Airlock's base image: Debian with Python, pytest and git."""
+"""Builds Airlock's base image, which is Debian with Python, pytest and git."""
 
 from functools import cache
 
 from runner.files import bundled
 from runner.sandbox.docker import dockerfile
+from runner.sandbox.docker.dockerfile_build import build_dockerfile
 from runner.sandbox.docker.engine import Engine
+from runner.sandbox.docker.image_store import BASE_REPOSITORY, pull
 from runner.task.tree import Tree, read_tree, tree_digest
 
-# What a task's Dockerfile says after FROM.
-ALIAS = "airlock-base"
-_REGISTRY_PATIENCE_SECONDS = 6
+_REGISTRY_ANSWER_SECONDS = 6
 _BUILD_SECONDS = 3600
 
 
@@ -20,26 +20,29 @@ def _context() -> Tree:
 
 @cache
 def base_name() -> str:
-    return f"{ALIAS}:{tree_digest(_context())}"
+    """Returns the image's name, whose tag is a digest of the files that it is built from."""
+    return f"{BASE_REPOSITORY}:{tree_digest(_context())}"
 
 
 def ensure_base(engine: Engine) -> str:
+    """Builds the image if need be, tags it as `latest` for tasks' Dockerfiles, and returns its name."""
     name = base_name()
     with engine.lock(name):
-        if engine.image(name) is None:
-            _make(engine, name)
+        if not engine.has_image(name):
+            _build(engine, name)
         with engine.calling("name the base image") as api:
-            api.tag(name, ALIAS, "latest")
+            api.tag(name, BASE_REPOSITORY, "latest")
     return name
 
 
-def _make(engine: Engine, name: str) -> None:
-    recipe = dockerfile.recipe_of(_context())
-    parent = next(line.split()[1] for line in recipe.splitlines() if line.startswith("FROM "))
+def _build(engine: Engine, name: str) -> None:
+    lines = dockerfile.text_of(_context()).splitlines()
+    parent = next(line.split()[1] for line in lines if line.startswith("FROM "))
     engine.notify("Building the base image. This happens once.")
-    if engine.image(parent) or dockerfile.pull(engine, parent, _REGISTRY_PATIENCE_SECONDS) is None:
-        dockerfile.build(engine, _context(), name, _BUILD_SECONDS)
+    if engine.has_image(parent) or pull(engine, parent, _REGISTRY_ANSWER_SECONDS) is None:
+        build_dockerfile(engine, _context(), name, _BUILD_SECONDS)
         return
+    # Few machines need this, and importing python-debian would slow the start of every run.
     from runner.sandbox.docker.bootstrap import bootstrap
 
     engine.notify(

@@ -1,4 +1,4 @@
-"""Removes what dead runs left, and on request Airlock's images and volumes."""
+"""Removes the containers that dead runs left, and on request Airlock's images and volumes."""
 
 import math
 import time
@@ -11,19 +11,18 @@ from typing import Any
 
 from docker.errors import APIError, NotFound
 
-from runner.sandbox.docker.base_image import ALIAS
 from runner.sandbox.docker.engine import Engine
-from runner.sandbox.docker.owner import IMAGE_LABEL, OWNER_LABEL, is_abandoned, is_airlocks, scope
-from runner.sandbox.docker.snapshots import SNAPSHOTS
-from runner.sandbox.docker.volumes import volume_owner
+from runner.sandbox.docker.image_store import REPOSITORIES, SNAPSHOT_REPOSITORY
+from runner.sandbox.docker.owner import IMAGE_LABEL, OWNER_LABEL, is_abandoned, is_airlock_container, scope
+from runner.sandbox.docker.volumes import COMPLETE_SUFFIX, volume_owner
 from runner.sandbox.model import CleanOptions, Removed
 from runner.text import counted
 
-_REPOSITORIES = ("airlock-task", "airlock-env", "airlock-draft", SNAPSHOTS, ALIAS)
-
 
 @dataclass(frozen=True)
-class Leftover:
+class _Leftover:
+    """Describes a container, an image or a volume that may be removed."""
+
     kind: str
     name: str
     created: float
@@ -33,24 +32,26 @@ class Leftover:
 def remove_abandoned_containers(engine: Engine) -> None:
     """Removes dead runs' containers. One that the engine cannot remove does not hold up this run."""
     with engine.calling("list containers") as api:
-        names = [leftover.name for leftover in _containers(api)]
+        names = [leftover.name for leftover in _abandoned_containers(api)]
     for name in names:
-        engine.remove(name)
+        engine.remove_container(name)
 
 
 def clean(engine: Engine, options: CleanOptions) -> list[Removed]:
-    """Returns what was removed. The engine refuses to remove an image or a volume that a container uses."""
+    """Does the work of `airlock clean` in this scope, and returns what was removed."""
     removes_images = options.images
     if removes_images and _has_live_run(engine):
         removes_images = False
         engine.notify("A run is going on, so images and volumes stay.")
+    # Anything that was created after the cutoff stays.
     cutoff = time.time() - options.older_than if options.older_than else math.inf
+    snapshot_cutoff = cutoff if options.snapshots else -math.inf
     removed = []
-    with engine.calling("clean up", slow=True) as api:
-        leftovers = list(_containers(api))
+    with engine.calling("clean up", timeout="long") as api:
+        leftovers = list(_abandoned_containers(api))
         if removes_images:
-            leftovers += _images(api, cutoff if options.snapshots else -math.inf)
-            leftovers += _volumes(api)
+            leftovers += _unused_images(api, snapshot_cutoff)
+            leftovers += _unused_volumes(api)
         for leftover in leftovers:
             if leftover.created > cutoff:
                 continue
@@ -59,75 +60,85 @@ def clean(engine: Engine, options: CleanOptions) -> list[Removed]:
                     leftover.remove()
                 removed.append(Removed(leftover.kind, leftover.name))
             except APIError as error:
+                # The engine refuses to remove an image or a volume that a container uses.
                 if not error.is_client_error():
                     raise
-    if removes_images and not options.snapshots and (kept := _count_snapshots(engine)):
-        engine.notify(
-            f"Keeping {counted(kept, 'snapshot')} for `repro`. To remove those too, pass --snapshots."
-        )
+    if removes_images and not options.snapshots:
+        _notify_of_kept_snapshots(engine)
     return removed
 
 
 def _has_live_run(engine: Engine) -> bool:
-    """Of this scope."""
+    """Returns True if a living process has a container in this scope."""
     with engine.calling("list containers") as api:
-        listed = _of_this_scope(api)
-    names = [container["Names"][0] for container in listed if container["Names"]]
-    return any(is_airlocks(name) and not is_abandoned(name) for name in names)
+        containers = _containers_in_scope(api)
+    names = [container["Names"][0] for container in containers if container["Names"]]
+    return any(is_airlock_container(name) and not is_abandoned(name) for name in names)
 
 
-def _count_snapshots(engine: Engine) -> int:
+def _notify_of_kept_snapshots(engine: Engine) -> None:
     with engine.calling("list images") as api:
-        return sum(map(_is_snapshot, _images_of_this_scope(api)))
+        snapshots = [image for image in _images_in_scope(api) if _is_snapshot(image)]
+    if snapshots:
+        count = counted(len(snapshots), "snapshot")
+        engine.notify(f"Keeping {count} for `repro`. To remove those too, pass --snapshots.")
 
 
-def _images_of_this_scope(api: Any) -> Any:
-    return api.images(filters={"label": f"{IMAGE_LABEL}={scope()}"})
+def _images_in_scope(api: Any) -> list[dict[str, Any]]:
+    return list(api.images(filters={"label": f"{IMAGE_LABEL}={scope()}"}))
 
 
-def _of_this_scope(api: Any) -> Any:
-    return api.containers(all=True, filters={"name": "airlock-", "label": f"{IMAGE_LABEL}={scope()}"})
+def _containers_in_scope(api: Any) -> list[dict[str, Any]]:
+    return list(api.containers(all=True, filters={"name": "airlock-", "label": f"{IMAGE_LABEL}={scope()}"}))
 
 
-def _containers(api: Any) -> Iterator[Leftover]:
-    for container in _of_this_scope(api):
-        if container["Names"] and is_abandoned(name := container["Names"][0].lstrip("/")):
+def _abandoned_containers(api: Any) -> Iterator[_Leftover]:
+    for container in _containers_in_scope(api):
+        if not container["Names"]:
+            continue
+        name = container["Names"][0].lstrip("/")
+        if is_abandoned(name):
             remove = partial(api.remove_container, name, force=True, v=True)
-            yield Leftover("container", name, container["Created"], remove)
+            yield _Leftover("container", name, container["Created"], remove)
 
 
-def _images(api: Any, snapshot_cutoff: float) -> Iterator[Leftover]:
-    """Leaves out the snapshots that were made after the cutoff, and the images that they were made from."""
-    # Users' own images inherit the label from ours, so the name decides too. Children go before parents.
-    used = {container["ImageID"] for container in api.containers(all=True)}
-    listed = _images_of_this_scope(api)
-    kept = [
-        _layers(api, image) for image in listed if _is_snapshot(image) and image["Created"] > snapshot_cutoff
-    ]
-    # A snapshot is graded against its task's image, and a new build of that may differ.
-    needed = {layers[:depth] for layers in kept for depth in range(1, len(layers) + 1)}
-    for image in sorted(listed, key=lambda image: -image["Created"]):
-        if image["Id"] in used or (needed and _layers(api, image) in needed):
+def _unused_images(api: Any, snapshot_cutoff: float) -> Iterator[_Leftover]:
+    """Yields the images that no container uses, except for snapshots after the cutoff and their parents."""
+    in_use = {container["ImageID"] for container in api.containers(all=True)}
+    images = _images_in_scope(api)
+    # A snapshot is graded against its task's image, and a new build of that may differ. So each image stays
+    # whose layers are the first layers of a kept snapshot.
+    kept_layers: set[tuple[str, ...]] = set()
+    for image in images:
+        if _is_snapshot(image) and image["Created"] > snapshot_cutoff:
+            layers = _layers_of(api, image)
+            kept_layers.update(layers[:depth] for depth in range(1, len(layers) + 1))
+    # The newest come first, so that children are removed before their parents.
+    for image in sorted(images, key=lambda image: image["Created"], reverse=True):
+        if image["Id"] in in_use or (kept_layers and _layers_of(api, image) in kept_layers):
             continue
         for name in image["RepoTags"] or []:
-            if name.rpartition(":")[0] in _REPOSITORIES:
-                yield Leftover("image", name, image["Created"], partial(api.remove_image, name))
+            # Users' own images inherit the label from ours, so the name decides too.
+            if name.rpartition(":")[0] in REPOSITORIES:
+                yield _Leftover("image", name, image["Created"], partial(api.remove_image, name))
 
 
-def _is_snapshot(image: Any) -> bool:
-    return any(name.rpartition(":")[0] == SNAPSHOTS for name in image["RepoTags"] or [])
+def _is_snapshot(image: dict[str, Any]) -> bool:
+    return any(name.rpartition(":")[0] == SNAPSHOT_REPOSITORY for name in image["RepoTags"] or [])
 
 
-def _layers(api: Any, image: Any) -> tuple[str, ...]:
+def _layers_of(api: Any, image: dict[str, Any]) -> tuple[str, ...]:
     with suppress(NotFound):
         return tuple(api.inspect_image(image["Id"])["RootFS"].get("Layers") or ())
     return ()
 
 
-def _volumes(api: Any) -> Iterator[Leftover]:
-    wanted = {"label": f"{OWNER_LABEL}={volume_owner()}", "dangling": True}
-    volumes = {volume["Name"]: volume for volume in api.volumes(filters=wanted)["Volumes"] or []}
-    for name, volume in sorted(volumes.items(), reverse=True):
-        if name.removesuffix("-whole") in volumes:
-            created = datetime.fromisoformat(volume["CreatedAt"]).timestamp()
-            yield Leftover("volume", name, created, partial(api.remove_volume, name))
+def _unused_volumes(api: Any) -> Iterator[_Leftover]:
+    filters = {"label": f"{OWNER_LABEL}={volume_owner()}", "dangling": True}
+    unused = {volume["Name"]: volume for volume in api.volumes(filters=filters)["Volumes"] or []}
+    # In this order, the marker that says a volume is complete is removed before the volume.
+    for name in sorted(unused, reverse=True):
+        # No container ever uses a marker, so it stays for as long as its volume is in use.
+        if name.removesuffix(COMPLETE_SUFFIX) in unused:
+            created = datetime.fromisoformat(unused[name]["CreatedAt"]).timestamp()
+            yield _Leftover("volume", name, created, partial(api.remove_volume, name))

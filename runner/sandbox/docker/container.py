@@ -1,159 +1,204 @@
-"""One container: its limits, its files and its state."""
+"""Creates, starts and kills one Docker container, and copies files in and out of it."""
 
+import io
 import math
 import shlex
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, suppress
-from typing import Any, Self
+from contextlib import closing
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import IO, Any, NamedTuple, Self, cast
 
-from docker.errors import APIError, NotFound
-from docker.types import LogConfig
-from docker.types import Mount as Mount
+from docker.errors import APIError
+from docker.types import LogConfig, Mount
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, stop_after_delay, wait_exponential
 
 from runner.errors import Fault
 from runner.results import Stop
-from runner.sandbox.archive import Member, Upload
-from runner.sandbox.docker.download import download
-from runner.sandbox.docker.engine import Engine
+from runner.sandbox.archive import Member, Upload, members
+from runner.sandbox.docker.engine import Engine, api_url
 from runner.sandbox.docker.owner import IMAGE_LABEL, OWNER_LABEL, container_name, scope, this_process
 from runner.sandbox.docker.stream import Stream
 from runner.sandbox.protocols import FileSource
 from runner.task.limits import Limits
 
-HOSTNAME = "airlock"
-_HOSTS = f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n"
-_CONFLICT = 409
+_HOSTNAME = "airlock"
+_HOSTS_FILE = f"127.0.0.1 localhost {_HOSTNAME}\n::1 localhost\n"
 # On cgroup v2, older runtimes turn this into the weight that a container has by default.
 _SHARES_PER_CPU = 2560
 _MAX_SHARES = 1 << 18
+_DOWNLOAD_PURPOSE = "copy files out of a container"
+# The engine reports these as errors of its own, although they only mean that there is no such path.
+_BAD_PATH_ERRORS = ("not a directory", "too many links", "too many levels")
 
 
 def read_only(volume: str, path: str) -> Mount:
+    """Returns a read-only mount of a volume."""
     return Mount(path, volume, read_only=True, no_copy=True)
 
 
 def writable(volume: str | None, path: str) -> Mount:
-    """With no name, a volume that goes when its container does."""
+    """Returns a writable mount of a volume. With no name, the volume is new and goes with its container."""
     return Mount(path, volume, no_copy=True, labels={OWNER_LABEL: this_process()})
 
 
-class Container(FileSource):
-    """Created, not yet started. Once started it idles, and ends by itself after `lifetime` seconds.
+@dataclass(frozen=True)
+class ContainerOptions:
+    """Says how a container runs. By default it has no network, no capabilities and no limits."""
 
-    `network` is none, open, or one of Docker's own modes. `limits=None` is for Airlock's own work.
-    `privileges` keeps Docker's default capabilities, and `allows_sudo` lets set-uid programs work.
-    `texts` are files, by path, that it has once started. It sees the processes of the one that it `inspects`.
+    # The container ends by itself this many seconds after its start.
+    lifetime: float = 3600
+    # Only Airlock's own work runs without limits.
+    limits: Limits | None = None
+    # This is `none`, `open`, or one of Docker's own network modes.
+    network: str = "none"
+    # Set this if other containers will join the network of this one.
+    shares_network: bool = False
+    # With this set, localhost and the host name resolve even without a network.
+    has_hosts_file: bool = False
+    # This keeps Docker's default capabilities.
+    has_capabilities: bool = False
+    # This lets set-uid programs work.
+    allows_sudo: bool = False
+    # The container mounts the volumes of these others. Each is NAME or NAME:ro.
+    volumes_from: Sequence[str] = ()
+    # The container can inspect the processes of the container with this name.
+    sees_processes_of: str | None = None
+    # The main process runs as this user. If there is an entrypoint, it gets the idle command as arguments.
+    user: str = "0"
+    entrypoint: Sequence[str] = ()
+    # With this set, the main process has a stdin that `Container.attach` can write to.
+    has_stdio: bool = False
+    # These text files exist once the container has started. The keys are absolute paths.
+    files: Mapping[str, str] = field(default_factory=dict)
+    has_owner_label: bool = True
+
+    @property
+    def disables_networking(self) -> bool:
+        """This saves time at the start, but leaves no network for another container to join."""
+        return self.network == "none" and not self.shares_network
+
+    @property
+    def joins_network(self) -> bool:
+        return self.network.startswith("container:")
+
+
+class _StartTime(NamedTuple):
+    """Says when a container started. Only the wall clock runs on while this host sleeps."""
+
+    monotonic: float
+    wall: float
+
+
+class Container(FileSource):
+    """Represents one container, which is created with this object and removed at the end of a `with` block.
+
+    After `start` it idles, and a `Shell` runs commands in it. Files can be copied without starting it.
     """
 
     def __init__(
         self,
         engine: Engine,
         image: str,
+        options: ContainerOptions | None = None,
         *,
-        lifetime: float = 3600,
-        limits: Limits | None = None,
-        network: str = "none",
-        privileges: bool = False,
-        allows_sudo: bool = False,
         mounts: Sequence[Mount] = (),
-        volumes_from: Sequence[str] = (),
-        entrypoint: Sequence[str] = (),
-        inspects: "Container | None" = None,
-        labelled: bool = True,
-        texts: Mapping[str, str] | None = None,
-        user: str = "0",
-        has_stdio: bool = False,
-        shares_network: bool = False,
-        has_hosts_file: bool = False,
     ) -> None:
         self.engine = engine
         self.image = image
-        self.name = container_name(lifetime)
-        # Why Airlock killed it, if that is the reason for its end.
+        self.options = options or ContainerOptions()
+        self.name = container_name(self.options.lifetime)
+        # This names the limit for which Airlock killed the container, if it did.
         self.halted: Stop | None = None
-        # Why a failure in it proves nothing, if a stall may have harmed its commands.
+        # This is set if a stall may have harmed a command, so that a failure in the container proves nothing.
         self.disturbance: Fault | None = None
-        self.has_network, self.has_relay = network != "none", network.startswith("container:")
-        self.has_run = False
-        # The disk limit needs the room on the engine's disk when it was set, and Airlock's own writes.
-        self.free_at_start: int | None = None
-        self.bytes_put = 0
-        self.peak_memory, self.cpu_seconds = 0, 0.0
-        self._killed, self._killing = False, threading.Lock()
-        self._lifetime = lifetime
-        self._started: tuple[float, float] | None = None
-        self._texts = dict(texts or {})
-        # Disabling the network saves time, but leaves nothing for another container to join.
-        is_network_disabled = network == "none" and not shares_network
-        if is_network_disabled and has_hosts_file:
+        self.has_run_command = False
+        # The disk limit needs the free room on the engine's disk when it was set, and Airlock's own writes.
+        self.free_bytes_at_start: int | None = None
+        self.bytes_uploaded = 0
+        self.peak_memory = 0
+        self.cpu_seconds = 0.0
+        self._is_killed = False
+        self._kill_lock = threading.Lock()
+        self._started_at: _StartTime | None = None
+        self._files = dict(self.options.files)
+        if self.options.disables_networking and self.options.has_hosts_file:
             # The engine writes this file only for a container with networking.
-            self._texts["/etc/hosts"] = _HOSTS
-        # A copy through the engine costs over half a start, so a shell in the main process writes them.
-        self._writes_itself = (
-            bool(self._texts) and not entrypoint and "\0" not in "".join(self._texts.values())
-        )
-        script = ("sh; " if self._writes_itself else "") + f"exec sleep {math.ceil(lifetime)}"
-        host = engine.api.create_host_config(
-            init=True,
-            network_mode={"open": "default"}.get(network, network),
-            cap_drop=None if privileges else ["ALL"],
-            cap_add=["SYS_PTRACE"] if inspects else None,
-            pid_mode=f"container:{inspects.name}" if inspects else None,
-            security_opt=None if allows_sudo else ["no-new-privileges"],
-            log_config=LogConfig(type="none"),
-            mounts=list(mounts),
-            volumes_from=list(volumes_from),
-            **(_resources(limits, engine) if limits else {}),
-        )
-        options = {
-            "entrypoint": [*entrypoint, "sh", "-c", script],
-            "command": [],
-            "stdin_open": has_stdio or self._writes_itself,
-            "user": user,
-            "hostname": None if network.startswith(("container:", "host")) else HOSTNAME,
-            "network_disabled": is_network_disabled,
-            "healthcheck": {"test": ["NONE"]},
-            "labels": {IMAGE_LABEL: scope()} | ({OWNER_LABEL: this_process()} if labelled else {}),
-        }
-        engine.create(self.name, image=image, host_config=host, **options)
+            self._files["/etc/hosts"] = _HOSTS_FILE
+        engine.create_container(self.name, self._config(mounts))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.engine.remove(self.name)
+        self.engine.remove_container(self.name)
+
+    @property
+    def _main_process_writes_files(self) -> bool:
+        """An upload takes over half as long as a start, so a shell in the main process writes the files.
+
+        That is not possible if an entrypoint runs before the shell, or a text has a NUL, which shells drop.
+        """
+        has_nul = any("\0" in text for text in self._files.values())
+        return bool(self._files) and not self.options.entrypoint and not has_nul
+
+    def _config(self, mounts: Sequence[Mount]) -> dict[str, object]:
+        """Returns the arguments for the SDK's `create_container`."""
+        options = self.options
+        script = f"exec sleep {math.ceil(options.lifetime)}"
+        if self._main_process_writes_files:
+            # This shell runs what `start` sends to its stdin.
+            script = f"sh; {script}"
+        labels = {IMAGE_LABEL: scope()}
+        if options.has_owner_label:
+            labels[OWNER_LABEL] = this_process()
+        has_own_hostname = not options.network.startswith(("container:", "host"))
+        return {
+            "image": self.image,
+            "host_config": _host_config(self.engine, options, mounts),
+            "entrypoint": [*options.entrypoint, "sh", "-c", script],
+            "command": [],
+            "stdin_open": options.has_stdio or self._main_process_writes_files,
+            "user": options.user,
+            "hostname": _HOSTNAME if has_own_hostname else None,
+            "network_disabled": options.disables_networking,
+            "healthcheck": {"test": ["NONE"]},
+            "labels": labels,
+        }
 
     def start(self) -> None:
-        # A second start would hide that its processes were lost.
-        self.check_lifetime()
-        if not self._writes_itself:
-            self._put_texts()
-            self._start()
+        """Starts the container, or starts it again after it has stopped, and writes its `files`."""
+        # A second start would hide that its processes were lost at the end of its lifetime.
+        self._check_lifetime()
+        if not self._main_process_writes_files:
+            self._upload_files()
+            self._start_main_process()
             return
-        writes = " && ".join(f"printf %s {shlex.quote(text)} >{path}" for path, text in self._texts.items())
+        writes = " && ".join(f"printf %s {shlex.quote(text)} >{path}" for path, text in self._files.items())
         with closing(self.attach()) as stream:
-            self._start()
-            if stream.ask(f"{writes}; echo $?; exit\n".encode(), self.engine.api.timeout) != b"0\n":
-                self._put_texts()
+            self._start_main_process()
+            exit_code = stream.ask(f"{writes}; echo $?; exit\n".encode(), self.engine.api.timeout)
+            if exit_code != b"0\n":
+                self._upload_files()
 
-    def _start(self) -> None:
-        self._started = time.monotonic(), time.time()
+    def _start_main_process(self) -> None:
+        self._started_at = _StartTime(time.monotonic(), time.time())
         with self.engine.calling("start a container") as api:
             api.start(self.name)
-        self._killed, self.halted = False, None
+        self._is_killed = False
+        self.halted = None
 
-    def _put_texts(self) -> None:
-        if self._texts:
+    def _upload_files(self) -> None:
+        if self._files:
             upload = Upload()
-            for path, text in self._texts.items():
+            for path, text in self._files.items():
                 upload.file(path, text)
-            self.put(upload)
+            self.upload(upload)
 
     def attach(self) -> Stream:
-        """The main process's stdio. Call it before `start`. Its stdin needs `stdin_open=True`."""
+        """Connects to the standard streams of the main process. Call this before `start`."""
         with self.engine.calling("attach to a container") as api:
             streams = {"stream": 1, "stdin": 1, "stdout": 1, "stderr": 1}
             return Stream(api, f"/containers/{self.name}/attach", params=streams)
@@ -165,115 +210,175 @@ class Container(FileSource):
         reraise=True,
     )
     def kill(self) -> None:
-        """Returns once nothing in it runs. A kill that fails is tried again."""
-        with self._killing, self.engine.calling("kill a container") as api:
-            if self._killed:
+        """Ends all processes, and returns once they are gone. A kill that fails is tried again."""
+        with self._kill_lock, self.engine.calling("kill a container") as api:
+            if self._is_killed:
                 return
             try:
                 api.kill(self.name)
             except APIError as error:
-                if error.status_code != _CONFLICT and self.state["Running"]:
+                # A conflict means that the container has already stopped.
+                if error.status_code != HTTPStatus.CONFLICT and self.state["Running"]:
                     raise
             api.wait(self.name, timeout=api.timeout)
-            self._killed = True
+            self._is_killed = True
 
     def halt(self, reason: Stop) -> None:
-        """Kills it for passing a limit. Safe from any thread; the first reason stays."""
+        """Kills the container for passing a limit. Any thread may call this, and the first reason stays."""
         self.halted = self.halted or reason
         self.kill()
 
     def set_paused(self, paused: bool) -> None:
         with self.engine.calling("pause or resume a container") as api:
-            (api.pause if paused else api.unpause)(self.name)
+            if paused:
+                api.pause(self.name)
+            else:
+                api.unpause(self.name)
 
     def set_online(self, online: bool) -> None:
-        """For a container that was made with the open network."""
+        """Connects or disconnects a container that was created with the open network."""
         with self.engine.calling("change a container's network") as api:
-            change = api.connect_container_to_network if online else api.disconnect_container_from_network
-            change(self.name, "bridge")
+            if online:
+                api.connect_container_to_network(self.name, "bridge")
+            else:
+                api.disconnect_container_from_network(self.name, "bridge")
 
-    def describe(self) -> dict[str, Any]:
+    def inspect(self) -> dict[str, Any]:
+        """Returns the engine's description of the container."""
         with self.engine.calling("inspect a container") as api:
             return dict(api.inspect_container(self.name))
 
     @property
     def state(self) -> dict[str, Any]:
-        return dict(self.describe()["State"])
+        """This is the `State` part of `inspect`. Each use asks the engine."""
+        return dict(self.inspect()["State"])
 
-    def note_use(self, memory: int, cpu_nanoseconds: int) -> None:
+    def record_usage(self, memory: int, cpu_nanoseconds: int) -> None:
+        """Updates `peak_memory` and `cpu_seconds` with a new reading."""
         self.peak_memory = max(self.peak_memory, memory)
         self.cpu_seconds = max(self.cpu_seconds, round(cpu_nanoseconds / 1e9, 3))
 
-    def sample_use(self) -> None:
-        """The engine takes up to a second to answer."""
+    def sample_usage(self) -> None:
+        """Records the engine's figures for memory and CPU time. It takes up to a second to answer."""
         with self.engine.calling("measure a container") as api:
             stats = api.stats(self.name, stream=False, one_shot=True)
-        memory, cpu = stats.get("memory_stats") or {}, (stats.get("cpu_stats") or {}).get("cpu_usage") or {}
-        self.note_use(memory.get("max_usage") or memory.get("usage", 0), cpu.get("total_usage", 0))
+        memory = stats.get("memory_stats") or {}
+        cpu = (stats.get("cpu_stats") or {}).get("cpu_usage") or {}
+        self.record_usage(memory.get("max_usage") or memory.get("usage", 0), cpu.get("total_usage", 0))
 
     def ran_out_of_memory(self) -> bool:
-        # Before it stops, older engines tell of this in their events alone.
+        # Until the container stops, older engines report this only in their events.
         return bool(self.state["OOMKilled"]) or bool(self.events("oom"))
 
-    def check_undisturbed(self) -> None:
-        """Raises a Fault if something other than its own processes or Airlock ended it."""
-        if self._killed or self.halted:
+    def check_not_ended_from_outside(self) -> None:
+        """Raises a Fault if something other than its own processes or Airlock ended the container."""
+        if self._is_killed or self.halted:
             return
         if self.events("kill"):
             raise Fault("engine", "a container was stopped or removed from outside Airlock", transient=True)
-        self.check_lifetime()
+        self._check_lifetime()
 
-    def check_lifetime(self) -> None:
-        """Raises a Fault if it has ended by itself, as it does during a long stop of Airlock."""
-        if self._started is None or self.halted:
+    def _check_lifetime(self) -> None:
+        """Raises a Fault if the container's lifetime is over, as happens when Airlock is stopped for long."""
+        if self._started_at is None or self.halted:
             return
-        age, age_with_sleep = time.monotonic() - self._started[0], time.time() - self._started[1]
+        lifetime = self.options.lifetime
+        age = time.monotonic() - self._started_at.monotonic
+        age_with_sleep = time.time() - self._started_at.wall
         # Only a remote engine runs on while this host sleeps.
-        if age >= self._lifetime or (age_with_sleep >= self._lifetime and not self.state["Running"]):
+        if age >= lifetime or (age_with_sleep >= lifetime and not self.state["Running"]):
             raise Fault("engine", "a container reached the end of its lifetime while in use", transient=True)
 
     def events(self, *actions: str, until: float | None = None) -> list[dict[str, Any]]:
-        """Returns its events of these kinds, among the last 256 that the engine keeps."""
+        """Returns the container's events of these kinds, among the last 256 that the engine keeps."""
         with self.engine.calling("read the engine's events") as api:
-            end = f"{until or self.engine.time():.9f}"
-            wanted = {"container": self.name, "event": list(actions)}
-            return list(api.events(since=1, until=end, filters=wanted, decode=True))
+            end = until or self.engine.time()
+            filters = {"container": self.name, "event": list(actions)}
+            return list(api.events(since=1, until=f"{end:.9f}", filters=filters, decode=True))
 
-    def put(self, upload: Upload, folder: str = "/") -> None:
-        def counted() -> Iterator[bytes]:
+    def upload(self, upload: Upload, folder: str = "/") -> None:
+        def counted_chunks() -> Iterator[bytes]:
             for chunk in upload.chunks():
-                self.bytes_put += len(chunk)
+                self.bytes_uploaded += len(chunk)
                 yield chunk
 
-        with self.engine.calling("copy files into a container", slow=True) as api:
-            api.put_archive(self.name, folder, counted())
+        with self.engine.calling("copy files into a container", timeout="long") as api:
+            api.put_archive(self.name, folder, counted_chunks())
 
     def download(self, path: str) -> Iterator[Member]:
-        return download(self.engine, self.name, path, lambda: self.state["Status"] in ("removing", "dead"))
+        with self.engine.calling(_DOWNLOAD_PURPOSE) as api:
+            response = api.get(
+                api_url(api, f"/containers/{self.name}/archive"),
+                params={"path": path.encode(errors="surrogateescape")},
+                headers={"Accept-Encoding": "identity"},
+                stream=True,
+                timeout=api.timeout,
+            )
+            with response:
+                if not response.ok:
+                    # The engine gives the same answer for a missing path and a missing container.
+                    if self.state["Status"] in ("removing", "dead"):
+                        raise Fault("engine", "a container was removed from outside Airlock", transient=True)
+                    if response.status_code == HTTPStatus.NOT_FOUND:
+                        return
+                    if any(error in response.text for error in _BAD_PATH_ERRORS):
+                        return
+                    api._raise_for_status(response)
+                yield from members(cast(IO[bytes], _DownloadBody(response.raw, self.engine)))
 
-    def commit(self, name: str, details: str = "") -> str:
-        """Returns the image's id. `details` is kept in its comment."""
+    def commit(self, name: str, comment: str = "") -> str:
+        """Saves the container's files as the image `name`, and returns that image's id."""
         repository, _, tag = name.rpartition(":")
         labels = {IMAGE_LABEL: scope()}
-        if OWNER_LABEL in (self.describe()["Config"].get("Labels") or {}):
+        # A commit cannot remove a label, so the owner's is emptied.
+        if OWNER_LABEL in (self.inspect()["Config"].get("Labels") or {}):
             labels[OWNER_LABEL] = ""
         config = {"Entrypoint": [], "Cmd": ["sh"], "Labels": labels}
-        with self.engine.calling("save an image", slow=True) as api:
-            return str(api.commit(self.name, repository, tag, message=details, conf=config)["Id"])
+        with self.engine.calling("save an image", timeout="long") as api:
+            return str(api.commit(self.name, repository, tag, message=comment, conf=config)["Id"])
 
 
-def remove_image(engine: Engine, name: str) -> None:
-    with engine.calling("remove an image") as api, suppress(NotFound):
-        api.remove_image(name, force=True)
+class _DownloadBody(io.RawIOBase):
+    """Reads the body of a download, and turns a broken connection into a Fault of the engine.
+
+    The caller of `Container.download` reads each file in its own code, outside that method's error handling.
+    """
+
+    def __init__(self, source: IO[bytes], engine: Engine) -> None:
+        self._source = source
+        self._engine = engine
+
+    def read(self, size: int = -1) -> bytes:
+        with self._engine.calling(_DOWNLOAD_PURPOSE):
+            if data := self._source.read(size):
+                return data
+        # A whole archive has an end marker, and its reader stops there.
+        raise Fault("engine", "the engine cut a copy of files short", transient=True)
 
 
-def _resources(limits: Limits, engine: Engine) -> dict[str, int]:
+def _host_config(engine: Engine, options: ContainerOptions, mounts: Sequence[Mount]) -> object:
+    inspected = options.sees_processes_of
+    resource_limits = _resource_limits(engine, options.limits) if options.limits else {}
+    return engine.api.create_host_config(
+        init=True,
+        network_mode="default" if options.network == "open" else options.network,
+        cap_drop=None if options.has_capabilities else ["ALL"],
+        cap_add=["SYS_PTRACE"] if inspected else None,
+        pid_mode=f"container:{inspected}" if inspected else None,
+        security_opt=None if options.allows_sudo else ["no-new-privileges"],
+        log_config=LogConfig(type="none"),
+        mounts=list(mounts),
+        volumes_from=list(options.volumes_from),
+        **resource_limits,
+    )
+
+
+def _resource_limits(engine: Engine, limits: Limits) -> dict[str, int]:
     # The engine refuses a CPU limit above what it has.
-    cpus = engine.usable_cpus(limits.cpus)
-    memory = limits.memory
+    cpus = min(limits.cpus, float(engine.info["NCPU"]))
     return {
-        "mem_limit": memory,
-        "memswap_limit": memory,
+        "mem_limit": limits.memory,
+        "memswap_limit": limits.memory,
         "nano_cpus": int(cpus * 1e9),
         # Otherwise a trial of four CPUs would get no more of a busy engine than a trial of one.
         "cpu_shares": min(int(cpus * _SHARES_PER_CPU), _MAX_SHARES),

@@ -1,14 +1,14 @@
-"""The connection to the Docker engine, and the containers that this process has on it."""
+"""Connects to the Docker engine, and keeps track of the containers that this process has on it."""
 
 import http.client
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import docker
 import requests
@@ -29,57 +29,67 @@ ENGINE_ERRORS = (
     ConnectionError,
     TimeoutError,
 )
-# Committing or copying gigabytes is one silent request.
-SLOW_SECONDS = 900
-_REQUEST_SECONDS = 120
-_ANSWER_SECONDS = 20
+# Committing or copying gigabytes is one request, during which the engine sends nothing.
+LONG_TIMEOUT_SECONDS = 900
+_NORMAL_TIMEOUT_SECONDS = 120
+_SHORT_TIMEOUT_SECONDS = 20
+# `Engine.close` waits this long for its containers to go, and longer only if the engine still answers.
 _CLOSING_SECONDS = 2.3
+_CLOSING_PING_SECONDS = 0.5
+_REMOVAL_RETRY_SECONDS = 0.02
 _NOTICE_SECONDS = 0.1
+_MAX_CONNECTIONS = 256
 
 
-def connect(timeout: int = _REQUEST_SECONDS, version: str = "auto") -> Any:
-    """The SDK's low-level client, for DOCKER_HOST or else the current Docker context."""
-    api = docker.from_env(timeout=timeout, version=version, max_pool_size=256).api
-    # Otherwise each request reads the host's proxy settings and .netrc anew.
+def connect(timeout: int = _NORMAL_TIMEOUT_SECONDS, version: str = "auto") -> Any:
+    """Returns the SDK's low-level client, for DOCKER_HOST or else the current Docker context."""
+    api = docker.from_env(timeout=timeout, version=version, max_pool_size=_MAX_CONNECTIONS).api
+    # Otherwise each request reads the host's proxy settings and .netrc again.
     api.trust_env = False
-    # The SDK would fill a new pool, and open a new connection, for each URL.
-    if isinstance(adapter := api.get_adapter(api.base_url), UnixHTTPAdapter):
-        pool_of = adapter.get_connection
-        adapter.get_connection = lambda *_, **__: pool_of(api.base_url)  # type: ignore[method-assign]
+    adapter = api.get_adapter(api.base_url)
+    if isinstance(adapter, UnixHTTPAdapter):
+        # All requests share one pool. The SDK would make a new pool and connection for each URL.
+        pool_for_url = adapter.get_connection
+        adapter.get_connection = lambda *_, **__: pool_for_url(api.base_url)  # type: ignore[method-assign]
     return api
 
 
+def api_url(api: Any, path: str) -> str:
+    """Returns the URL of an endpoint, for a request that the SDK's own methods cannot make."""
+    return f"{api.base_url}/v{api.api_version}{path}"
+
+
 def cause_of(error: BaseException) -> str:
-    return one_line(str(error.explanation if isinstance(error, APIError) else error), 500)
+    """Returns the engine's explanation of an error, on one line."""
+    explanation = error.explanation if isinstance(error, APIError) else error
+    return one_line(str(explanation), 500)
 
 
 class Engine:
-    """Closing it removes every container that it still has, and makes all later work raise Interrupted."""
+    """Holds this process's connection to the Docker engine. Many threads use it at once.
+
+    Closing it removes every container that it still has, and makes all later calls raise Interrupted.
+    """
 
     def __init__(
         self, build_network: str | None = None, notify: Callable[[str], None] = lambda _: None
     ) -> None:
         self.build_network = build_network or os.environ.get("AIRLOCK_BUILD_NETWORK") or "default"
-        self._notify, self._notices = notify, ThreadPoolExecutor(1, "notices")
-        self.stopping = threading.Event()
-        # Calls that end work in progress, such as a build.
+        self.closing = threading.Event()
+        # `close` calls these to cancel work in progress, such as a build.
         self.on_close: set[Callable[[], None]] = set()
+        self._show_notice = notify
+        self._notice_thread = ThreadPoolExecutor(1, "notices")
         self._containers: set[str] = set()
-        self._creating: set[str] = set()
+        self._being_created: set[str] = set()
         try:
-            self._prompt_api = connect(_ANSWER_SECONDS)
-            self.info: dict[str, Any] = self._prompt_api.info()
-            self.api = connect(version=self._prompt_api.api_version)
-            self._slow_api = connect(SLOW_SECONDS, self.api.api_version)
+            # A client has one timeout for all its requests, so there are three.
+            self._short_api = connect(_SHORT_TIMEOUT_SECONDS)
+            self.info: dict[str, Any] = self._short_api.info()
+            self.api = connect(version=self._short_api.api_version)
+            self._long_api = connect(LONG_TIMEOUT_SECONDS, self.api.api_version)
         except (*ENGINE_ERRORS, OSError, ImportError) as error:
-            fix = (
-                "Add your user to the docker group, and log in again."
-                if "Permission denied" in str(error)
-                else "Start one (`sudo systemctl start docker`, or Docker Desktop), or set DOCKER_HOST."
-            )
-            where = os.environ.get("DOCKER_HOST") or "the current Docker context"
-            message = f"No Docker engine answers at {where}. {fix} ({cause_of(error)})"
-            raise Fault("engine", message, transient=True) from None
+            raise Fault("engine", _no_engine_message(error), transient=True) from None
 
     def __enter__(self) -> Self:
         return self
@@ -88,88 +98,105 @@ class Engine:
         self.close()
 
     @contextmanager
-    def calling(self, purpose: str, slow: bool = False, prompt: bool = False) -> Iterator[Any]:
-        """Yields the API client, and turns its errors into a Fault. The flags choose how long it waits."""
-        self.check_running()
+    def calling(self, purpose: str, timeout: Literal["short", "normal", "long"] = "normal") -> Iterator[Any]:
+        """Yields the API client, and turns its errors into a Fault that says "could not <purpose>"."""
+        self.check_open()
+        clients = {"short": self._short_api, "normal": self.api, "long": self._long_api}
         try:
-            yield self._slow_api if slow else self._prompt_api if prompt else self.api
+            yield clients[timeout]
         except ENGINE_ERRORS as error:
-            self.check_running()
+            self.check_open()
             raise Fault("engine", f"could not {purpose}: {cause_of(error)}", transient=True) from error
 
     def notify(self, text: str) -> None:
         """Shows a notice. A blocked terminal does not hold up the caller, which may be serving agents."""
         with suppress(TimeoutError):
-            self._notices.submit(self._notify, text).result(_NOTICE_SECONDS)
+            self._notice_thread.submit(self._show_notice, text).result(_NOTICE_SECONDS)
 
-    def check_running(self) -> None:
-        if self.stopping.is_set():
+    def check_open(self) -> None:
+        """Raises Interrupted once `close` has been called."""
+        if self.closing.is_set():
             raise Interrupted
 
     def answers(self) -> bool:
         with suppress(*ENGINE_ERRORS):
-            return bool(self._prompt_api.ping())
+            return bool(self._short_api.ping())
         return False
 
     def time(self) -> float:
-        """Returns the time of day by the engine's own clock, which its events go by."""
+        """Returns the time of day by the engine's own clock, which also dates its events."""
         with self.calling("read the engine's clock") as api:
             return datetime.fromisoformat(api.info()["SystemTime"]).timestamp()
 
-    def image(self, name: str) -> dict[str, Any] | None:
+    def inspect_image(self, name: str) -> dict[str, Any] | None:
+        """Returns the engine's description of an image, or None if it has no such image."""
         with self.calling(f"look for the image {name}") as api, suppress(NotFound):
             return dict(api.inspect_image(name))
         return None
 
-    def usable_cpus(self, wanted: float) -> float:
-        return min(wanted, float(self.info["NCPU"]))
+    def has_image(self, name: str) -> bool:
+        return self.inspect_image(name) is not None
 
     def lock(self, name: str) -> FileLock:
-        """Held across threads and processes of this machine, so that a thing is made once."""
+        """Returns a lock for all threads and processes of this machine, so that only one builds `name`."""
         return FileLock(cache_dir("locks") / digest(self.info.get("ID"), name))
 
-    def create(self, name: str, **options: Any) -> None:
+    def create_container(self, name: str, config: Mapping[str, object]) -> None:
+        """Creates a container that `close` will remove. `config` has the SDK's arguments for that call."""
         self._containers.add(name)
-        self._creating.add(name)
+        self._being_created.add(name)
         try:
             with self.calling("create a container") as api:
-                api.create_container(name=name, use_config_proxy=False, **options)
+                api.create_container(name=name, use_config_proxy=False, **config)
         finally:
-            self._creating.discard(name)
+            self._being_created.discard(name)
 
-    def remove(self, name: str) -> None:
-        """One that cannot be removed now is tried again on closing."""
+    def remove_container(self, name: str) -> None:
+        """Removes a container and its anonymous volumes. If that fails, `close` tries again."""
         with suppress(*ENGINE_ERRORS):
             with suppress(NotFound):
-                self._prompt_api.remove_container(name, force=True, v=True)
+                self._short_api.remove_container(name, force=True, v=True)
             self._containers.discard(name)
 
     def close(self) -> None:
-        self.stopping.set()
-        deadline = time.monotonic() + _CLOSING_SECONDS
-        for stop in list(self.on_close):
-            stop()
-
-        def remove_surely(name: str) -> None:
-            while name in self._containers and time.monotonic() < deadline + _ANSWER_SECONDS:
-                if name not in self._creating:
-                    self.remove(name)
-                time.sleep(0.02 if name in self._containers else 0)
-
-        names = list(self._containers)
-        threads = [threading.Thread(target=remove_surely, args=(name,), daemon=True) for name in names]
+        self.closing.set()
+        wait_until = time.monotonic() + _CLOSING_SECONDS
+        for cancel in list(self.on_close):
+            cancel()
+        retry_until = wait_until + _SHORT_TIMEOUT_SECONDS
+        threads = [
+            threading.Thread(target=self._remove_with_retries, args=(name, retry_until), daemon=True)
+            for name in list(self._containers)
+        ]
         for thread in threads:
             thread.start()
         for thread in threads:
-            thread.join(max(deadline - time.monotonic(), 0))
-        for api in (self.api, self._slow_api):
-            api.close()
+            thread.join(max(wait_until - time.monotonic(), 0))
+        self.api.close()
+        self._long_api.close()
         # A busy engine gets the time that it needs. A dead one is not waited for.
         if any(thread.is_alive() for thread in threads) and self._answers_at_once():
             for thread in threads:
                 thread.join()
 
+    def _remove_with_retries(self, name: str, retry_until: float) -> None:
+        while name in self._containers and time.monotonic() < retry_until:
+            # A removal before the creation has finished would find nothing, and leave the container behind.
+            if name not in self._being_created:
+                self.remove_container(name)
+            if name in self._containers:
+                time.sleep(_REMOVAL_RETRY_SECONDS)
+
     def _answers_at_once(self) -> bool:
         with suppress(*ENGINE_ERRORS):
-            return bool(self.api.get(f"{self.api.base_url}/_ping", timeout=0.5).ok)
+            return bool(self.api.get(f"{self.api.base_url}/_ping", timeout=_CLOSING_PING_SECONDS).ok)
         return False
+
+
+def _no_engine_message(error: BaseException) -> str:
+    if "Permission denied" in str(error):
+        fix = "Add your user to the docker group, and log in again."
+    else:
+        fix = "Start one (`sudo systemctl start docker`, or Docker Desktop), or set DOCKER_HOST."
+    where = os.environ.get("DOCKER_HOST") or "the current Docker context"
+    return f"No Docker engine answers at {where}. {fix} ({cause_of(error)})"

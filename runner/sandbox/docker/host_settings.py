@@ -1,8 +1,12 @@
-"""The host's way to the outside: proxies, package mirrors and certificates. Builds borrow it."""
+"""Passes the host's proxies, package mirrors and certificates to builds, so that they can download.
+
+The settings are there only while a build runs. No finished image holds them.
+"""
 
 import os
 import re
 import ssl
+from collections.abc import Iterable
 from pathlib import Path
 
 from runner.masking import Masker
@@ -10,14 +14,31 @@ from runner.masking.search import url_passwords
 from runner.secrets import SHORTEST
 from runner.task.tree import Entry, Tree
 
-# Where the borrowed files lie while a build runs.
+DEBIAN_SUITE = "bookworm"
+# A build's container has the files of `files()` in this folder.
 FOLDER = "/.airlock-site"
-SUITE = "bookworm"
-_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "ALL_PROXY")
-_INDEXES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "NPM_CONFIG_REGISTRY", "GOPROXY")
-_CA_VARIABLES = (
-    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT"),
-    *("GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO"),
+# apt names its lists after the mirror, so they must not stay in the image either.
+_APT_LISTS = "/tmp/.airlock-lists"
+# This command removes every trace of the settings from a build's container.
+REMOVE_COMMAND = f"rm -rf {FOLDER} {_APT_LISTS}"
+
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "ALL_PROXY")
+_INDEX_VARIABLES = (
+    "PIP_INDEX_URL",
+    "PIP_EXTRA_INDEX_URL",
+    "UV_DEFAULT_INDEX",
+    "NPM_CONFIG_REGISTRY",
+    "GOPROXY",
+)
+# The host's certificates are looked for in the first of these lists, and a build gets all of the second.
+_HOST_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
+_BUILD_CA_VARIABLES = (
+    *_HOST_CA_VARIABLES,
+    "CURL_CA_BUNDLE",
+    "PIP_CERT",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "CARGO_HTTP_CAINFO",
 )
 _UNTRUSTED = re.compile(r"(?i)certificate verif|local issuer|self.signed|unknown (authority|issuer)|SSL peer")
 _UNREACHABLE = re.compile(
@@ -26,8 +47,8 @@ _UNREACHABLE = re.compile(
 
 
 def proxies() -> dict[str, str]:
-    names = (*_PROXIES, *map(str.lower, _PROXIES))
-    return {name: os.environ[name] for name in names if os.environ.get(name)}
+    """Returns the host's proxy variables, in upper and lower case."""
+    return _host_values([*_PROXY_VARIABLES, *map(str.lower, _PROXY_VARIABLES)])
 
 
 def debian_mirror() -> str | None:
@@ -35,48 +56,59 @@ def debian_mirror() -> str | None:
 
 
 def ca_bundle() -> str | None:
-    named = (os.environ.get(name) for name in _CA_VARIABLES[:2])
-    return next(
-        (path for path in named if path and Path(path).is_file()), ssl.get_default_verify_paths().cafile
-    )
+    """Returns the file of the certificates that the host trusts, if it has one."""
+    for path in _host_values(_HOST_CA_VARIABLES).values():
+        if Path(path).is_file():
+            return path
+    return ssl.get_default_verify_paths().cafile
 
 
 def variables() -> dict[str, str]:
-    indexes = {name: os.environ[name] for name in _INDEXES if os.environ.get(name)}
-    trust = dict.fromkeys(_CA_VARIABLES, f"{FOLDER}/ca.pem") if ca_bundle() else {}
-    return proxies() | indexes | trust | {"APT_CONFIG": f"{FOLDER}/apt.conf"}
+    """Returns the variables that make a build's tools use the host's settings."""
+    values = proxies() | _host_values(_INDEX_VARIABLES)
+    if ca_bundle():
+        values |= dict.fromkeys(_BUILD_CA_VARIABLES, f"{FOLDER}/ca.pem")
+    values["APT_CONFIG"] = f"{FOLDER}/apt.conf"
+    return values
 
 
 def files() -> Tree:
-    tree, apt = {}, ""
+    """Returns the files that `variables()` refers to, by their paths in FOLDER."""
+    tree = {}
+    apt_config = ""
     if bundle := ca_bundle():
         tree["ca.pem"] = Entry(Path(bundle).resolve())
-        apt += f'Acquire::https::CaInfo "{FOLDER}/ca.pem";\n'
+        apt_config += f'Acquire::https::CaInfo "{FOLDER}/ca.pem";\n'
     if mirror := debian_mirror():
-        tree["sources.list"] = Entry(f"deb {mirror} {SUITE} main\n".encode())
-        apt += f'Dir::Etc::sourcelist "{FOLDER}/sources.list";\nDir::Etc::sourceparts "-";\n'
-        apt += 'Dir::State::lists "/tmp/.airlock-lists";\n'
-    return tree | {"apt.conf": Entry(apt.encode())}
+        tree["sources.list"] = Entry(f"deb {mirror} {DEBIAN_SUITE} main\n".encode())
+        apt_config += f'Dir::Etc::sourcelist "{FOLDER}/sources.list";\n'
+        apt_config += 'Dir::Etc::sourceparts "-";\n'
+        apt_config += f'Dir::State::lists "{_APT_LISTS}";\n'
+    tree["apt.conf"] = Entry(apt_config.encode())
+    return tree
 
 
 def masker() -> Masker:
     """Returns a masker for the passwords in the addresses of the host's proxies and mirrors."""
     addresses = " ".join([*variables().values(), debian_mirror() or ""])
-    # With the signs around it, a short password is not masked wherever it occurs by chance.
+    # A short password is masked only between : and @, and not wherever it occurs by chance.
     return Masker(word if len(word) >= SHORTEST else f":{word}@" for word in url_passwords(addresses))
 
 
-def would_help(output: str) -> bool:
-    """Whether a build that failed so might pass with the host's settings."""
-    has_mirror = debian_mirror() or any(os.environ.get(name) for name in _INDEXES)
-    return bool((ca_bundle() and _UNTRUSTED.search(output)) or (has_mirror and _UNREACHABLE.search(output)))
+def might_fix(output: str) -> bool:
+    """Returns True if a build that failed with this output might pass with the host's settings."""
+    if ca_bundle() and _UNTRUSTED.search(output):
+        return True
+    has_mirror = debian_mirror() or _host_values(_INDEX_VARIABLES)
+    return bool(has_mirror and _UNREACHABLE.search(output))
 
 
-def hint(output: str, network: str) -> str:
-    if network != "host" and _UNREACHABLE.search(output):
+def network_advice(output: str, build_network: str) -> str:
+    """Returns a line to add to a failed build's output if it could not connect, and otherwise nothing."""
+    if build_network != "host" and _UNREACHABLE.search(output):
         return "\nIf only the host reaches your mirror or proxy, pass --build-network host."
     return ""
 
 
-# Leaves no trace of the borrowed settings: apt names its lists after the mirror.
-RETURN = f"rm -rf {FOLDER} /tmp/.airlock-lists"
+def _host_values(names: Iterable[str]) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if os.environ.get(name)}

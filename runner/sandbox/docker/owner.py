@@ -1,7 +1,7 @@
-"""Who made a container, and whether that process still lives.
+"""Records which process made a container, and finds out whether that process still lives.
 
-The facts ride in the container's name as well as its label, because a label is inherited by every image
-committed from it, and from there by the user's own containers.
+The facts are in the container's name as well as its label. A label alone would not do, because every image
+that is committed from the container inherits it, and so do the user's own containers of such an image.
 """
 
 import os
@@ -15,50 +15,64 @@ from pathlib import Path
 
 from runner.files import digest
 
+# The value of the first label names a process, and the value of the second is a scope.
 OWNER_LABEL = "airlock.owner"
 IMAGE_LABEL = "airlock.image"
-_NAME = re.compile(r"/?airlock-(?P<machine>[0-9a-f]{8})-(?P<pid>\d+)-(?P<birth>\d+)-(?P<end>\d+)-[0-9a-f]{8}")
-# How long past its end another machine's container may still be in use, being copied or committed.
+_CONTAINER_NAME = re.compile(
+    r"/?airlock-(?P<machine>[0-9a-f]{8})-(?P<pid>\d+)-(?P<start_time>\d+)-(?P<expiry>\d+)-[0-9a-f]{8}"
+)
+# Another machine may still copy or commit a container for this long after its lifetime has ended.
 _GRACE_SECONDS = 3600
+# These are positions in /proc/PID/stat, counted from the field after the program's name.
+_STATE_FIELD = 0
+_START_TIME_FIELD = 19
 
 
 def scope() -> str:
-    """Keeps the images, volumes and `clean` of teams that share an engine apart."""
+    """Returns the name that keeps apart the images, volumes and `clean` of teams that share an engine."""
     return os.environ.get("AIRLOCK_SCOPE") or "default"
 
 
 def this_process() -> str:
-    return f"{_machine()}-{os.getpid()}-{_birth(os.getpid())}"
+    """Identifies this process by its machine, its id and its start time, since ids are reused."""
+    pid = os.getpid()
+    return f"{_machine_id()}-{pid}-{_start_time(pid)}"
 
 
 def container_name(lifetime: float) -> str:
-    return f"airlock-{this_process()}-{int(time.time() + lifetime)}-{secrets.token_hex(4)}"
+    """Returns a new name, which says who made the container and when its lifetime ends."""
+    expiry = int(time.time() + lifetime)
+    return f"airlock-{this_process()}-{expiry}-{secrets.token_hex(4)}"
 
 
-def is_airlocks(name: str) -> bool:
-    return _NAME.fullmatch(name) is not None
+def is_airlock_container(name: str) -> bool:
+    return _CONTAINER_NAME.fullmatch(name) is not None
 
 
 def is_abandoned(name: str) -> bool:
-    """False for a container that is not Airlock's."""
-    found = _NAME.fullmatch(name)
+    """Returns True for a container of Airlock's whose process is gone.
+
+    The process of another machine cannot be seen, so the container's lifetime decides for those.
+    """
+    found = _CONTAINER_NAME.fullmatch(name)
     if not found:
         return False
-    if found["machine"] == _machine():
-        return _birth(int(found["pid"])) != int(found["birth"])
-    return time.time() > int(found["end"]) + _GRACE_SECONDS
+    if found["machine"] == _machine_id():
+        return _start_time(int(found["pid"])) != int(found["start_time"])
+    return time.time() > int(found["expiry"]) + _GRACE_SECONDS
 
 
 @cache
-def _machine() -> str:
+def _machine_id() -> str:
+    """Identifies the host and the namespace within which process ids are unique."""
     namespace = ""
     with suppress(OSError):
         namespace = os.readlink("/proc/self/ns/pid")
     return digest(socket.gethostname(), namespace)[:8]
 
 
-def _birth(pid: int) -> int | None:
-    """When the process began, since pids are reused. None if it is gone; 0 where there is no /proc to ask."""
+def _start_time(pid: int) -> int | None:
+    """Returns when a process began, or None if it is gone, or 0 on a system with no /proc."""
     try:
         os.kill(pid, 0)
     except ProcessLookupError:
@@ -69,4 +83,5 @@ def _birth(pid: int) -> int | None:
         fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     except OSError:
         return 0
-    return None if fields[0] == "Z" else int(fields[19])
+    is_zombie = fields[_STATE_FIELD] == "Z"
+    return None if is_zombie else int(fields[_START_TIME_FIELD])

@@ -1,10 +1,11 @@
-"""Runs a command in a container, on a clock that the host owns."""
+"""Runs a command in a container, under a deadline that the host enforces."""
 
 import re
 import secrets
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from docker.errors import APIError
 
@@ -12,11 +13,23 @@ from runner.errors import Fault
 from runner.sandbox.clock import Deadline
 from runner.sandbox.docker.container import Container
 from runner.sandbox.docker.stream import Stream
-from runner.sandbox.docker.watch import Watch
+from runner.sandbox.docker.watch import CommandWatcher
 from runner.sandbox.model import STDERR, STDOUT, ExecResult, Sink
 from runner.text import one_line
 
+# The engine gives this exit code to a command that it could not start.
 _NOT_STARTED = 126
+# A higher exit code means that a signal ended the command.
+_SIGNAL_BASE = 128
+# A command's stream may close a moment before the engine records its end, so these pauses follow.
+_EXIT_CODE_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 2, 4)
+
+
+class StartedCommand(NamedTuple):
+    """Identifies a command that the engine has accepted, and holds the connection to it."""
+
+    exec_id: str
+    stream: Stream
 
 
 @dataclass(frozen=True)
@@ -31,119 +44,142 @@ class Shell:
     def run(
         self,
         command: str,
-        clock: Deadline,
+        deadline: Deadline,
         *,
         stdin: str = "/dev/null",
         env: Mapping[str, str] | None = None,
         sink: Sink | None = None,
         quick_exit: bool = False,
     ) -> ExecResult:
-        """The container is halted when the clock runs out. `stdin` is a path in it.
+        """Runs a command as `Sandbox.exec` describes, and halts the container if the deadline passes first.
 
-        The engine holds an exec open for seconds while a child keeps its stdout. With `quick_exit` the shell
-        reports the end itself. The command could forge that report, so a grader never uses it.
+        The engine keeps a command's stream open for seconds while a child still holds its stdout. With
+        `quick_exit`, a shell prints a marker as soon as the command ends, which saves that wait. The command
+        could forge the marker, so a grader never uses it.
         """
+        container = self.container
         result = ExecResult()
         marker = _EndMarker() if quick_exit else None
-        script = 'sh -c "$1" <"$2"' + (marker.report if marker else "")
-        arguments = ["sh", "-c", script if marker else f"exec {script}", "sh", command, stdin]
-        watch = Watch(self.container, clock)
-        identifier, stream = self.open(arguments, env=env)
-        if stream:
-            with watch.watching(identifier, stream):
-                for channel, data in marker.strip(stream.frames()) if marker else stream.frames():
+        script = 'sh -c "$1" <"$2"'
+        script = f"{script}; {marker.script}" if marker else f"exec {script}"
+        watcher = CommandWatcher(container, deadline)
+        started = self.start(["sh", "-c", script, "sh", command, stdin], env=env)
+        if started:
+            with watcher.watching(started.exec_id, started.stream):
+                frames = started.stream.frames()
+                if marker:
+                    frames = marker.strip(frames)
+                for channel, data in frames:
                     result.add_output(channel, data)
                     if sink:
                         sink(channel, data)
-            watch.check_end(result.output_bytes)
+            watcher.check_end(result.output_bytes)
+        reported_code = None
         if marker:
-            self.container.note_use(*marker.use)
-        if not self.container.halted:
-            result.code = marker.code if marker and marker.code is not None else self.exit_code(identifier)
-        # Until something has run in the container, no agent can be why a command does not start.
-        is_unstarted = stream is None or (result.code == _NOT_STARTED and marker and marker.code is None)
-        if quick_exit and is_unstarted and not (self.container.has_run or self.container.halted):
+            container.record_usage(marker.peak_memory, marker.cpu_nanoseconds)
+            reported_code = marker.exit_code
+        if not container.halted:
+            result.code = self.exit_code(started) if reported_code is None else reported_code
+        never_started = started is None or (result.code == _NOT_STARTED and reported_code is None)
+        # Until something has run in the container, an agent cannot be the reason for a failure to start.
+        if quick_exit and never_started and not container.has_run_command and not container.halted:
             cause = one_line(result.output) or "its container had ended"
             raise Fault("engine", f"could not start a command: {cause}", transient=True)
-        self.container.has_run = True
+        container.has_run_command = True
         return result
 
-    def open(
+    def start(
         self,
         arguments: list[str],
         *,
         env: Mapping[str, str] | None = None,
         stdin: bool = False,
         tty: bool = False,
-    ) -> tuple[str, Stream | None]:
-        """The exec's id and connection. There is none if the container no longer runs."""
-        variables = {**self.env, **(env or {})}
+    ) -> StartedCommand | None:
+        """Starts a program without waiting for it. Returns None if the container no longer runs."""
         with self.container.engine.calling("run a command") as api:
             try:
-                options = {"user": self.user, "workdir": self.workdir, "stdin": stdin, "tty": tty}
-                identifier = api.exec_create(self.container.name, arguments, environment=variables, **options)
-                return identifier["Id"], Stream(api, f"/exec/{identifier['Id']}/start", json={"Tty": tty})
+                exec_id = api.exec_create(
+                    self.container.name,
+                    arguments,
+                    environment={**self.env, **(env or {})},
+                    user=self.user,
+                    workdir=self.workdir,
+                    stdin=stdin,
+                    tty=tty,
+                )["Id"]
+                return StartedCommand(exec_id, Stream(api, f"/exec/{exec_id}/start", json={"Tty": tty}))
             except APIError:
                 if self.container.state["Running"]:
                     raise
-        return "", None
+        return None
 
-    def exit_code(self, identifier: str) -> int | None:
-        code = None
+    def exit_code(self, started: StartedCommand | None) -> int | None:
+        """Returns the exit code of a command whose stream has closed, or None if the container has ended."""
         with self.container.engine.calling("read a command's exit code") as api:
-            # The stream may close a moment before the engine notes the end.
-            for pause in (0.01, 0.05, 0.2, 0.5, 1, 2, 4) if identifier else ():
-                try:
-                    state = api.exec_inspect(identifier)
-                except APIError:
-                    if self.container.state["Running"]:
-                        raise
-                    break
-                if not state["Running"]:
-                    code = state["ExitCode"]
-                    break
-                time.sleep(pause)
-            else:
-                if identifier:
-                    raise Fault("engine", "the connection to a running command was cut", transient=True)
-        if code is None or code > 128:
-            self.container.check_undisturbed()
+            code = self._poll_exit_code(api, started.exec_id) if started else None
+        if code is None or code > _SIGNAL_BASE:
+            self.container.check_not_ended_from_outside()
         return code
+
+    def _poll_exit_code(self, api: Any, exec_id: str) -> int | None:
+        for pause in _EXIT_CODE_PAUSES:
+            try:
+                state = api.exec_inspect(exec_id)
+            except APIError:
+                if self.container.state["Running"]:
+                    raise
+                return None
+            if not state["Running"]:
+                code: int | None = state["ExitCode"]
+                return code
+            time.sleep(pause)
+        raise Fault("engine", "the connection to a running command was cut", transient=True)
 
 
 class _EndMarker:
-    """Ends both channels with the exit code, then the peak memory and CPU time of cgroup v2 or v1."""
+    """Makes a shell mark the end of a command on stdout and stderr, and finds that marker in the output.
+
+    The marker is the byte 0x1e, a random word, and three numbers of fixed width: the exit code, and the
+    container's peak memory and CPU time, as cgroup v2 or v1 counts them.
+    """
 
     _DIGITS = 3 + 20 + 20
 
     def __init__(self) -> None:
         word = secrets.token_hex(8)
-        say = f'printf "\\036{word}%03d%020d%020d" $c "$m" "$u"'
-        self.report = (
-            "; c=$? m=0 u=0 g=/sys/fs/cgroup; {"
+        print_marker = f'printf "\\036{word}%03d%020d%020d" $c "$m" "$u"'
+        # The shell runs this right after the command.
+        self.script = (
+            "c=$? m=0 u=0 g=/sys/fs/cgroup; {"
             " read m <$g/memory.peak || read m <$g/memory/memory.max_usage_in_bytes;"
             " read u <$g/cpuacct/cpuacct.usage || { read _ u <$g/cpu.stat && u=${u}000; };"
-            f" }} 2>/dev/null; {say}; {say} >&2"
+            f" }} 2>/dev/null; {print_marker}; {print_marker} >&2"
         )
-        self.code: int | None = None
-        self.use = 0, 0
-        self._start = b"\x1e" + word.encode()
+        # `strip` sets these three when it finds the marker.
+        self.exit_code: int | None = None
+        self.peak_memory = 0
+        self.cpu_nanoseconds = 0
+        self._prefix = b"\x1e" + word.encode()
 
     def strip(self, frames: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
-        """The frames up to the marker, which may be split between two of them."""
-        held = {STDOUT: b"", STDERR: b""}
+        """Yields the output before the marker, and returns once both channels have reached it."""
+        # A marker may be split between two frames, so an end that could be the start of one is held back.
+        held_back = {STDOUT: b"", STDERR: b""}
         for channel, data in frames:
-            if channel not in held:
+            if channel not in held_back:
                 continue
-            data = held[channel] + data
-            if found := re.search(self._start + rb"(\d{3})(\d{20})(\d{20})", data):
-                self.code, self.use = int(found[1]), (int(found[2]), int(found[3]))
-                del held[channel]
+            data = held_back[channel] + data
+            if found := re.search(self._prefix + rb"(\d{3})(\d{20})(\d{20})", data):
+                self.exit_code, self.peak_memory, self.cpu_nanoseconds = map(int, found.groups())
+                del held_back[channel]
                 yield channel, data[: found.start()]
-                if not held:
+                if not held_back:
                     return
             else:
-                split = data.rfind(b"\x1e", -len(self._start) - self._DIGITS)
-                held[channel] = data[split:] if split >= 0 else b""
-                yield channel, data[:split] if split >= 0 else data
-        yield from held.items()
+                split = data.rfind(b"\x1e", -len(self._prefix) - self._DIGITS)
+                if split < 0:
+                    split = len(data)
+                held_back[channel] = data[split:]
+                yield channel, data[:split]
+        yield from held_back.items()

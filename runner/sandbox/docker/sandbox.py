@@ -23,7 +23,7 @@ _PATH_CHANGES: tuple[PathChange, ...] = ("edited", "added", "deleted")
 
 @dataclass
 class SharedNetwork:
-    """Is the network of a set of sandboxes. It belongs to the first container, which the others join."""
+    """Represents the network of a set of sandboxes. The first container owns it, and the others join."""
 
     owner: Container
     is_online: bool
@@ -35,18 +35,18 @@ class SharedNetwork:
 
 
 class DockerSandbox(Sandbox):
-    """Wraps a container that has been created, and is started right after this."""
+    """Wraps a container as a Sandbox. It is made before the container starts, so as to miss no output."""
 
     def __init__(self, container: Container, spec: SandboxSpec, network: SharedNetwork) -> None:
         self.env = dict(spec.env)
         self.network = network
         self._container = container
         self._spec = spec
-        self._disk_watch = ExitStack()
+        self._disk_limit = ExitStack()
         self._stdio = container.attach() if spec.has_stdio else None
 
     def close(self) -> None:
-        self._disk_watch.close()
+        self._disk_limit.close()
         if self._stdio:
             self._stdio.close()
 
@@ -67,7 +67,7 @@ class DockerSandbox(Sandbox):
 
     def upload(self, upload: Upload, folder: str = "/") -> None:
         try:
-            self._container.put(upload, folder)
+            self._container.upload(upload, folder)
         except Fault as fault:
             is_refusal = isinstance(fault.__cause__, APIError) and "no space" not in str(fault)
             if is_refusal and self.is_running:
@@ -101,15 +101,15 @@ class DockerSandbox(Sandbox):
         self.network.set_online(online)
 
     def set_disk_limit(self, limit: int | None) -> None:
-        self._disk_watch.close()
+        self._disk_limit.close()
         if limit is not None:
-            self._disk_watch.enter_context(space.disk_limit(self._container, self._spec.image, limit))
+            self._disk_limit.enter_context(space.disk_limit(self._container, self._spec.image, limit))
 
     def bytes_written(self, limit: int) -> int:
-        return space.bytes_used(self._container, self._spec.image, limit)
+        return space.bytes_written(self._container, self._spec.image, limit)
 
     def changed_paths(self) -> dict[str, PathChange]:
-        with self._container.engine.calling("list a container's changes", slow=True) as api:
+        with self._container.engine.calling("list a container's changes", timeout="long") as api:
             changes = api.diff(self._container.name) or ()
         return {change["Path"].lstrip("/"): _PATH_CHANGES[change["Kind"]] for change in changes}
 
