@@ -158,7 +158,9 @@ def test_lines_of_any_shape_give_events_that_can_be_stored(name):
 def test_arguments_of_any_depth_can_be_stored():
     stored = []
     for depth in range(190, 300):
-        PARSERS["text"](stored.append).emit_tool_call("c1", "own", {"a": json.loads("[" * depth + "]" * depth)})
+        PARSERS["text"](stored.append).emit_tool_call(
+            "c1", "own", {"a": json.loads("[" * depth + "]" * depth)}
+        )
     read_back = [Event.model_validate_json(event.model_dump_json()) for event in stored]
     assert {next(iter(event.data["arguments"])) for event in read_back} == {"a", "input"}
 

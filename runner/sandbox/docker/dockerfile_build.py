@@ -66,8 +66,8 @@ def _build_with_host_settings(engine: Engine, context: Tree, text: str, name: st
     folder_name = host_settings.FOLDER.removeprefix("/")
     settings_files = {f"{folder_name}/{path}": entry for path, entry in host_settings.files().items()}
     variables = host_settings.variables()
-    lines = [f"COPY {folder_name} {host_settings.FOLDER}"]
-    lines += [f"ARG {variable}" for variable in variables]
+    # The classic builder makes a commit for each line, so all variables share one.
+    lines = [f"COPY {folder_name} {host_settings.FOLDER}", f"ARG {' '.join(variables)}"]
     text = dockerfile.insert_after_from(text, lines)
     draft = draft_name(name)
     _build(engine, {**context, **settings_files}, text, draft, seconds, variables)

@@ -68,7 +68,7 @@ def build_task_image(
         container.kill()
         comment = ImageDetails(**layout.model_dump(), sources=find_sources()).model_dump_json()
         if new_paths is None or not layer.save_paths(container, parent, new_paths, name, comment):
-            container.commit(name, comment)
+            layer.save_container(container, name, comment)
 
 
 def _require_shell(root: Shell, deadline: Deadline) -> None:

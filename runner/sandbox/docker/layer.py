@@ -5,6 +5,7 @@ Storage drivers with no diff of their own walk the whole file system for a commi
 """
 
 import json
+import posixpath
 import tarfile
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,16 +15,21 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from docker.errors import APIError
+from docker.types import Mount
 
-from runner.sandbox.archive import Member, Upload, append
+from runner.errors import Fault
+from runner.sandbox.archive import Member, Upload, append, drop_top_folder
 from runner.sandbox.docker.container import Container
 from runner.sandbox.docker.engine import Engine
+from runner.sandbox.docker.image_store import remove_image
 from runner.sandbox.docker.owner import IMAGE_LABEL, scope
 from runner.sandbox.manifest import sha256
 from runner.task.tree import Entry
 
 # One container reads the layer of another by mounting the driver's folder at this path.
 LAYER_MOUNT_PATH = "/airlock-layer"
+# An idle container has two processes: the init, and its `sleep`.
+_IDLE_PROCESSES = 2
 
 
 def commits_slowly(engine: Engine) -> bool:
@@ -36,15 +42,21 @@ def driver_folders(container_description: Mapping[str, Any]) -> dict[str, str]:
     return driver.get("Data") or {}
 
 
+def save_container(container: Container, name: str, comment: str = "") -> None:
+    """Makes the image `name` from all that a stopped or paused container has written."""
+    if not _save_from_driver_folder(container, name, comment):
+        container.commit(name, comment)
+
+
 def save_paths(container: Container, parent: str, paths: Sequence[str], name: str, comment: str) -> bool:
     """Makes the image `name` from `parent` and these paths of a container. Returns False if that is refused.
 
     Nothing under `paths` may have been deleted from the parent.
     """
-    return load_layer(container.engine, parent, _download_paths(container, paths), name, comment)
+    return _load_layer(container.engine, parent, _download_paths(container, paths), name, comment)
 
 
-def load_layer(engine: Engine, parent: str, members: Iterator[Member], name: str, comment: str = "") -> bool:
+def _load_layer(engine: Engine, parent: str, members: Iterator[Member], name: str, comment: str = "") -> bool:
     """Makes the image `name` from `parent` and a layer of `members`. Returns False if that is refused."""
     description = engine.inspect_image(parent) or {}
     with tempfile.TemporaryDirectory() as scratch:
@@ -70,6 +82,54 @@ def load_layer(engine: Engine, parent: str, members: Iterator[Member], name: str
             # The load is finished once all of its progress messages have been read.
             list(api.load_image(upload.chunks()))
     return engine.has_image(name)
+
+
+def _save_from_driver_folder(container: Container, name: str, comment: str) -> bool:
+    """Loads the driver's folder of the container's writes as a new layer.
+
+    Only fuse-overlayfs needs this. A commit there is slow, and brings back the files of a folder that was
+    deleted and made again. Returns False on other drivers, or if it does not work.
+    """
+    engine = container.engine
+    if engine.info.get("Driver") != "fuse-overlayfs":
+        return False
+    folder = driver_folders(container.inspect()).get("UpperDir")
+    if not folder:
+        return False
+    if _may_have_open_files(container):
+        # Writes to an open file may not have reached the driver's folder. A commit reads each changed file
+        # through the driver, which flushes it.
+        remove_image(engine, container.commit(name))
+    image = container.inspect()["Image"]
+    mount = Mount(LAYER_MOUNT_PATH, folder, "bind", read_only=True)
+    with suppress(Fault), Container(engine, image, mounts=[mount]) as reader:
+        return _load_layer(engine, image, _mounted_layer(reader), name, comment)
+    return False
+
+
+def _may_have_open_files(container: Container) -> bool:
+    if not container.state["Running"]:
+        return False
+    with container.engine.calling("list a container's processes") as api, suppress(APIError):
+        return len(api.top(container.name)["Processes"]) > _IDLE_PROCESSES
+    return True
+
+
+def _mounted_layer(reader: Container) -> Iterator[Member]:
+    """Yields the driver's folder that `reader` has mounted, in the format of an image's layer."""
+    # The empty name is that of the folder itself.
+    seen = {""}
+    for member, content in reader.download(LAYER_MOUNT_PATH):
+        drop_top_folder(member)
+        # The driver marks a deletion with the device 0:0, and an image marks it with a file named .wh.NAME.
+        if member.ischr() and member.devmajor == member.devminor == 0:
+            folder, file = posixpath.split(member.name)
+            member.name = posixpath.join(folder, f".wh.{file}")
+            member.type = tarfile.REGTYPE
+        # The driver marks a new folder in both ways, and the engine refuses a name that comes twice.
+        if member.name not in seen:
+            seen.add(member.name)
+            yield member, content
 
 
 def _download_paths(container: Container, paths: Sequence[str]) -> Iterator[Member]:
