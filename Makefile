@@ -10,7 +10,8 @@ CLINE_BENCH := https://github.com/cline/cline-bench@d1085569fb0ae3f9613957e6fc27
 WHO = $(foreach name,$(AGENT),--agent $(name)) $(foreach name,$(MODEL),--model $(name))
 need = $(if $($(1)),,$(error Name one, as in: make $@ $(1)=$(2)))
 
-.PHONY: presets test-ralph e2e chaos differential perf test-engines bench task shell repro test lint install lock
+.PHONY: bench task shell e2e presets repro test test-unit docs chaos differential test-engines test-ralph perf \
+	lint install lock
 
 bench: $(READY)
 	$(AIRLOCK) run $(TASKS) $(WHO) --trials $(TRIALS) $(if $(JOBS),--jobs $(JOBS))
@@ -32,10 +33,19 @@ presets: $(READY)
 repro: $(READY)
 	$(AIRLOCK) repro $(TRIAL)
 
+# Many tests wait for a container or a clock, so there are more workers than a small machine has cores.
 test: $(READY)
 	.ci/tools
 	$(BIN)/python -m compileall -q runner
-	$(BIN)/pytest -n 3 --dist worksteal --durations 10
+	$(BIN)/pytest -n 4 --durations 10
+
+# Needs no Docker engine, and tests/conftest.py keeps these tests from reaching one.
+test-unit: $(READY)
+	$(BIN)/python -m compileall -q runner
+	$(BIN)/pytest -n auto --maxprocesses 8 tests/unit
+
+docs: $(READY)
+	$(BIN)/python -m tests.command_reference
 
 chaos: $(READY)
 	CHAOS_KILLS=40 $(BIN)/pytest -s tests/containers/test_chaos.py

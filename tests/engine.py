@@ -1,4 +1,4 @@
-"""Looks at the engine from outside Airlock, and stands between the two."""
+"""Inspects the Docker engine from outside Airlock, makes tiny images, and proxies the engine's API."""
 
 import io
 import shutil
@@ -12,6 +12,9 @@ from pathlib import Path
 
 import docker
 
+FEW_APPLETS = "sh sleep cat rm mkdir chown chmod touch xargs id ls echo head test"
+MORE_APPLETS = "cp du env find grep ln pidof sed seq setsid sort stat tail tee truncate wc yes"
+
 
 @cache
 def client():
@@ -19,19 +22,19 @@ def client():
 
 
 def containers_of(process, engine=None):
-    """A container's name holds the id of the process that made it."""
+    """Lists the containers that a process made. Its id is a part of their names."""
     listed = (engine or client()).api.containers(all=True, filters={"label": "airlock.owner"})
     return [each for each in listed if each["Names"] and each["Names"][0].split("-")[2] == str(process.pid)]
 
 
-def busybox_image(name, *changes, engine=None):
-    """Like Alpine, it has no glibc, bash, git or Python."""
+def busybox_image(name, *changes, engine=None, applets=FEW_APPLETS):
+    """Imports a new image, and returns its name. Like Alpine, it has no glibc, bash, git or Python."""
     program = shutil.which("busybox")
     assert program, "Install busybox-static."
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
         tar.add(Path(program).resolve(), "bin/busybox")
-        for applet in "sh sleep cat rm mkdir chown chmod touch xargs id ls echo head test".split():  # noqa: SIM905
+        for applet in applets.split():
             member = tarfile.TarInfo(f"bin/{applet}")
             member.type, member.linkname = tarfile.SYMTYPE, "busybox"
             tar.addfile(member)
@@ -43,8 +46,20 @@ def busybox_image(name, *changes, engine=None):
     return f"{name}:test"
 
 
+@cache
+def tiny_image():
+    """Names a BusyBox image for tests that need no Python, bash or git.
+
+    Some storage drivers walk the whole image for a Dockerfile step, a `setup` or a measure of disk use.
+    That takes seconds on Debian, and no time on this image.
+    """
+    if not client().images.list("airlock-test-tiny"):
+        busybox_image("airlock-test-tiny", applets=f"{FEW_APPLETS} {MORE_APPLETS}")
+    return "airlock-test-tiny:test"
+
+
 class EngineProxy(socketserver.ThreadingTCPServer):
-    """The engine's API on loopback. Set `state` to up, cut or hung."""
+    """Serves the engine's API on loopback. `set` makes the engine seem "up", "cut" or "hung"."""
 
     daemon_threads = True
     request_queue_size = 128
@@ -54,7 +69,7 @@ class EngineProxy(socketserver.ThreadingTCPServer):
         self.target = client().api._custom_adapter.socket_path
         self.flowing = threading.Event()
         self.connections = set()
-        # In turn, each of these cuts the next request that holds it.
+        # Each of these byte strings, in turn, cuts the next request that contains it.
         self.refusals = []
         self.set("up")
         self.env = {"DOCKER_HOST": f"tcp://127.0.0.1:{self.server_address[1]}"}
@@ -62,15 +77,20 @@ class EngineProxy(socketserver.ThreadingTCPServer):
 
     def set(self, state):
         self.state = state
-        self.flowing.clear() if state == "hung" else self.flowing.set()
-        for connection in list(self.connections) if state == "cut" else ():
-            with suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
+        if state == "hung":
+            self.flowing.clear()
+        else:
+            self.flowing.set()
+        if state == "cut":
+            for connection in list(self.connections):
+                with suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)
 
     def refuses(self, request):
         if not self.refusals or self.refusals[0] not in request:
             return False
-        return bool(self.refusals.pop(0))
+        self.refusals.pop(0)
+        return True
 
     def __exit__(self, *_):
         self.set("cut")

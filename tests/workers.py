@@ -1,4 +1,4 @@
-"""A Dask cluster on loopback, started as users start one."""
+"""Starts a Dask cluster on loopback, with the commands that users run."""
 
 import json
 import os
@@ -15,11 +15,10 @@ AGENT = 'echo "$WORKER"; sleep 2; [ $((AIRLOCK_TRIAL % 3)) = 0 ] || touch done.t
 @contextmanager
 def cluster(folder, *worker_envs, tls=None):
     """Yields the scheduler's address, and a worker process for each environment."""
-    file, local = (
-        folder / "scheduler.json",
-        ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard"],
-    )
-    local += ["--protocol=tls"] if tls else []
+    file = folder / "scheduler.json"
+    local = ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard"]
+    if tls:
+        local.append("--protocol=tls")
     with ExitStack() as stack:
 
         def start(name, env, *arguments):
@@ -44,13 +43,13 @@ def cluster(folder, *worker_envs, tls=None):
 
 
 def address_in(file):
-    """None until the scheduler has written the whole file."""
+    """Returns None until the scheduler has written the whole file."""
     with suppress(FileNotFoundError, ValueError):
         return json.loads(file.read_text())["address"]
 
 
 def tls_settings(folder):
-    """The variables of docs/cluster.md, for one self-signed certificate in every role."""
+    """Returns Dask's TLS variables, for one self-signed certificate in every role."""
     folder.mkdir(exist_ok=True)
     cert, key = folder / "cert.pem", folder / "cert.key"
     request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
@@ -68,17 +67,17 @@ def kill(process):
 
 
 def run_and_lose_a_worker(airlock, task, address, workers):
-    """Asserts the verdicts that a local run gives."""
+    """Kills a worker during a run, and asserts that the verdicts are those of a local run."""
     arguments = ("run", task, "--agent-cmd", AGENT, "--env=WORKER", "--trials=6")
     process = airlock.start(*arguments, "--cluster", address)
     wait_for(
         lambda: process.poll() is not None or {t["final_message"] for t in airlock.trials()} == {"w0", "w1"}
     )
     kill(workers[0])
-    told = process.communicate()[1]
-    assert process.returncode == 1, told
+    stderr = process.communicate()[1]
+    assert process.returncode == 1, stderr
     spread = [trial["status"] for trial in airlock.trials()]
     assert all(trial.text() == trial["final_message"] + "\n" for trial in airlock.trials())
-    assert told.count("] PASS") + told.count("] FAIL") == 6
+    assert stderr.count("] PASS") + stderr.count("] FAIL") == 6
     airlock(*arguments, env={"WORKER": "here"}, code=1)
     assert spread == [trial["status"] for trial in airlock.trials()] == ["pass", "pass", "fail"] * 2
