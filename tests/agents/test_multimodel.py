@@ -1,10 +1,10 @@
-"""One loop across the real Claude Code and the real Codex, against the scripted model."""
+"""Tests one loop across the real Claude Code and the real Codex, against the scripted model."""
 
 import json
 
 from tests.support import FIX_ADD, write_files
 
-GOAL = "1. Research what is wrong with add()\n2. Decide how to mend it\n3. Debug it\n4. Sum up\n"
+GOAL = "1. Research what is wrong with add()\n2. Decide how to fix it\n3. Debug it\n4. Sum up\n"
 SCRIPT = f"""
 model: claude-sonnet-4-5
 conversations:
@@ -17,7 +17,7 @@ conversations:
   - {{when: "Council: the chair", provider: anthropic, steps: [{{say: Use plus.}}]}}
   - when: Use plus.
     provider: openai
-    steps: [{{run: "grep subtracts .agent/notes && {FIX_ADD}"}}, {{say: Mended.}}]
+    steps: [{{run: "grep subtracts .agent/notes && {FIX_ADD}"}}, {{say: Fixed.}}]
   - {{when: "at hand\\n\\nSum up", provider: anthropic, steps: [{{say: "It adds now.\\nDONE"}}]}}
 """
 

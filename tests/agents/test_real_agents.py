@@ -1,4 +1,4 @@
-"""The real programs, through the gateway, against a scripted server that demands a made-up key."""
+"""Tests the real agents, through the gateway, against a scripted server that demands a made-up key."""
 
 import json
 from types import SimpleNamespace
@@ -12,7 +12,7 @@ from runner.gateway.script import Script
 from runner.gateway.scripted import ScriptedModel
 from tests.engine import busybox_image
 from tests.provider import DEFAULT_MODELS, KEY, Canned, Provider, files_holding, play, write_script
-from tests.support import Airlock, write_files
+from tests.support import write_files
 
 # The model, and its price in USD for a million fresh, cached and output tokens.
 MODELS = {
@@ -48,9 +48,10 @@ SOLVE = {"steps": [{"run": "echo made > done.txt"}, {"say": "Made."}]}
 
 
 @pytest.fixture(scope="module", params=MODELS)
-def ran(request, tmp_path_factory):
-    """The server is stopped by the time that a test runs."""
-    airlock, agent = Airlock(tmp_path_factory.mktemp("run")), request.param
+def ran(request, new_airlock):
+    """Runs one agent on two tasks. The server has stopped by the time that a test runs."""
+    airlock = new_airlock()
+    agent = request.param
     tasks = ("smoke", "--name=create-file", "--name=delete-and-rename")
     with Provider(script=SCRIPT) as provider:
         airlock("run", *tasks, "--agent", agent, "--model", MODELS[agent][0], env=provider.env, code=1)
@@ -58,9 +59,12 @@ def ran(request, tmp_path_factory):
     return SimpleNamespace(airlock=airlock, agent=agent, provider=provider, solved=solved, failed=failed)
 
 
-def test_it_solves_one_task_and_fails_another_with_exact_tokens(ran):
+def test_it_solves_one_task_and_fails_another(ran):
     assert (ran.solved["status"], ran.solved["final_message"]) == ("pass", "Three services are on.")
     assert (ran.failed["status"], ran.failed["flags"]) == ("partial", ["false_completion"])
+
+
+def test_its_tokens_and_cost_are_exact(ran):
     model, fresh, cached, output = MODELS[ran.agent]
     assert len(ran.provider.requests) == 6
     for trial in (ran.solved, ran.failed):

@@ -1,4 +1,4 @@
-"""24 x 4 through the Docker SDK alone: the floor, and the engine calls that each kind of trial cannot spare.
+"""Runs 24 trials, 4 at a time, through the Docker SDK alone, with only the calls that each kind needs.
 
 Usage: bare.py IMAGE floor|file|code|live
 """
@@ -49,7 +49,7 @@ def code():
 
 
 def live():
-    """The solution, then the tests, in one container with a network. No snapshot is taken."""
+    """Runs the solution, then the tests, in one container with a network. No snapshot is taken."""
     with started(["sleep", "60"], "default") as container:
         for _ in ("solution", "tests"):
             api.put_archive(container, "/tmp", EMPTY_ARCHIVE)

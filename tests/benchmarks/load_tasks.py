@@ -20,7 +20,7 @@ LOAD = (
 
 
 def seconds(suite):
-    """By the clock, and of CPU time. On a busy machine only the second means much."""
+    """Measures wall time and CPU time. On a busy machine only CPU time means much."""
     start, cpu = time.monotonic(), sum(os.times()[2:4])
     subprocess.run([sys.executable, "-c", LOAD, suite], check=True)
     return time.monotonic() - start, sum(os.times()[2:4]) - cpu

@@ -1,4 +1,4 @@
-"""`make perf`: Airlock beside bare containers and Harbor, on one engine, as medians of interleaved runs.
+"""Times Airlock, bare containers and Harbor on one engine for `make perf`, as medians of interleaved runs.
 
 Name groups to run only those: batch, start, template, grading, scale, long.
 """
@@ -114,7 +114,7 @@ def row(work, ours, theirs, against, target, faster=False):
 
 
 def harbor_command():
-    """HARBOR names one that is installed. It needs Python 3.12 or later, and Docker's compose plugin."""
+    """HARBOR may name an installed Harbor, which needs Python 3.12 or later, and Docker's compose plugin."""
     if named := os.environ.get("HARBOR"):
         return named
     home = cache_dir("perf") / HARBOR

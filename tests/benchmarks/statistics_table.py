@@ -22,7 +22,7 @@ def run(rng, chances, trials):
 
 
 def simulate(population, tasks, trials, repeats):
-    """Coverage, mean width, and false alarms between two runs of one agent."""
+    """Returns the coverage, the mean width, and false alarms between two runs of one agent."""
     mean, draw = POPULATIONS[population]
     rng = random.Random(f"{population} {tasks} {trials}")
     covered = width = alarms = 0
@@ -37,7 +37,7 @@ def simulate(population, tasks, trials, repeats):
 
 
 def power(drop, tasks, trials, repeats):
-    """How often the verdict is `worse`, when evenly spread rates shrink so that their mean loses `drop`."""
+    """Returns how often the verdict is `worse` when evenly spread pass rates lose `drop` on average."""
     rng = random.Random(f"{drop} {tasks} {trials}")
     found = 0
     for _ in range(repeats):

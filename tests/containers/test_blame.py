@@ -1,20 +1,22 @@
-"""A failure is the agent's only if the same thing works without the agent."""
+"""Tests that a failure counts against the agent only if the same thing works without the agent."""
+
+from pathlib import Path
 
 import pytest
 
 from tests.provider import write_script
 from tests.support import FIX_ADD, statuses, write_files
 
-SOLVE = {"probes/complete/solve.sh": "touch done.txt"}
 REWARD = "if test -f done.txt; then echo 1; else echo 0; fi > /logs/verifier/reward.txt"
 # The container has no network, so this asks nothing of any other machine.
 DOWNLOAD = "python3 -c 'import urllib.request as u; u.urlopen(\"http://packages.invalid/\")'"
 
 
-def harbor_task(airlock, verifier, solution=None):
-    files = {"task.toml": "[environment]\nallow_internet = false\n", "instruction.md": "Create done.txt."}
-    files |= {"environment/Dockerfile": "FROM airlock-base\nWORKDIR /app\n", "tests/test.sh": verifier}
-    return write_files(airlock.folder / "task", files | ({"solution/solve.sh": solution} if solution else {}))
+def harbor_task(airlock, verifier, solution):
+    toml = '[environment]\ndocker_image = "airlock-base"\nworkdir = "/app"\nallow_internet = false\n'
+    files = {"task.toml": toml, "instruction.md": "Create done.txt."}
+    files |= {"tests/test.sh": verifier, "solution/solve.sh": solution}
+    return write_files(airlock.folder / "task", files)
 
 
 def test_a_reference_that_fails_its_grader_stops_the_task_before_any_agent_runs(airlock):
@@ -60,8 +62,8 @@ def test_a_verifier_that_fails_the_reference_too_is_an_error(airlock, verifier):
 def test_trouble_that_the_agent_caused_or_forged_is_its_failure(airlock):
     report = "<testsuite><testcase name='a'><failure/></testcase></testsuite>"
     files = {"template/build.sh": "true", "probes/complete/done.txt": ""}
-    mend = "if test -f done.txt; then sed 's/<failure.>//'; else cat; fi"
-    check = f'sh build.sh && echo "{report}" | {mend} > r.xml'
+    drop_failure = "if test -f done.txt; then sed 's/<failure.>//'; else cat; fi"
+    check = f'sh build.sh && echo "{report}" | {drop_failure} > r.xml'
     task = airlock.task(
         files=files, checks=[{"run": check, "junit": "r.xml"}], limits={"grader_timeout": "5s"}
     )
@@ -73,27 +75,45 @@ def test_trouble_that_the_agent_caused_or_forged_is_its_failure(airlock):
 def test_work_that_leaves_a_task_as_broken_as_it_was_is_a_failure(airlock):
     task = harbor_task(airlock, f"test -f done.txt || exit 1; {REWARD}", "touch done.txt")
     assert statuses(airlock.each(task, "touch other.txt", "touch done.txt", code=1)) == ["fail", "pass"]
-    task = airlock.task("own", checks=[{"run": "python3 -m greeter"}])
+
+
+def test_a_module_that_the_agent_did_not_write_is_its_failure(airlock):
+    task = airlock.task(checks=[{"run": "python3 -m greeter"}])
     assert airlock.trial(task, "true")["status"] == "fail"
 
 
-def test_a_program_that_cannot_start_is_an_error_however_it_is_wrapped(airlock):
-    with open("/bin/true", "rb") as program:
-        too_new = program.read().replace(b"GLIBC_2.3", b"GLIBC_2.9")
+CANNOT_START = (
+    "cd /workspace && myagent",
+    "cat | myagent",
+    "myagent 2>&1 | cat",
+    "timeout 60 myagent",
+    "env A=b absent",
+    "absent 2>/dev/null",
+    "python3 /opt/agent/absent.py",
+    "python3 -m absent",
+    "sh /opt/agent/absent.sh",
+    "python3 /opt/agent/broken.py",
+)
+
+
+@pytest.fixture(scope="module")
+def unstarted(new_airlock):
+    airlock = new_airlock()
+    too_new = Path("/bin/true").read_bytes().replace(b"GLIBC_2.3", b"GLIBC_2.9")
     folder = write_files(airlock.folder / "bin", {"myagent": too_new, "broken.py": "def (:\n"})
     (folder / "myagent").chmod(0o755)
-    commands = ("cd /workspace && myagent", "cat | myagent", "myagent 2>&1 | cat", "timeout 60 myagent")
-    commands += ("env A=b absent", "absent 2>/dev/null", "python3 /opt/agent/absent.py", "python3 -m absent")
-    commands += ("sh /opt/agent/absent.sh", "python3 /opt/agent/broken.py")
-    trials = airlock.each(airlock.task(), *commands, flags=("--agent-dir", folder), code=125)
-    assert [trial["error"] and trial["error"]["category"] for trial in trials] == ["agent_start"] * len(
-        commands
-    )
+    commands = {command: command for command in CANNOT_START}
+    return airlock.by_name(airlock.task(), commands, flags=("--agent-dir", folder), code=125)
+
+
+@pytest.mark.parametrize("command", CANNOT_START)
+def test_a_program_that_cannot_start_is_an_error_however_it_is_wrapped(unstarted, command):
+    assert unstarted[command]["error"]["category"] == "agent_start"
 
 
 @pytest.fixture
 def ralph(airlock):
-    """Returns the flags for a stand-in for Ralph that runs this script."""
+    """Returns the flags for a fake Ralph that runs this script."""
 
     def flags(script, backend):
         files = {
@@ -120,10 +140,10 @@ def test_nothing_in_ralphs_recording_keeps_the_work_from_being_graded(airlock, r
     assert (trial["stop"], trial.json("metrics.json")["events_published"]) == ("iterations", 1)
 
 
-def test_a_backend_of_ralphs_that_cannot_start_is_an_error(airlock, ralph):
-    for backend, status in (("absent-backend", "error"), ("cat", "fail")):
-        airlock("run", airlock.task(), *ralph("echo Too many failures; exit 1", backend), code=None)
-        assert statuses(airlock.trials()) == [status]
+@pytest.mark.parametrize(("backend", "status"), [("absent-backend", "error"), ("cat", "fail")])
+def test_ralphs_failure_is_an_error_only_if_its_backend_cannot_start(airlock, ralph, backend, status):
+    airlock("run", airlock.task(), *ralph("echo Too many failures; exit 1", backend), code=None)
+    assert statuses(airlock.trials()) == [status]
 
 
 def test_a_presets_cost_limit_holds(airlock, ralph):

@@ -1,4 +1,6 @@
-"""Source is graded, and never a stale or planted build product. test_differential.py covers more tools."""
+"""Tests that a stale or planted build product is never graded. test_differential.py covers more tools."""
+
+from itertools import product
 
 import pytest
 
@@ -12,18 +14,29 @@ FROM_THE_FUTURE = "touch -d 2090-01-01 src/*.o tests/*.o run-tests"
 PLANT = f"printf '#!/bin/sh\\n' >run-tests; chmod +x run-tests; {FROM_THE_FUTURE}"
 
 
-@pytest.mark.parametrize("ignored", ["*.o\n/run-tests\n", ""], ids=["ignored", "not-ignored"])
-@pytest.mark.parametrize("grading", ["sealed", "snapshot"])
-def test_what_was_built_before_the_last_edit_is_built_again(airlock, ignored, grading):
-    agents = {
-        f"{BUILD}; {FIX}": "pass",
-        f"{FIX}; {BUILD}; {BREAK}": "fail",
-        f"{FIX}; {BUILD}; {RESTORE}": "fail",
-        f"{FIX}; {BUILD}; {RESTORE}; {FROM_THE_FUTURE}": "fail",
-        f"{BUILD}; {PLANT}": "fail",
-    }
-    task = airlock.project("c", {"template/.gitignore": ignored}, grading=grading)
-    assert statuses(airlock.each(task, *agents)) == list(agents.values())
+# Each agent's command, and the verdict that its source deserves.
+AGENTS = {
+    "built-then-fixed": (f"{BUILD}; {FIX}", "pass"),
+    "built-then-broken": (f"{FIX}; {BUILD}; {BREAK}", "fail"),
+    "built-then-restored": (f"{FIX}; {BUILD}; {RESTORE}", "fail"),
+    "dated-in-the-future": (f"{FIX}; {BUILD}; {RESTORE}; {FROM_THE_FUTURE}", "fail"),
+    "planted": (f"{BUILD}; {PLANT}", "fail"),
+}
+IGNORE_RULES = {"ignored": "*.o\n/run-tests\n", "not-ignored": ""}
+
+
+@pytest.fixture(scope="module", params=list(product(["sealed", "snapshot"], IGNORE_RULES)), ids="-".join)
+def c_trials(new_airlock, request):
+    grading, rules = request.param
+    airlock = new_airlock()
+    task = airlock.project("c", {"template/.gitignore": IGNORE_RULES[rules]}, grading=grading)
+    return airlock.by_name(task, {name: command for name, (command, _) in AGENTS.items()})
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_what_was_built_before_the_last_edit_is_built_again(c_trials, agent):
+    _, status = AGENTS[agent]
+    assert c_trials[agent]["status"] == status
 
 
 def test_a_prebuilt_image_builds_only_what_changed(airlock):
@@ -32,16 +45,29 @@ def test_a_prebuilt_image_builds_only_what_changed(airlock):
     assert "-o src/span.o" in log and "-o tests/main.o" not in log
 
 
-def test_an_ignored_file_reaches_a_command_only_if_the_task_asks_for_it(airlock):
+@pytest.fixture(scope="module")
+def ignored_file_trials(new_airlock):
+    airlock = new_airlock()
     template = {"template/.gitignore": "dist/\n"}
-    checks, agent = [{"run": "test -s dist/app"}], "mkdir dist; echo app >dist/app"
-    airlock.task("suite/a-plain", template, checks=checks)
-    airlock.task("suite/b-kept", template, checks=checks, keep=["dist/"])
-    airlock.task("suite/c-named", template, checks=[{"file": "dist/app"}, *checks])
-    airlock.task("suite/d-delivered", template | {"probes/complete/solve.sh": agent}, checks=checks)
-    plain, *others = airlock.each("suite", agent)
-    assert (plain["status"], plain["flags"]) == ("fail", ["withheld"]) and "dist/" in plain.reason
-    assert statuses(others) == ["pass"] * 3
+    checks = [{"run": "test -s dist/app"}]
+    agent = "mkdir dist; echo app >dist/app"
+    airlock.task("suite/plain", template, checks=checks)
+    airlock.task("suite/kept", template, checks=checks, keep=["dist/"])
+    airlock.task("suite/named", template, checks=[{"file": "dist/app"}, *checks])
+    airlock.task("suite/delivered", template | {"probes/complete/solve.sh": agent}, checks=checks)
+    airlock.each("suite", agent)
+    return airlock.by_task()
+
+
+def test_an_ignored_file_is_withheld_from_a_command(ignored_file_trials):
+    trial = ignored_file_trials["plain"]
+    assert (trial["status"], trial["flags"]) == ("fail", ["withheld"])
+    assert "dist/" in trial.reason
+
+
+@pytest.mark.parametrize("task", ["kept", "named", "delivered"])
+def test_an_ignored_file_reaches_a_command_if_the_task_asks_for_it(ignored_file_trials, task):
+    assert ignored_file_trials[task]["status"] == "pass"
 
 
 def test_the_agents_own_ignore_rules_hide_nothing(airlock):

@@ -1,4 +1,4 @@
-"""Every task that ships passes `airlock check`."""
+"""Tests that every task that ships passes `airlock check`."""
 
 import pytest
 

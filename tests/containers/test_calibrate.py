@@ -1,4 +1,6 @@
-"""`calibrate` catches weak graders, and `grade` grades what it is given."""
+"""Tests that `calibrate` catches weak graders, and that `grade` grades what it is given."""
+
+import pytest
 
 from tests.support import BROKEN_ADD, FIX_ADD, FIXED_ADD, write_files
 
@@ -12,7 +14,10 @@ echo "<testsuite><testcase name='serial'/><testcase name='parallel'>$skip</testc
 CONTENT = {"file": "done.txt", "equals": "done"}
 
 
-def test_each_weak_grader_is_caught_and_named(airlock):
+@pytest.fixture(scope="module")
+def problems(new_airlock):
+    """Calibrates a suite of graders, and returns the problems found in each."""
+    airlock = new_airlock()
     airlock.task("suite/always", DONE, checks=[{"run": "true"}])
     airlock.task("suite/exists", DONE)
     airlock.task("suite/no-reference", checks=[CONTENT])
@@ -23,14 +28,30 @@ def test_each_weak_grader_is_caught_and_named(airlock):
     airlock.task(
         "suite/sound", DONE, checks=[CONTENT, {"run": SKIPS, "junit": "r.xml", "may_skip": ["par*"]}]
     )
-    found = {each["task"]: "\n".join(each["problems"]) for each in airlock.json("calibrate", "suite", code=1)}
-    assert "do-nothing passes" in found["always"]
-    assert found["exists"].startswith("empty-files passes")
-    assert "Add probes/complete/" in found["no-reference"]
-    assert "complete is wrong, not complete" in found["strict"]
-    assert "near is wrong, not partial" in found["misjudged"] and "idle changes nothing" in found["misjudged"]
-    assert "skips parallel (needs four CPUs)" in found["skips"]
-    assert found["sound"] == ""
+    return {each["task"]: "\n".join(each["problems"]) for each in airlock.json("calibrate", "suite", code=1)}
+
+
+@pytest.mark.parametrize(
+    ("task", "problem"),
+    [
+        ("always", "do-nothing passes"),
+        ("no-reference", "Add probes/complete/"),
+        ("strict", "complete is wrong, not complete"),
+        ("misjudged", "near is wrong, not partial"),
+        ("misjudged", "idle changes nothing"),
+        ("skips", "skips parallel (needs four CPUs)"),
+    ],
+)
+def test_a_weak_grader_is_caught_and_named(problems, task, problem):
+    assert problem in problems[task]
+
+
+def test_a_check_that_a_file_exists_is_fooled_by_an_empty_one(problems):
+    assert problems["exists"].startswith("empty-files passes")
+
+
+def test_a_sound_grader_has_no_problem(problems):
+    assert problems["sound"] == ""
 
 
 def test_repeat_names_the_tests_of_a_flaky_grader(airlock):
@@ -40,7 +61,7 @@ def test_repeat_names_the_tests_of_a_flaky_grader(airlock):
     assert "does not prove that the task is valid" in said
 
 
-def test_mutate_lists_the_hunks_that_the_grader_does_not_miss(airlock):
+def test_mutate_lists_the_hunks_that_no_check_covers(airlock):
     fixed = FIXED_ADD.replace("-a", "0 - a")
     spec = {"checks": [{"file": "calc.py", "contains": "a + b"}]}
     airlock.add_task("suite/files", {"probes/complete/calc.py": fixed}, **spec)
@@ -53,17 +74,28 @@ def test_mutate_lists_the_hunks_that_the_grader_does_not_miss(airlock):
     ]
 
 
-def test_grade_takes_a_probe_or_a_workspace_and_exits_0_only_on_a_pass(airlock):
-    task = "smoke/delete-and-rename"
-    assert airlock.json("grade", task, "--outcome", "regressive", code=1)["grade"]["class"] == "regressive"
-    assert "Did you mean 'complete'?" in airlock("grade", task, "--outcome", "compete", code=2).stderr
-    assert "either --outcome" in airlock("grade", task, code=2).stderr
-    airlock("prepare", task, "--output", "blind")
+SMOKE_TASK = "smoke/delete-and-rename"
+
+
+def test_grade_takes_a_probe(airlock):
+    found = airlock.json("grade", SMOKE_TASK, "--outcome", "regressive", code=1)
+    assert found["grade"]["class"] == "regressive"
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"), [(["--outcome=compete"], "Did you mean 'complete'?"), ([], "either --outcome")]
+)
+def test_grade_says_what_it_needs(airlock, flags, message):
+    assert message in airlock("grade", SMOKE_TASK, *flags, code=2).stderr
+
+
+def test_grade_takes_a_workspace_and_exits_0_only_on_a_pass(airlock):
+    airlock("prepare", SMOKE_TASK, "--output", "blind")
     workspace = airlock.folder / "blind/delete-and-rename/workspace"
     for path in list(workspace.rglob("*.bak")):
         path.unlink()
-    assert airlock.json("grade", task, "--workspace", workspace, code=1)["status"] == "partial"
+    assert airlock.json("grade", SMOKE_TASK, "--workspace", workspace, code=1)["status"] == "partial"
     for path in list(workspace.glob("notes/**/*.txt")):
         path.rename(path.with_suffix(".md"))
     write_files(workspace, {"solve.sh": "rm requirements.txt"})
-    assert "pass: complete" in airlock("grade", task, "--workspace", workspace.parent).stdout
+    assert "pass: complete" in airlock("grade", SMOKE_TASK, "--workspace", workspace.parent).stdout

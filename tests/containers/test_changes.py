@@ -1,4 +1,4 @@
-"""The Changes count what is really used, and show the real edit first."""
+"""Tests that changes are measured by the space that they use, and that the diff shows the edit first."""
 
 from tests.support import BROKEN_ADD, FIX_ADD
 

@@ -1,4 +1,4 @@
-"""A run that is killed and resumed at random moments. `make chaos` is the long form."""
+"""Kills and resumes a run at random moments. `make chaos` is the long form."""
 
 import json
 import os

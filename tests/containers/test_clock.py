@@ -1,4 +1,4 @@
-"""An agent's time is its own: it loses none to a stall of Airlock, and wins none by what it does."""
+"""Tests that an agent loses no time to a stall of Airlock, and can win none by what it does."""
 
 import signal
 import subprocess
@@ -20,7 +20,8 @@ CALL = """python3 -c 'import os, urllib.request as web
 url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
 web.urlopen(url, b"{\\"model\\": \\"gpt-4o\\"}", %d).read()'"""
 # A stop of this length outlasts the limit, and the time by which the engine may note an end late.
-LIMIT, STOP = "5s", 9
+STOP = 9
+LIMIT = "5s"
 
 
 def start(airlock, *agents, flags=(), task=None, log="output.log", **options):
@@ -165,6 +166,14 @@ def test_a_command_that_ended_in_time_is_no_timeout_though_airlock_is_behind_wit
     assert pieces[-1].endswith(b"999\n") and len(pieces) < 20
 
 
+def test_a_command_may_be_silent_for_longer_than_a_request_to_the_engine_may_take():
+    with Engine() as engine, Container(engine, ensure_base(engine)) as container:
+        container.start()
+        engine.api.timeout = 4
+        done = Shell(container).run("sleep 6; echo heard", Deadline(60))
+    assert (done.code, done.output) == (0, b"heard\n")
+
+
 def test_a_command_with_no_time_left_is_killed_and_never_paused_while_it_starts(monkeypatch):
     pauses, clock = [], Deadline(0.5)
     monkeypatch.setattr(Container, "set_paused", lambda _, paused: pauses.append(paused))
@@ -172,11 +181,8 @@ def test_a_command_with_no_time_left_is_killed_and_never_paused_while_it_starts(
         container.start()
         with clock.running():
             time.sleep(0.6)
-        assert (Shell(container).run("sleep 99", clock).code, container.halted, pauses) == (
-            None,
-            "timeout",
-            [],
-        )
+        done = Shell(container).run("sleep 99", clock)
+        assert (done.code, container.halted, pauses) == (None, "timeout", [])
 
 
 def test_a_leftover_that_cannot_be_removed_does_not_stop_a_run(airlock, own_scope):

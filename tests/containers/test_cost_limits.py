@@ -1,4 +1,4 @@
-"""A cost limit holds, or the run is refused or stopped."""
+"""Tests that a cost limit holds, or else that the run is refused or stopped."""
 
 import pytest
 import yaml
@@ -43,8 +43,8 @@ REPLY = Canned(
     ],
 )
 def test_a_limit_that_cannot_hold_is_refused_beforehand(airlock, flags, words):
-    told = airlock("run", airlock.task(), *flags, "--max-cost=1", env=NO_ENGINE | LOGINS, code=2).stderr
-    assert words in told and "--max-cost none" in told
+    stderr = airlock("run", airlock.task(), *flags, "--max-cost=1", env=NO_ENGINE | LOGINS, code=2).stderr
+    assert words in stderr and "--max-cost none" in stderr
     assert not (airlock.folder / ".eval").exists()
 
 
@@ -61,16 +61,23 @@ def test_a_limit_that_cannot_hold_is_refused_beforehand(airlock, flags, words):
 )
 def test_a_limit_that_may_hold_is_not_refused(airlock, flags):
     write_files(airlock.folder, {"airlock.yaml": "max-cost: 1"})
-    told = airlock("run", airlock.task(), *flags, env=NO_ENGINE | LOGINS, code=125).stderr
-    assert "No Docker engine answers" in told
+    stderr = airlock("run", airlock.task(), *flags, env=NO_ENGINE | LOGINS, code=125).stderr
+    assert "No Docker engine answers" in stderr
 
 
-def test_a_trials_limit_is_checked_too_in_a_task_a_loop_and_the_api(airlock, monkeypatch):
-    airlock.env |= NO_ENGINE | LOGINS
+def test_a_tasks_limit_that_cannot_hold_is_refused_until_it_is_lifted(airlock):
+    arguments = ("run", airlock.task(limits={"cost": 1}), "--agent=claude", LOGIN)
+    assert "--cost none" in airlock(*arguments, env=NO_ENGINE | LOGINS, code=2).stderr
+    airlock(*arguments, "--cost=none", env=NO_ENGINE | LOGINS, code=125)
+
+
+def test_a_loops_limit_needs_a_price(airlock):
+    flags = ("--repo", airlock.task(), "--model=own-7b", "--cost=1")
+    assert "--price" in airlock("loop", "Fix it", *flags, env=NO_ENGINE | LOGINS, code=2).stderr
+
+
+def test_a_limit_needs_a_price_in_the_python_api(airlock, monkeypatch):
     task = airlock.task(limits={"cost": 1})
-    assert "--cost none" in airlock("run", task, "--agent=claude", LOGIN, code=2).stderr
-    airlock("run", task, "--agent=claude", LOGIN, "--cost=none", code=125)
-    assert "--price" in airlock("loop", "Fix it", "--repo=task", "--model=own-7b", "--cost=1", code=2).stderr
     for name, value in NO_ENGINE.items():
         monkeypatch.setenv(name, value)
     with pytest.raises(api.BadInput, match="own-7b has no known price"):
@@ -81,8 +88,8 @@ def test_a_login_says_what_it_gives_up_and_no_limit_can_be_added_later(airlock):
     program = {"command": "touch done.txt", "providers": ["openai"], "logins": {"OWN_LOGIN": []}}
     write_files(airlock.folder, {"own.yaml": yaml.safe_dump(program)})
     airlock.env["OWN_LOGIN"] = "made-up-login"
-    told = airlock("run", airlock.task(), "--agent=own.yaml", "--secret=OWN_LOGIN").stderr
-    for text in (told, (airlock.latest / "SUMMARY.md").read_text()):
+    stderr = airlock("run", airlock.task(), "--agent=own.yaml", "--secret=OWN_LOGIN").stderr
+    for text in (stderr, (airlock.latest / "SUMMARY.md").read_text()):
         assert "bypass the gateway" in text and "web tools" in text
     (airlock.trials()[0].folder / "result.json").unlink()
     assert "cannot be enforced" in airlock("resume", "--max-cost=1", code=2).stderr
@@ -94,8 +101,8 @@ def test_an_unknown_cost_stops_the_run_and_a_price_resumes_it(airlock, where):
     with Provider(REPLY) as provider:
         airlock.env |= provider.env
         flags = ("-n2", "-j1", "--max-cost=3", f"--cluster={where}")
-        told = airlock("run", airlock.task(), *agent, *flags, code=2).stderr
-        assert "--price own-7b=" in told and "airlock resume" in told
+        stderr = airlock("run", airlock.task(), *agent, *flags, code=2).stderr
+        assert "--price own-7b=" in stderr and "airlock resume" in stderr
         assert len(provider.requests) == 1
         # The call that stopped the run counts toward the limit, now that it has a price.
         assert "spent $3.00 and reached --max-cost" in airlock("resume", PRICE, code=1).stderr
@@ -108,8 +115,8 @@ def test_an_account_that_cannot_recover_stops_a_clusters_run(airlock):
     error = {"message": "You exceeded your current quota.", "code": "insufficient_quota"}
     flags = (f"--agent-cmd=set -e; {TWO_CALLS}", "--gateway", "-n3", "-j1", "--cluster=local")
     with Provider(Canned({"error": error}, 429)) as provider:
-        told = airlock("run", airlock.task(), *flags, env=provider.env, code=125).stderr
-    assert error["message"] in told.partition("The run stopped")[2] and "airlock resume" in told
+        stderr = airlock("run", airlock.task(), *flags, env=provider.env, code=125).stderr
+    assert error["message"] in stderr.partition("The run stopped")[2] and "airlock resume" in stderr
     assert statuses(airlock.trials()) == ["error"]
     with Provider(REPLY) as provider:
         airlock("resume", env=provider.env)
@@ -120,8 +127,8 @@ def test_a_worker_refuses_an_unpriced_model_and_what_a_lost_one_spent_still_coun
     write_files(airlock.folder, {"script.yaml": "model: own-7b\nusage: {input: 1000000}\nsteps: [{say: hi}]"})
     flags = (f"--agent-cmd={CALL}sleep 60", "--model=scripted:script.yaml", "--max-cost=1")
     with cluster(airlock.folder, {}) as (address, workers):
-        told = airlock("run", airlock.task(), *flags, "--cluster", address, code=2).stderr
-        assert "own-7b has no known price" in told and "airlock resume" in told
+        stderr = airlock("run", airlock.task(), *flags, "--cluster", address, code=2).stderr
+        assert "own-7b has no known price" in stderr and "airlock resume" in stderr
         process = airlock.start("resume", PRICE, "--engine-wait=1s")
         wait_for((airlock.latest / ".spent").exists)
         kill(workers[0])
@@ -132,8 +139,8 @@ def test_a_worker_refuses_an_unpriced_model_and_what_a_lost_one_spent_still_coun
 def test_work_that_went_around_the_gateway_stops_a_run_with_a_limit(airlock):
     flags = ("--agent-cmd=touch done.txt", "--gateway", "--network=own.invalid", "-n2", "-j1", "--max-cost=1")
     with Provider(REPLY) as provider:
-        told = airlock("run", airlock.task(), *flags, env=provider.env, code=2).stderr
-        assert "no model call through the gateway" in told and len(airlock.trials()) == 1
+        stderr = airlock("run", airlock.task(), *flags, env=provider.env, code=2).stderr
+        assert "no model call through the gateway" in stderr and len(airlock.trials()) == 1
         airlock("resume", "--max-cost=none", env=provider.env)
     assert statuses(airlock.trials()) == ["pass", "pass"]
 
@@ -149,5 +156,5 @@ def test_a_run_reports_the_model_that_answered_and_not_only_the_named_one(airloc
 def test_a_presets_limit_that_cannot_hold_is_refused_beforehand(airlock):
     write_files(airlock.folder, {"cheap.yml": "event_loop: {max_cost_usd: 1}"})
     flags = ("--agent=ralph", "--preset=cheap.yml", LOGIN)
-    told = airlock("run", airlock.task(), *flags, env=NO_ENGINE | LOGINS, code=2).stderr
-    assert "Use an API key" in told and "a preset that has no max_cost_usd" in told
+    stderr = airlock("run", airlock.task(), *flags, env=NO_ENGINE | LOGINS, code=2).stderr
+    assert "Use an API key" in stderr and "a preset that has no max_cost_usd" in stderr

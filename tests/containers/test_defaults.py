@@ -1,4 +1,4 @@
-"""By default, a gate waves nothing through and `clean` loses nothing."""
+"""Tests that by default a baseline gate lets no changed task through, and `clean` loses nothing."""
 
 import secrets
 
@@ -12,8 +12,8 @@ def test_a_reworded_task_that_now_fails_does_not_pass_the_gate(airlock):
     airlock(*run)
     airlock("baseline", "promote")
     airlock.task("tasks/reworded", prompt="Create the file.")
-    told = airlock(*run, "--baseline=baseline.json", code=1).stderr
-    assert "reworded: the task changed" in told and "--allow-changed" in told
+    stderr = airlock(*run, "--baseline=baseline.json", code=1).stderr
+    assert "reworded: the task changed" in stderr and "--allow-changed" in stderr
     airlock("resume", "--allow-changed")
     airlock(*run, "--baseline=baseline.json", "--allow-changed")
 

@@ -1,4 +1,4 @@
-"""Airlock's verdicts equal those of a project's own command, and the comparison can tell when they do not."""
+"""Tests that Airlock's verdicts equal those of a project's own command, and that a difference is noticed."""
 
 import subprocess
 import sys
@@ -33,10 +33,20 @@ def rows(output):
     return {name: (project, airlock) for name, project, airlock, *_ in lines[1:]}
 
 
-@pytest.mark.parametrize("project", ["python", "c", "rust", "go"])
-def test_verdicts_are_the_projects_own(project):
-    output = differential("--name", project, code=0)
-    assert rows(output) == {name: (verdict, verdict) for name, verdict in EXPECTED.items()}
+@pytest.fixture(scope="module", params=["python", "c", "rust", "go"])
+def verdicts(new_airlock, request):
+    return rows(differential(new_airlock().project(request.param), code=0))
+
+
+@pytest.mark.parametrize("workspace", EXPECTED)
+def test_a_verdict_is_the_projects_own(verdicts, workspace):
+    assert verdicts.keys() == EXPECTED.keys()
+    assert verdicts[workspace] == (EXPECTED[workspace], EXPECTED[workspace])
+
+
+def test_by_default_it_takes_the_small_projects_by_name():
+    output = differential("--name", "python", "--workspace", "untouched", code=0)
+    assert rows(output) == {"untouched": ("fail", "fail")}
 
 
 def test_a_disagreement_is_reported(airlock):
@@ -51,8 +61,8 @@ def test_a_disagreement_is_reported(airlock):
 def test_a_script_as_the_reference_and_a_check_of_stdout(airlock):
     check = {"run": "python3 -c 'import calc; print(calc.add(2, int(input())))'", "stdin": "3", "stdout": "5"}
     # The answer check fails in every workspace, and is not compared.
-    files = {"probes/complete/solve.sh": FIX_ADD, "probes/complete/.answer": "Mended."}
-    task = airlock.add_task(files=files, checks=[check, {"answer": "Mended"}])
+    files = {"probes/complete/solve.sh": FIX_ADD, "probes/complete/.answer": "Fixed."}
+    task = airlock.add_task(files=files, checks=[check, {"answer": "Fixed"}])
     output = differential(task, "--workspace", "fix", "--workspace", "*-restored", code=0)
     assert rows(output) == {"fix": ("pass", "pass"), "fixed-built-restored": ("fail", "fail")}
 

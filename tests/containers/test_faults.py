@@ -1,4 +1,4 @@
-"""Faults, injected for real. None may lose a finished trial or count against the agent."""
+"""Injects real faults, none of which may lose a finished trial or count against the agent."""
 
 import json
 import secrets
@@ -9,12 +9,12 @@ import sys
 
 import pytest
 
-from tests.engine import EngineProxy, busybox_image, client, containers_of
+from tests.engine import EngineProxy, busybox_image, client, containers_of, tiny_image
 from tests.support import wait_for
 
 # The first trial passes at once. The second waits until the test lets it go on.
 WAITING = """echo at work
-until [ "$AIRLOCK_TRIAL" != 2 ] || [ "$WAIT" = no ] || [ -e /tmp/go ]; do sleep 1; done; touch done.txt"""
+until [ "$AIRLOCK_TRIAL" != 2 ] || [ "$WAIT" = no ] || [ -e /tmp/go ]; do sleep 0.2; done; touch done.txt"""
 
 
 def start_waiting(airlock, *flags, task=None):
@@ -22,18 +22,18 @@ def start_waiting(airlock, *flags, task=None):
     arguments = ("run", task or airlock.task(), "--agent-cmd", WAITING, "--env=WAIT", "-n3", "-j1", *flags)
     airlock.env["WAIT"] = "no"
     process = airlock.start(*arguments, env={"WAIT": "yes"})
-    wait_for(lambda: is_told(airlock, "2/output.log", "at work"))
+    wait_for(lambda: has_printed(airlock, "2/output.log", "at work"))
     return process
 
 
 def let_the_retry_go_on(airlock, process):
     for log in ("2/attempts/1/output.log", "2/output.log"):
-        wait_for(lambda log=log: is_told(airlock, log, "at work"))
+        wait_for(lambda log=log: has_printed(airlock, log, "at work"))
     newest = containers_of(process)[0]["Id"]
     client().api.exec_start(client().api.exec_create(newest, "touch /tmp/go"), detach=True)
 
 
-def is_told(airlock, file, text):
+def has_printed(airlock, file, text):
     return any(text in path.read_text() for path in airlock.latest.glob(f"trials/*/*/{file}"))
 
 
@@ -42,9 +42,9 @@ def outcomes(airlock):
 
 
 def finish(process, code):
-    told = process.communicate()[1]
-    assert process.returncode == code and "Traceback" not in told, told
-    return told
+    stderr = process.communicate()[1]
+    assert process.returncode == code and "Traceback" not in stderr, stderr
+    return stderr
 
 
 def test_resume_runs_only_what_is_missing_or_errored_and_keeps_the_attempt(airlock):
@@ -85,7 +85,7 @@ def test_an_interrupt_ends_a_hung_dockerfile_and_a_hung_setup(airlock):
     mark = secrets.token_hex(8)
     recipe = f"FROM {busybox_image('airlock-test-hung')}\nRUN sleep 999; echo {mark}\n"
     airlock.task("suite/dockerfile", {"Dockerfile": recipe})
-    airlock.task("suite/setup", setup=["sleep 999"])
+    airlock.task("suite/setup", image=tiny_image(), setup=["sleep 999"])
     process = airlock.start("run", "suite", "--agent", "nop")
 
     def builders():
@@ -105,7 +105,7 @@ def test_an_agent_is_not_paid_again_when_only_grading_was_lost(airlock, number):
     check = {"run": "test -f done.txt && echo grading && sleep $PAUSE"}
     task = airlock.task(checks=[check], grader_env={"PAUSE": "${PAUSE}"})
     process = airlock.start("run", task, "--agent-cmd", "touch done.txt; date +%N", env={"PAUSE": "999"})
-    wait_for(lambda: is_told(airlock, "1/grader.log", "\ngrading"))
+    wait_for(lambda: has_printed(airlock, "1/grader.log", "\ngrading"))
     process.send_signal(number)
     process.communicate()
     said = next(airlock.latest.glob("trials/*/*/1/output.log")).read_text()
@@ -189,7 +189,7 @@ def test_a_run_stops_resumably_when_the_engine_stays_away(airlock):
 
 
 def in_own_mounts(airlock, script, env=()):
-    """On a small disk at ./disk, which no other process sees. `airlock` is a shell function."""
+    """Runs a script with a small disk at ./disk, which no other process sees, and an `airlock` function."""
     prelude = (
         f'mkdir disk; mount -t tmpfs -o size=3m none disk; airlock() {{ {sys.executable} -m runner "$@"; }}'
     )
@@ -223,14 +223,18 @@ def test_a_remote_engine_needs_none_of_the_clients_files(airlock):
     assert (outcomes(airlock), list((airlock.folder / "disk").iterdir())) == ([("pass", 1)], []), done.stderr
 
 
-def test_trials_that_do_not_fit_together_take_turns_and_a_low_disk_is_told(airlock):
+def test_trials_that_do_not_fit_together_take_turns(airlock):
     memory = f"{int(client().info()['MemTotal'] * 0.6)}B"
     airlock.task("suite/large", limits={"memory": memory, "cpus": 0.5})
     airlock.task("suite/small", limits={"cpus": 0.5})
     agent = "date +%s.%N; sleep 2; date +%s.%N; touch done.txt"
-    done = airlock("run", "suite", "--agent-cmd", agent, "-n2", "-j4", env={"AIRLOCK_MIN_FREE": "999T"})
+    airlock("run", "suite", "--agent-cmd", agent, "-n2", "-j4")
     first, second = sorted([float(t) for t in trial.text().split()] for trial in airlock.trials()[:2])
     assert first[1] < second[0]
+
+
+def test_a_run_warns_of_a_low_disk(airlock):
+    done = airlock("run", airlock.task(), "--agent-cmd=touch done.txt", env={"AIRLOCK_MIN_FREE": "999T"})
     assert "`airlock clean` removes" in done.stderr
 
 

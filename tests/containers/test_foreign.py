@@ -1,4 +1,4 @@
-"""Cline's scenarios, Exercism's exercises, and tasks named by a git URL."""
+"""Tests Cline's scenarios, Exercism's exercises, and tasks that a git URL names."""
 
 import shutil
 
@@ -9,11 +9,13 @@ FIXTURES = ROOT / "tests/fixtures"
 COMMIT = ("-c", "user.name=a", "-c", "user.email=a@localhost", "commit", "-qam")
 
 
-def test_a_cline_scenario_is_graded_on_its_files_and_brings_its_models_and_variables(airlock):
+def test_a_cline_scenario_is_graded_on_its_files(airlock):
     agent = "touch NOTES.md; [ $AIRLOCK_TRIAL = 2 ] || sed -i s/8080/9090/ server.ini"
     airlock("run", FIXTURES / "cline/rename-port", "--agent-cmd", agent, "--trials", "2", code=1)
     assert [trial["status"] for trial in airlock.trials()] == ["pass", "partial"]
 
+
+def test_a_cline_scenario_brings_its_models_and_variables(airlock):
     scenario = FIXTURES / "cline/own-provider"
     arguments = ("run", scenario, "--gateway", "--agent-cmd", "echo $AIRLOCK_MODEL | tee plan.txt")
     # The agent makes no call, so nothing needs to listen there.

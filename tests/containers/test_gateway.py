@@ -1,4 +1,4 @@
-"""Cost limits, providers' faults and replays, with a small agent of the test's own."""
+"""Tests cost limits, providers' faults and replays, with a small agent that is defined here."""
 
 import json
 import time
@@ -25,7 +25,7 @@ while True:
 """
 SOLVE = [{"run": "touch done.txt"}, {"say": "Done."}]
 # One call costs $1.
-DEAR = {"model": "gpt-4o", "usage": {"input": 0, "output": 100_000}}
+EXPENSIVE = {"model": "gpt-4o", "usage": {"input": 0, "output": 100_000}}
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def run(airlock):
     return run
 
 
-def test_a_missing_key_is_told_before_anything_is_built(airlock):
+def test_a_missing_key_is_reported_before_anything_is_built(airlock):
     done = airlock("run", "--agent=claude", code=2, env={"DOCKER_HOST": "unix:///nowhere"})
     assert "Set ANTHROPIC_API_KEY" in done.stderr
     assert not (airlock.folder / ".eval").exists()
@@ -75,7 +75,7 @@ def test_no_container_holds_the_key_and_a_killed_run_takes_its_relay_along(airlo
 
 def test_a_trials_cost_limit_stops_it_and_its_work_is_graded_and_replays(airlock, run):
     steps = [{"run": "touch one"}, {"run": "touch two"}, *SOLVE]
-    run("--cost=1.5", script=DEAR | {"steps": steps}, code=1)
+    run("--cost=1.5", script=EXPENSIVE | {"steps": steps}, code=1)
     (trial,) = airlock.trials()
     assert (trial["status"], trial["stop"], trial["usage"]["cost_usd"]) == ("fail", "budget", 2)
     assert "b/two" in trial.text("changes.diff")
@@ -84,7 +84,7 @@ def test_a_trials_cost_limit_stops_it_and_its_work_is_graded_and_replays(airlock
 
 
 def test_the_runs_cost_limit_leaves_the_rest_to_be_resumed(airlock, run):
-    done = run("-n3", "-j1", "--max-cost=3", script=DEAR | {"steps": SOLVE}, code=1)
+    done = run("-n3", "-j1", "--max-cost=3", script=EXPENSIVE | {"steps": SOLVE}, code=1)
     assert "spent $3.00 and reached --max-cost, with 2 trials left" in done.stderr
     (first,) = airlock.trials()
     before = first.text("result.json")
@@ -173,6 +173,6 @@ def test_a_replay_stops_before_a_call_and_names_where_it_diverged(airlock, run):
     (trial,) = airlock.trials()
     assert airlock("repro", trial.folder, "--stop-at=2", "--shell", "--", "ls").stdout.split() == ["one"]
     assert "has 3 model calls" in airlock("repro", trial.folder, "--stop-at=4", "--shell", code=2).stderr
-    told = airlock("repro", trial.folder, "--replay", env={"MOOD": "cross"}, code=1).stdout
-    assert "The Changes differ in: two" in told
-    assert "diverged at model call 3: the agent sent 'cross' where the recording has 'calm'" in told
+    stderr = airlock("repro", trial.folder, "--replay", env={"MOOD": "cross"}, code=1).stdout
+    assert "The Changes differ in: two" in stderr
+    assert "diverged at model call 3: the agent sent 'cross' where the recording has 'calm'" in stderr

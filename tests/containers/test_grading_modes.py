@@ -1,13 +1,17 @@
-"""`grading: snapshot` and `grading: live`, with their `repro` and `regrade`."""
+"""Tests `grading: snapshot` and `grading: live`, with their `repro` and `regrade`."""
+
+import shutil
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
+from tests.engine import tiny_image
 from tests.support import statuses
 
 AS_ROOT = {"user": "root", "workdir": "/srv/app"}
-SERVE = """setsid python3 -m http.server 8123 --bind 127.0.0.1 >/dev/null 2>&1 </dev/null &
-until bash -c ': </dev/tcp/127.0.0.1/8123' 2>/dev/null; do sleep 0.1; done"""
+CONNECT = "busybox nc 127.0.0.1 8123 </dev/null"
+SERVE = f"busybox httpd -p 127.0.0.1:8123; until {CONNECT}; do sleep 0.1; done"
 
 
 def edit(task, **changes):
@@ -15,30 +19,47 @@ def edit(task, **changes):
     file.write_text(yaml.safe_dump(yaml.safe_load(file.read_text()) | changes))
 
 
-def test_snapshot_grades_work_outside_the_workspace_and_keeps_a_failure_for_repro_and_regrade(airlock):
+@pytest.fixture(scope="module")
+def greet(new_airlock):
+    """Runs a task whose work is outside the workspace, with one right trial and one wrong one."""
+    airlock = new_airlock()
     checks = [{"run": "pwd; greet", "stdout": "/srv/app\nhello"}, {"file": "/etc/greet.conf"}]
     task = airlock.task(checks=checks, grading="snapshot", **AS_ROOT)
     agent = """[ $AIRLOCK_TRIAL = 1 ] && word=hello || word=hi
         echo "echo $word" > /usr/local/bin/greet; chmod +x /usr/local/bin/greet
         touch /etc/greet.conf && chown nobody /etc/greet.conf"""
     airlock("run", task, "--agent-cmd", agent, "--trials", "2", code=1)
-    run, (right, wrong) = airlock.latest, airlock.trials()
-    assert [(t["status"], t["grading"]) for t in (right, wrong)] == [
-        ("pass", "snapshot"),
-        ("partial", "snapshot"),
-    ]
-    assert "snapshot" in (run / "SUMMARY.md").read_text()
+    right, wrong = airlock.trials()
+    return SimpleNamespace(task=task, run=airlock.latest, right=right, wrong=wrong)
 
-    assert airlock.json("repro", wrong.folder)["repeats"]
-    shown = airlock("repro", wrong.folder, "--shell", "--", "sh", "-c", "greet; stat -c %U /etc/greet.conf")
-    assert shown.stdout.split() == ["hi", "nobody"]
-    for command in (("repro", right.folder), ("regrade", run)):
+
+def test_snapshot_grades_work_outside_the_workspace(greet):
+    assert (greet.right["status"], greet.right["grading"]) == ("pass", "snapshot")
+    assert (greet.wrong["status"], greet.wrong["grading"]) == ("partial", "snapshot")
+    assert "snapshot" in (greet.run / "SUMMARY.md").read_text()
+
+
+def test_a_failure_is_reproduced_from_its_snapshot(airlock, greet):
+    assert airlock.json("repro", greet.wrong.folder)["repeats"]
+
+
+def test_a_failures_shell_has_the_files_outside_the_workspace(airlock, greet):
+    look = "greet; stat -c %U /etc/greet.conf"
+    done = airlock("repro", greet.wrong.folder, "--shell", "--", "sh", "-c", look)
+    assert done.stdout.split() == ["hi", "nobody"]
+
+
+def test_a_pass_keeps_no_snapshot_for_repro_or_regrade(airlock, greet):
+    for command in (("repro", greet.right.folder), ("regrade", greet.run)):
         assert "none is kept of a trial that passed" in airlock(*command, code=2).stderr
 
-    (right.folder / "result.json").unlink()
-    edit(task, checks=[{"run": "greet", "stdout": "hi"}])
+
+def test_a_failure_is_regraded_from_its_snapshot(airlock, greet):
+    run = shutil.copytree(greet.run, airlock.folder / ".eval/results" / greet.run.name)
+    (airlock.trials(run)[0].folder / "result.json").unlink()
+    edit(greet.task, checks=[{"run": "greet", "stdout": "hi"}])
     airlock("regrade", run, code=None)
-    assert [(t["trial"], t["status"]) for t in airlock.trials() if t["trial"] == 2] == [(2, "pass")]
+    assert [trial["status"] for trial in airlock.trials() if trial["trial"] == 2] == ["pass"]
 
 
 @pytest.mark.parametrize("grading", ["snapshot", "live"])
@@ -51,12 +72,13 @@ def test_kept_snapshots_let_a_pass_be_reproduced_and_regraded(airlock, grading):
     assert "PASS -> FAIL" in done.stdout + done.stderr
 
 
-def test_a_server_that_the_agent_left_running_is_reached_only_under_live(airlock):
-    task = airlock.task(checks=[{"run": "bash -c ': </dev/tcp/127.0.0.1/8123'"}], grading="live")
-    trial = airlock.trial(task, SERVE, code=0)
-    assert (trial["status"], trial["grading"]) == ("pass", "live")
-    trial = airlock.trial(task, SERVE, "--grading", "snapshot", code=1)
-    assert (trial["status"], trial["grading"]) == ("fail", "snapshot")
+@pytest.mark.parametrize(
+    ("flags", "code", "grading"), [([], 0, "live"), (["--grading=snapshot"], 1, "snapshot")]
+)
+def test_a_server_that_the_agent_left_running_is_reached_only_under_live(airlock, flags, code, grading):
+    task = airlock.task(checks=[{"run": CONNECT}], grading="live", image=tiny_image())
+    trial = airlock.trial(task, SERVE, *flags, code=code)
+    assert (trial["status"], trial["grading"]) == ("fail" if code else "pass", grading)
 
 
 def test_a_live_failure_is_reproduced_and_regraded_from_its_snapshot(airlock):
@@ -83,8 +105,8 @@ cd /opt; echo twin > a; ln a b; ln -s a link; mkfifo pipe; chown nobody a; chmod
 long=$(printf '%0120d' 0); mkdir $long; echo deep > "$long/é $long"; cp /bin/true ping
 python3 -c "import os; os.setxattr('ping', 'security.capability', bytes([0, 0, 0, 2, 0, 32] + [0] * 14))"
 """
-HOLD_OPEN = """setsid sh -c 'echo unflushed; exec sleep 600' >/opt/open 2>&1 </dev/null &
-until [ -s /opt/open ]; do sleep 0.1; done"""
+HOLD_OPEN = """setsid sh -c 'echo unflushed; exec sleep 600' >/tmp/open 2>&1 </dev/null &
+until [ -s /tmp/open ]; do sleep 0.1; done"""
 SURVEY = r"""find /etc/apt /etc/mo* /etc/skel /etc/issue /usr/share/perl5 /srv /mnt /opt \
     \( -type f -printf '%p %n %m %u ' -exec cksum {} \; \) -o -printf '%p %y %m %l\n' 2>&1 | sort
 python3 -c "import os; print(os.getxattr('/opt/ping', 'security.capability').hex())" """
@@ -99,8 +121,8 @@ def test_a_snapshot_is_the_file_system_as_the_agent_left_it(airlock, grading):
 
 
 def test_a_live_snapshot_has_what_a_service_wrote_to_a_file_that_is_still_open(airlock):
-    trial = airlock.trial(airlock.task(grading="live", user="root"), HOLD_OPEN, code=1)
-    assert airlock("repro", trial.folder, "--shell", "--", "cat", "/opt/open").stdout == "unflushed\n"
+    trial = airlock.trial(airlock.task(grading="live", user="root", image=tiny_image()), HOLD_OPEN, code=1)
+    assert airlock("repro", trial.folder, "--shell", "--", "cat", "/tmp/open").stdout == "unflushed\n"
 
 
 @pytest.mark.parametrize("grading", ["sealed", "snapshot", "live"])

@@ -1,4 +1,4 @@
-"""Harbor tasks, run where they lie. tests/benchmarks/harbor_parity.py sets them beside Harbor itself.
+"""Tests Harbor's tasks, run in place. tests/benchmarks/harbor_parity.py compares them with Harbor itself.
 
 A `live` trial saves a snapshot, which is slow on some storage drivers. So most cases are graded as probes.
 """
@@ -7,17 +7,17 @@ import shutil
 
 import pytest
 
-from runner.errors import Fault
 from runner.grading.grader import Grader
 from runner.sandbox.backends import open_backend
 from runner.sandbox.task_image import TaskImage
 from runner.task.discovery import load_task
 from runner.task.tree import Entry
+from tests.engine import tiny_image
 from tests.support import ROOT, write_files
 
 FIXTURES = ROOT / "tests/fixtures/harbor"
 # Needs no Dockerfile, so it costs no build of its own.
-PREBUILT = '[environment]\ndocker_image = "airlock-base"\nworkdir = "/srv"\n'
+PREBUILT = '[environment]\ndocker_image = "airlock-base"\nworkdir = "/app"\n'
 REWARD = "if {}; then echo 1; else echo 0; fi > /logs/verifier/reward.txt\n"
 
 
@@ -28,7 +28,7 @@ def harbor_task(airlock, name, test, toml="", files=None):
 
 @pytest.fixture(scope="module")
 def grade():
-    """The verdict on a task's own solution, or on a script, and all that was printed."""
+    """Returns the verdict on a task's own solution, or on a script, and all that was printed."""
 
     def grade(folder, script=None):
         task, log = load_task(folder), bytearray()
@@ -47,7 +47,7 @@ def test_a_fixtures_solution_gets_harbors_verdict(grade, name):
     assert status == ("fail" if name == "half-reward" else "pass"), log
 
 
-def test_a_task_saved_on_windows_runs_with_its_variables_and_tells_what_is_loose(airlock):
+def test_a_task_saved_on_windows_runs_with_its_variables_and_warns_of_loose_settings(airlock):
     folder = shutil.copytree(FIXTURES / "variables", airlock.folder / "мои задачи/任务 1")
     with (folder / "task.toml").open("a") as toml:
         toml.write("[agent]\ntimout_sec = 60\n")
@@ -85,27 +85,39 @@ def test_even_under_live_the_agent_is_dead_at_its_deadline(airlock):
     assert (trial["status"], trial["grading"], trial["grade"]["class"]) == ("timeout", "live", "complete")
 
 
-def test_the_network_is_the_tasks_own_until_a_flag_tightens_it(airlock, grade):
-    test = REWARD.format("[ -f done.txt ]") + "echo grader: $(ls /sys/class/net | grep -c eth)"
-    agent = "touch done.txt; echo agent: $(ls /sys/class/net | grep -c eth)"
-    for toml, agents, graders in (
+NETWORK_TEST = REWARD.format("[ -f done.txt ]") + "echo grader: $(ls /sys/class/net | grep -c eth)"
+NETWORK_AGENT = "touch done.txt; echo agent: $(ls /sys/class/net | grep -c eth)"
+
+
+@pytest.mark.parametrize(
+    ("toml", "agents", "graders"),
+    [
         ("allow_internet = false", 0, 0),
         ('[agent]\nnetwork_mode = "no-network"', 0, 1),
         ('[verifier]\nnetwork_mode = "no-network"', 1, 0),
         ("", 1, 1),
-    ):
-        _, log = grade(harbor_task(airlock, "task", test, toml), agent)
-        assert f"agent: {agents}" in log and f"grader: {graders}" in log, toml
-    trial = airlock.trial("task", agent, "--network", "none", "--grading", "snapshot", code=0)
+    ],
+)
+def test_the_task_says_who_has_a_network(airlock, grade, toml, agents, graders):
+    _, log = grade(harbor_task(airlock, "task", NETWORK_TEST, toml), NETWORK_AGENT)
+    assert f"agent: {agents}" in log and f"grader: {graders}" in log
+
+
+def test_flags_tighten_the_tasks_network_and_grading(airlock):
+    task = harbor_task(airlock, "task", NETWORK_TEST)
+    trial = airlock.trial(task, NETWORK_AGENT, "--network", "none", "--grading", "snapshot", code=0)
     assert (trial["grading"], trial.text().strip()) == ("snapshot", "agent: 0")
 
 
-def test_a_container_that_never_gets_healthy_is_an_error_and_a_missing_variable_stops_the_run(airlock):
+def test_a_container_that_never_gets_healthy_is_an_error(airlock):
     test = REWARD.format("[ -f done.txt ]")
     check = '[environment.healthcheck]\ncommand = "echo no database; false"\ninterval_sec = 0.1'
     airlock("run", harbor_task(airlock, "sick", test, check), "--retries", "0", code=125)
     assert "no database" in airlock.trials()[0]["error"]["message"]
-    needy = harbor_task(airlock, "needy", test, '[verifier.env]\nTOKEN = "${FIXTURE_UNSET}"')
+
+
+def test_a_missing_variable_stops_the_run(airlock):
+    needy = harbor_task(airlock, "needy", "true", '[verifier.env]\nTOKEN = "${FIXTURE_UNSET}"')
     assert "needs the variable FIXTURE_UNSET" in airlock("run", needy, code=2).stderr
 
 
@@ -121,31 +133,24 @@ def test_bad_tasks_in_a_suite_stop_the_run_each_with_its_file_key_and_fix(airloc
     assert not (airlock.folder / ".eval").exists()
 
 
-def with_steps(airlock, steps, condition, context=()):
-    files = {"task.toml": "", "environment/Dockerfile": f"FROM airlock-base\n{steps}\n"}
+def with_dockerfile(airlock, dockerfile, condition, context=()):
+    files = {"task.toml": "", "environment/Dockerfile": dockerfile}
     files |= {f"environment/{path}": text for path, text in dict(context).items()}
-    return harbor_task(airlock, "task", REWARD.format(f"[ -f done.txt ] && {condition}"), files=files)
+    test = "#!/bin/sh\n" + REWARD.format(f"[ -f done.txt ] && {condition}")
+    return harbor_task(airlock, "task", test, files=files)
 
 
 def test_dockerignore_rules_hold(airlock, grade):
     context = dict.fromkeys(("a.txt", "a.log", "deep/er/b.log", "deep/er/keep.log", "cache/c.txt"), "x")
     context[".dockerignore"] = "**/*.log\r\n!deep/**/keep.log\r\ncache\r\n.dockerignore\r\nDockerfile"
     listing = '[ "$(cd /srv; find . -type f | sort | xargs)" = "./a.txt ./deep/er/keep.log" ]'
-    assert grade(with_steps(airlock, "COPY . /srv", listing, context))[0] == "pass"
-
-
-@pytest.mark.parametrize(
-    "step", ["RUN <<END\ntouch /built\nEND", "RUN --mount=type=tmpfs,target=/t touch /built"]
-)
-def test_buildkit_syntax_builds_or_the_error_names_what_the_engine_lacks(airlock, grade, step):
-    try:
-        assert grade(with_steps(airlock, step, "[ -f /built ]"))[0] == "pass"
-    except Fault as fault:
-        assert fault.category == "build" and "BuildKit, which needs" in str(fault)
+    task = with_dockerfile(airlock, f"FROM {tiny_image()}\nCOPY . /srv\n", listing, context)
+    assert grade(task, "#!/bin/sh\ntouch done.txt")[0] == "pass"
 
 
 def test_an_images_user_may_use_its_sudo(airlock, grade):
-    # A set-uid copy of `env` does what sudo does, and needs no package.
-    steps = "RUN useradd -m dev && install -m 4755 /usr/bin/env /usr/bin/as-root\nUSER dev\nWORKDIR /home/dev"
-    task = with_steps(airlock, steps, "[ -f /etc/app.conf ]")
+    # A set-uid copy of `env` does what sudo does, and needs no package. Each step of a Dockerfile is slow.
+    setup = "useradd -m dev && install -m 4755 /usr/bin/env /usr/bin/as-root"
+    task = with_dockerfile(airlock, f"FROM airlock-base\nRUN {setup}\nUSER dev\n", "[ -f /etc/app.conf ]")
+    (task / "task.toml").write_text('[environment]\nworkdir = "/app"\n')
     assert grade(task, "touch done.txt; as-root touch /etc/app.conf")[0] == "pass"

@@ -1,4 +1,4 @@
-"""Trouble on the host is told by its real cause, and never changes a run's results or exit code."""
+"""Tests that trouble on the host is reported by its real cause, and changes no result or exit code."""
 
 import fcntl
 import json
@@ -75,7 +75,7 @@ def test_a_bug_in_any_command_does_not_exit_as_a_failed_trial_does(airlock):
 
 
 @pytest.mark.parametrize("read_only", ["home", "home/.cache/airlock", "home/.cache/airlock/surveys"])
-def test_a_cache_that_cannot_be_written_is_told_before_any_trial(airlock, read_only):
+def test_a_cache_that_cannot_be_written_is_reported_before_any_trial(airlock, read_only):
     airlock.task()
     (airlock.folder / read_only).mkdir(parents=True)
     # A mode would not stop root.
@@ -100,9 +100,9 @@ def test_a_blocked_terminal_holds_up_no_trial(airlock):
         try:
             wait_for(lambda: len(airlock.trials()) == 3, 120)
         finally:
-            told = terminal.read()
+            stderr = terminal.read()
             process.communicate()
-    assert (process.returncode, told.count("PASS")) == (0, 3)
+    assert (process.returncode, stderr.count("PASS")) == (0, 3)
 
 
 def test_an_exception_in_the_scheduler_shows_no_secret(airlock):
@@ -111,5 +111,5 @@ def test_an_exception_in_the_scheduler_shows_no_secret(airlock):
         "LocalExecutor.run = lambda *_: int(os.environ['OWN_URL'])"
     )
     done = airlock.after(patch, "run", airlock.task(), WORK, "--env=OWN_URL")
-    told = done.stderr + (airlock.latest / "run.log").read_text()
-    assert "[masked]" in done.stderr and "made-up-value" not in told
+    stderr = done.stderr + (airlock.latest / "run.log").read_text()
+    assert "[masked]" in done.stderr and "made-up-value" not in stderr

@@ -1,41 +1,57 @@
-"""The wheel, in a clean environment outside the checkout."""
+"""Tests the wheel in a clean environment outside the checkout."""
 
 import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import ROOT, write_files
 
 
-def test_the_wheel_passes_the_smoke_suite_with_a_projects_defaults(tmp_path):
-    def call(*command):
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
+def call(folder, *command, code=0):
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == code, done.stdout + done.stderr
+    return done
 
-    call(sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", ROOT)
-    call(sys.executable, "-m", "venv", "--without-pip", "env")
-    wheel, lock = next(tmp_path.glob("*.whl")), ROOT / "requirements.lock"
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """Installs the wheel without its extras, and returns the path of its `airlock` command."""
+    folder = tmp_path_factory.mktemp("wheel")
+    pip = (sys.executable, "-m", "pip", "--quiet")
+    call(folder, *pip, "wheel", "--no-deps", ROOT)
+    call(folder, sys.executable, "-m", "venv", "--without-pip", "env")
+    (wheel,) = folder.glob("*.whl")
     call(
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        "env/bin/python",
+        folder,
+        *pip,
+        "--python=env/bin/python",
         "install",
-        "-q",
         "--no-compile",
         "-c",
-        lock,
+        ROOT / "requirements.lock",
         wheel,
     )
-    write_files(tmp_path, {"airlock.yaml": "out: runs\ntimeout: 77s\nmemory: 1G\nenv: {A: 1, B: 1}\n"})
+    return folder / "env/bin/airlock"
 
-    (agent,) = json.loads(call("env/bin/airlock", "run", "--memory=900M", "--env=B=2", "--json"))["agents"]
+
+def test_it_passes_the_smoke_suite_with_a_projects_defaults(installed, tmp_path):
+    write_files(tmp_path, {"airlock.yaml": "out: runs\ntimeout: 77s\nmemory: 1G\nenv: {A: 1, B: 1}\n"})
+    done = call(tmp_path, installed, "run", "--memory=900M", "--env=B=2", "--json")
+    (agent,) = json.loads(done.stdout)["agents"]
     assert (agent["trials"], agent["pass_at_k"]) == (8, {"1": 1})
     merged = (tmp_path / "runs/logs/fix-bug/latest/merged-config.yml").read_text()
     assert "timeout: 77s" in merged and "memory: 900M" in merged and "A: '1'\n  B: '2'" in merged
-    assert "claude" in call("env/bin/airlock", "agents")
-    assert len(call("env/bin/airlock", "list", "presets").splitlines()) == 12
-    refused = subprocess.run(["env/bin/airlock", "run", "--cluster=local"], cwd=tmp_path, capture_output=True)
-    assert (refused.returncode, b"airlock-bench[cluster]" in refused.stderr) == (2, True)
+
+
+def test_it_has_the_built_in_agents(installed, tmp_path):
+    assert "claude" in call(tmp_path, installed, "agents").stdout
+
+
+def test_it_has_the_preset_tasks(installed, tmp_path):
+    assert len(call(tmp_path, installed, "list", "presets").stdout.splitlines()) == 12
+
+
+def test_a_cluster_asks_for_its_extra(installed, tmp_path):
+    assert "airlock-bench[cluster]" in call(tmp_path, installed, "run", "--cluster=local", code=2).stderr

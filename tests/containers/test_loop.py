@@ -1,9 +1,10 @@
-"""The multi-model loop with shell commands as its backends."""
+"""Tests the multi-model loop, with shell commands as its backends."""
 
 import gzip
 import json
 import signal
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -28,8 +29,11 @@ def history(trial, *keys):
     return [tuple(line[key] for key in keys) for line in lines]
 
 
-def test_a_loop_follows_its_steps_holds_a_council_obeys_the_check_and_hands_back_a_patch(airlock, repo):
-    write_files(repo, {".claude/library/catalog.json": "{}"})
+@pytest.fixture(scope="module")
+def loop(new_airlock):
+    """Runs a loop of five iterations, with a council in the third and a failed check in the fourth."""
+    airlock = new_airlock()
+    repo = write_files(airlock.folder / "repo", {"calc.py": BROKEN_ADD, ".claude/library/catalog.json": "{}"})
     goal = "1. Research the bug\n2. Decide on a fix\n3. Write it\n\nThen say <promise>ALL GOOD</promise>."
     agent = f"""case $AIRLOCK_ITERATION$AIRLOCK_COUNCIL_ROLE in
         1) cat; echo "it subtracts" > .agent/notes; echo "NEXT: draw a diagram" ;;
@@ -41,36 +45,57 @@ def test_a_loop_follows_its_steps_holds_a_council_obeys_the_check_and_hands_back
         5) grep -q "add is wrong" && {FIX_ADD}; echo "Fixed. <promise>ALL GOOD</promise>" ;;
     esac"""
     flags = ("--repo", repo, "--agent-cmd", agent, "--check", CHECK, "--max-iterations", 5)
-    done = airlock("loop", goal, "mend", *flags, env={"USE_COUNCIL": "true"})
+    done = airlock("loop", goal, "fix", *flags, env={"USE_COUNCIL": "true"})
+    return SimpleNamespace(
+        airlock=airlock, repo=repo, goal=goal, stdout=done.stdout, trial=record(airlock, "fix")
+    )
 
-    trial = record(airlock, "mend")
-    assert history(trial, "phase", "backend", "check_passed", "completed") == [
+
+def test_a_loop_follows_its_steps_and_goes_on_until_the_check_passes(loop):
+    assert history(loop.trial, "phase", "backend", "check_passed", "completed") == [
         ("research", "cmd", None, False),
         ("media", "cmd", None, False),
         ("decision", "council", None, False),
         ("reasoning", "cmd", False, False),
         ("autonomous", "cmd", True, True),
     ]
-    state = trial.json("loop-state.json")
-    assert (state["loop_id"], state["task"], state["status"], state["iterations"]) == (
-        "mend",
-        goal,
-        "completed",
-        5,
-    )
-    assert trial.text("iterations/2/output.log") == "my notes say it subtracts\n"
-    assert trial.json("iterations/3/iteration.json")["council"]["consensus_score"] == 0.67
-    assert "Use plus." in trial.text("iterations/4/prompt.md")
-    assert "Use plus." in trial.text("agent/decision-3.md")
-    assert ".claude/library/catalog.json lists components. Reuse" in trial.text("iterations/1/prompt.md")
-    assert "LIBRARY-PATTERNS" not in trial.text("iterations/1/prompt.md")
-    assert "loop.patch (calc.py)" in done.stdout
-    assert "+    return a + b" in trial.text("loop.patch")
-    assert (repo / "calc.py").read_text() == BROKEN_ADD
-    assert not (airlock.folder / ".eval/results").exists()
-    assert (
-        "a - b" in airlock("repro", trial.folder, "--iteration", 4, "--shell", "--", "cat", "calc.py").stdout
-    )
+
+
+def test_a_loop_stores_its_state(loop):
+    state = loop.trial.json("loop-state.json")
+    assert (state["loop_id"], state["task"]) == ("fix", loop.goal)
+    assert (state["status"], state["iterations"]) == ("completed", 5)
+
+
+def test_notes_last_from_one_iteration_to_the_next(loop):
+    assert loop.trial.text("iterations/2/output.log") == "my notes say it subtracts\n"
+
+
+def test_a_councils_decision_reaches_the_next_prompt_and_the_notes(loop):
+    assert loop.trial.json("iterations/3/iteration.json")["council"]["consensus_score"] == 0.67
+    assert "Use plus." in loop.trial.text("iterations/4/prompt.md")
+    assert "Use plus." in loop.trial.text("agent/decision-3.md")
+
+
+def test_the_prompt_names_only_the_library_files_that_exist(loop):
+    prompt = loop.trial.text("iterations/1/prompt.md")
+    assert ".claude/library/catalog.json lists components. Reuse" in prompt
+    assert "LIBRARY-PATTERNS" not in prompt
+
+
+def test_a_loop_returns_a_patch_and_leaves_the_repository_alone(loop):
+    assert "loop.patch (calc.py)" in loop.stdout
+    assert "+    return a + b" in loop.trial.text("loop.patch")
+    assert (loop.repo / "calc.py").read_text() == BROKEN_ADD
+
+
+def test_a_loop_is_not_stored_among_benchmark_runs(loop):
+    assert not (loop.airlock.folder / ".eval/results").exists()
+
+
+def test_repro_opens_an_earlier_iteration(loop):
+    done = loop.airlock("repro", loop.trial.folder, "--iteration", 4, "--shell", "--", "cat", "calc.py")
+    assert "a - b" in done.stdout
 
 
 def test_an_interrupted_loop_goes_on_from_its_last_checkpoint_and_applies_its_patch(airlock, repo):
@@ -79,14 +104,14 @@ def test_an_interrupted_loop_goes_on_from_its_last_checkpoint_and_applies_its_pa
         2) [ "$HANG" = no ] || {{ touch half-done; echo hanging; sleep 600; }}
            cp .agent/count .; echo DONE ;;
     esac"""
-    command = ("loop", "Mend add()", "--repo", repo, "--agent-cmd", agent, "--apply", "--env", "HANG")
+    command = ("loop", "Fix add()", "--repo", repo, "--agent-cmd", agent, "--apply", "--env", "HANG")
     process = airlock.start(*command, env={"HANG": "yes"})
     logs = ".eval/loops/*/latest/iterations/2/output.log"
     (log,) = wait_for(lambda: [file for file in airlock.folder.glob(logs) if file.read_text()])
     assert "is running" in airlock(*command, env={"HANG": "no"}, code=2).stderr
     process.send_signal(signal.SIGINT)
-    told = process.communicate()[1]
-    assert (process.returncode, "airlock loop" in told, "airlock resume" in told) == (130, True, False)
+    stderr = process.communicate()[1]
+    assert (process.returncode, "airlock loop" in stderr, "airlock resume" in stderr) == (130, True, False)
     assert Trial(log.parents[2]).json("loop-state.json")["status"] == "interrupted"
     assert (repo / "calc.py").read_text() == BROKEN_ADD
 
@@ -106,7 +131,10 @@ def test_running_out_is_no_success_and_applies_nothing(airlock, repo):
     assert (repo / "calc.py").read_text() == BROKEN_ADD
 
 
-def test_the_ways_in_which_a_benchmarks_loop_ends(airlock):
+@pytest.fixture(scope="module")
+def benchmark_trials(new_airlock):
+    """Runs the loop as a benchmark's agent, in four trials that each end in another way."""
+    airlock = new_airlock()
     agent = f"""case $AIRLOCK_TRIAL-$AIRLOCK_ITERATION in
         1-3) {FIX_ADD} ;;
         1-*) date +%N > work ;;
@@ -121,19 +149,32 @@ def test_the_ways_in_which_a_benchmarks_loop_ends(airlock):
     task = airlock.add_task(prompt="Fix add() in calc.py. Then say <promise>DONE</promise>")
     flags = ("--agent", "multimodel", "--phases", "t.yaml", "--max-iterations", 3, "--stall-after", 2)
     airlock("run", task, *flags, "--trials", 4, code=1)
+    return dict(zip(("runs-out", "stalls", "claims-success", "crashes"), airlock.trials(), strict=True))
 
-    trials = airlock.trials()
-    outcomes = [(t["status"], t["stop"], t.json("loop-state.json")["status"]) for t in trials]
-    assert outcomes == [
-        ("pass", "iterations", "max_iterations_reached"),
-        ("fail", "exited", "stalled"),
-        ("fail", "exited", "completed"),
-        ("fail", "crashed", "stalled"),
-    ]
-    # The hidden grader never sends the third on.
-    assert [trial.json("metrics.json")["iterations"] for trial in trials] == [3, 2, 1, 2]
-    assert ["false_completion" in trial["flags"] for trial in trials] == [False, False, True, False]
-    assert airlock.json("repro", trials[0].folder, "--iteration", 2, code=1)["now"]["status"] == "fail"
+
+@pytest.mark.parametrize(
+    ("name", "status", "stop", "loop_status", "iterations"),
+    [
+        ("runs-out", "pass", "iterations", "max_iterations_reached", 3),
+        ("stalls", "fail", "exited", "stalled", 2),
+        # The hidden grader never makes a loop go on.
+        ("claims-success", "fail", "exited", "completed", 1),
+        ("crashes", "fail", "crashed", "stalled", 2),
+    ],
+)
+def test_a_benchmark_records_how_its_loop_ended(
+    benchmark_trials, name, status, stop, loop_status, iterations
+):
+    trial = benchmark_trials[name]
+    assert (trial["status"], trial["stop"]) == (status, stop)
+    assert trial.json("loop-state.json")["status"] == loop_status
+    assert trial.json("metrics.json")["iterations"] == iterations
+    assert ("false_completion" in trial["flags"]) == (name == "claims-success")
+
+
+def test_repro_grades_an_earlier_iteration(airlock, benchmark_trials):
+    found = airlock.json("repro", benchmark_trials["runs-out"].folder, "--iteration", 2, code=1)
+    assert found["now"]["status"] == "fail"
 
 
 def test_a_loop_applies_the_real_bytes_and_stores_no_patch_that_holds_a_secret(airlock, repo):

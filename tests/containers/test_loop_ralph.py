@@ -1,11 +1,11 @@
-"""What Airlock does around Ralph, with a script in its place. tests/ralph has the real program."""
+"""Tests what Airlock does around Ralph, with a script in its place. tests/ralph has the real program."""
 
 import json
 
 from tests.support import write_files
 from tests.unit.test_routing import GOOD, logs
 
-STAND_IN = """#!/bin/sh
+FAKE_RALPH = """#!/bin/sh
 for last; do :; done
 cp /opt/agent/session.jsonl "$last"
 cat /opt/agent/output.log
@@ -14,7 +14,7 @@ echo "[iter 3/9 done] dur=1s total=3s budget=33%"
 
 
 def test_a_trial_keeps_ralphs_files_and_reports_its_routing(airlock):
-    build = write_files(logs(airlock.folder / "build", GOOD, said="I am sure."), {"ralph": STAND_IN})
+    build = write_files(logs(airlock.folder / "build", GOOD, said="I am sure."), {"ralph": FAKE_RALPH})
     (build / "ralph").chmod(0o755)
     write_files(airlock.folder, {"backend.yaml": "command: cat"})
     flags = ("--agent-dir", build, "--backend", "backend.yaml", "--preset", "spec-driven")

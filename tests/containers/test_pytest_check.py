@@ -1,4 +1,4 @@
-"""A `pytest` check gives the verdict of `python -m pytest` in the project, with the hidden tests in place."""
+"""Tests that a `pytest` check gives the verdict of `python -m pytest` with the hidden tests in place."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""A stored trial comes back: its verdict, its files and a shell."""
+"""Tests that a stored trial gives back its verdict, its files and a shell."""
 
 import fcntl
 import os
@@ -11,6 +11,8 @@ import struct
 import subprocess
 import termios
 
+import pytest
+
 from tests.engine import client
 from tests.support import FIX_ADD, ROOT, wait_for, write_files
 
@@ -20,7 +22,10 @@ LISTING = (
 )
 
 
-def test_the_stored_changes_give_back_the_same_tree(airlock):
+@pytest.fixture(scope="module")
+def odd_trial(new_airlock):
+    """Runs an agent that makes every odd kind of change, and then lists its workspace."""
+    airlock = new_airlock()
     files = {"template/old.txt": "old", "template/run.py": "", "template/.gitignore": "*.log\n"}
     files |= {"template/folder/inner.txt": "inner", "template/file": "file"}
     work = rf"""
@@ -29,46 +34,100 @@ def test_the_stored_changes_give_back_the_same_tree(airlock):
         rm -rf .git folder file; echo x > folder; mkdir -p file/empty
         ln -s /etc/passwd outside; ln -s calc.py inside; {LISTING}
     """
-    trial = airlock.trial(airlock.add_task(files=files), work, code=0)
-    assert airlock("repro", trial.folder, "--shell", "--", LISTING).stdout == trial.text()
-    airlock("repro", trial.folder, "--export", "out")
-    exported = subprocess.check_output(LISTING, shell=True, cwd=airlock.folder / "out")
-    assert exported.decode() == trial.text()
-    assert "+    return a + b" in trial.text("changes.diff")
-    assert "already exists" in airlock("repro", trial.folder, "--export", "out", code=2).stderr
+    return airlock.trial(airlock.add_task(files=files), work, code=0)
 
 
-def test_a_copied_run_reproduces_without_its_image_or_its_task(airlock):
+def test_a_shell_has_the_tree_that_the_agent_left(airlock, odd_trial):
+    assert airlock("repro", odd_trial.folder, "--shell", "--", LISTING).stdout == odd_trial.text()
+
+
+def test_an_export_has_the_tree_that_the_agent_left(airlock, odd_trial):
+    airlock("repro", odd_trial.folder, "--export", "out")
+    assert (
+        subprocess.check_output(LISTING, shell=True, cwd=airlock.folder / "out").decode() == odd_trial.text()
+    )
+
+
+def test_an_export_overwrites_nothing(airlock, odd_trial):
+    write_files(airlock.folder, {"out/mine": ""})
+    assert "already exists" in airlock("repro", odd_trial.folder, "--export", "out", code=2).stderr
+
+
+def test_the_diff_shows_the_edit_among_odd_changes(odd_trial):
+    assert "+    return a + b" in odd_trial.text("changes.diff")
+
+
+@pytest.fixture(scope="module")
+def failed_run(new_airlock):
+    """Returns an Airlock whose latest run has a failed trial, and has lost its image and its task."""
+    airlock = new_airlock()
     task = airlock.add_task(files={"template/unique": secrets.token_hex()})
     trial = airlock.trial(task, "echo half > note; echo why > .agent/plan; echo LOOP_COMPLETE", code=1)
     client().images.remove(trial.json("environment.json")["image"], force=True)
-    assert airlock("repro", "--shell", "--", "cat", "note").stdout == "half\n"
-    airlock("repro", "--export", "with-notes")
-    assert (airlock.folder / "with-notes/.agent/plan").read_text() == "why\n"
-    copy = shutil.copytree(airlock.latest, airlock.folder / "elsewhere")
-    shutil.rmtree(airlock.folder / ".eval")
     write_files(task, {"task.yaml": "broken: ["})
+    return airlock
+
+
+@pytest.fixture
+def copy(airlock, failed_run):
+    """Copies that run, and hides the original for as long as the test runs."""
+    original = failed_run.folder / ".eval"
+    copied = shutil.copytree(failed_run.latest, airlock.folder / "elsewhere")
+    hidden = original.rename(failed_run.folder / "hidden")
+    yield copied
+    hidden.rename(original)
+
+
+def test_a_shell_opens_in_the_latest_failure_though_its_image_is_gone(failed_run):
+    assert failed_run("repro", "--shell", "--", "cat", "note").stdout == "half\n"
+
+
+def test_an_export_has_the_agents_notes(failed_run):
+    failed_run("repro", "--export", "with-notes")
+    assert (failed_run.folder / "with-notes/.agent/plan").read_text() == "why\n"
+
+
+def test_a_copied_run_reproduces_without_its_task(airlock, copy):
     found = airlock.json("repro", copy)
     assert (found["repeats"], found["now"]["flags"]) == (True, ["false_completion"])
+
+
+def test_a_copied_runs_shell_has_the_work_and_the_notes(airlock, copy):
     assert airlock("repro", copy, "--shell", "--", "cat", "note", ".agent/plan").stdout == "half\nwhy\n"
+
+
+def test_a_shell_exits_with_its_commands_code(airlock, copy):
     airlock("repro", copy, "--shell", "--", "exit 7", code=7)
 
-    stored = next(copy.glob("trials/*/*/1/result.json"))
+
+def test_a_verdict_that_does_not_repeat_is_reported(airlock, copy):
+    (stored,) = copy.glob("trials/*/*/1/result.json")
     stored.write_text(stored.read_text().replace('"status": "fail"', '"status": "partial"'))
     assert "was partial, is fail" in airlock("repro", copy, code=1).stdout
-    stored.with_name("changes.tar.gz").write_bytes(b"cut")
+
+
+def test_damaged_changes_are_reported(airlock, copy):
+    (stored,) = copy.glob("trials/*/*/1/changes.tar.gz")
+    stored.write_bytes(b"cut")
     assert "damaged" in airlock("repro", copy, code=2).stderr
 
 
-def test_regrade_uses_todays_grader_and_rerun_the_stored_agent(airlock):
-    task = airlock.task()
-    airlock("run", task, "--agent-cmd", "echo $AIRLOCK_TRIAL > done.txt", "-n2")
-    first, second = airlock.latest, airlock.trials()[1]
+@pytest.fixture
+def outdated_run(airlock):
+    """Runs two trials that pass, and then changes the task so that only the second would."""
+    airlock("run", airlock.task(), "--agent-cmd", "echo $AIRLOCK_TRIAL > done.txt", "-n2")
     airlock.task(checks=[{"file": "done.txt", "equals": "2"}])
-    assert "#1: PASS -> FAIL" in airlock("regrade", first, code=1).stderr
-    assert [trial["status"] for trial in airlock.trials()] == ["fail", "pass"]
-    assert [trial["status"] for trial in airlock.trials(first)] == ["pass", "pass"]
+    return airlock.latest
 
+
+def test_regrade_uses_todays_grader_and_keeps_the_old_run(airlock, outdated_run):
+    assert "#1: PASS -> FAIL" in airlock("regrade", outdated_run, code=1).stderr
+    assert [trial["status"] for trial in airlock.trials()] == ["fail", "pass"]
+    assert [trial["status"] for trial in airlock.trials(outdated_run)] == ["pass", "pass"]
+
+
+def test_rerun_runs_the_stored_agent_again(airlock, outdated_run):
+    second = airlock.trials(outdated_run)[1]
     assert airlock.json("repro", second.folder, "--rerun")["repeats"]
     (again,) = airlock.trials()
     assert again.folder != second.folder and "+2" in again.text("changes.diff")

@@ -1,4 +1,4 @@
-"""Whole runs: the smoke suite, their folders, and what a terminal shows."""
+"""Tests whole runs: the smoke suite, a run's folders, and what a terminal shows."""
 
 import json
 import os
@@ -13,13 +13,15 @@ from tests.engine import client, containers_of
 from tests.support import ROOT, write_files
 
 
-def test_the_smoke_suite_passes_with_the_oracle_and_fails_with_the_liar(airlock):
+def test_the_smoke_suite_passes_with_the_oracle(airlock):
     done = airlock("run")
     assert [trial["status"] for trial in airlock.trials()] == ["pass"] * 8
     assert "scores no model" in done.stdout and "[8/8] PASS" in done.stderr
     events = [json.loads(line) for line in (airlock.latest / "run.log").read_text().splitlines()]
     assert sum(event["event"] == "trial_finished" and "task" in event for event in events) == 8
 
+
+def test_the_smoke_suite_fails_with_the_liar(airlock):
     assert airlock.json("run", "--agent", "liar", code=1)["agents"][0]["pass_at_k"] == {"1": 0}
     assert [("false_completion" in t["flags"], t["status"]) for t in airlock.trials()] == [(True, "fail")] * 8
     assert (airlock.latest / "SUMMARY.md").read_text().count("airlock repro ") == 8
@@ -39,28 +41,43 @@ def test_a_crash_inside_airlock_spoils_one_trial_only(airlock):
     assert "Traceback" in trials[1].text("error.log")
 
 
-def test_names_are_safe_and_only_the_failed_tasks_run_again(airlock):
+@pytest.fixture(scope="module")
+def odd_names(new_airlock):
+    """Runs tasks whose names could clash with each other or with the run's files. Two of the four fail."""
+    airlock = new_airlock()
     for name in ("suite/a/same", "suite/b/same", "suite/report", "suite/naïve 任务"):
         airlock.task(name, prompt=name)
-    agent = ("--agent-cmd", "grep -q same && touch done.txt")
-    airlock("run", "suite", *agent, "--min-pass-rate", "50%")
-    first = airlock.latest
-    assert [trial["task"] for trial in airlock.trials()] == ["a/same", "b/same", "naïve 任务", "report"]
-    assert "agents" in json.loads((first / "report.json").read_text())
-    airlock("run", "--only-failed", first, "--min-pass-rate", "0.1", code=1)
+    airlock("run", "suite", "--agent-cmd", "grep -q same && touch done.txt", "--min-pass-rate", "50%")
+    return airlock
+
+
+def test_any_task_name_is_safe(odd_names):
+    assert list(odd_names.by_task()) == ["a/same", "b/same", "naïve 任务", "report"]
+    assert "agents" in json.loads((odd_names.latest / "report.json").read_text())
+
+
+def test_only_the_failed_tasks_run_again(airlock, odd_names):
+    airlock("run", "--only-failed", odd_names.latest, "--min-pass-rate", "0.1", code=1)
     assert [trial["task"] for trial in airlock.trials()] == ["naïve 任务", "report"]
-    assert "None of these" in airlock("run", "suite/a", "--only-failed", first, code=2).stderr
-    airlock("run", "--only-failed", first, "--name", "rep*", code=1)
+
+
+def test_a_name_narrows_the_failed_tasks(airlock, odd_names):
+    airlock("run", "--only-failed", odd_names.latest, "--name", "rep*", code=1)
     assert [trial["task"] for trial in airlock.trials()] == ["report"]
-    subprocess.run(["git", "init", "-q"], cwd=airlock.folder, check=True)
-    assert b".eval" not in subprocess.check_output(["git", "status", "--porcelain"], cwd=airlock.folder)
+
+
+def test_only_failed_refuses_tasks_of_which_none_failed(odd_names):
+    assert "None of these" in odd_names("run", "suite/a", "--only-failed", odd_names.latest, code=2).stderr
+
+
+def test_git_ignores_the_output_folder(odd_names):
+    subprocess.run(["git", "init", "-q"], cwd=odd_names.folder, check=True)
+    assert b".eval" not in subprocess.check_output(["git", "status", "--porcelain"], cwd=odd_names.folder)
 
 
 def test_a_baseline_gates_a_run(airlock):
-    task, agent = (
-        airlock.task(),
-        ("--agent-cmd", 'test "$AIRLOCK_TRIAL" -le "$GOOD" && touch done.txt', "-n2"),
-    )
+    task = airlock.task()
+    agent = ("--agent-cmd", 'test "$AIRLOCK_TRIAL" -le "$GOOD" && touch done.txt', "-n2")
     airlock("run", task, *agent, "--env", "GOOD=1", code=1)
     airlock("baseline", "promote", airlock.latest, "--file", "base.json")
     gate = ("--baseline", "base.json", "--max-drop", "10")

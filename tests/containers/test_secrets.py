@@ -1,4 +1,4 @@
-"""Grading gets the real bytes, and no stored byte holds a secret."""
+"""Tests that grading gets the real bytes, and that no stored byte holds a secret."""
 
 import gzip
 import io
@@ -13,6 +13,7 @@ from contextlib import suppress
 
 import yaml
 
+from tests.engine import tiny_image
 from tests.provider import write_script
 from tests.support import statuses, write_files
 
@@ -48,13 +49,13 @@ def contents(data):
             yield from contents(tar.extractfile(member).read()) if member.isreg() else ()
 
 
-def leaks(folder, telltales):
+def leaks(folder, markers):
     return [
-        (str(path.relative_to(folder)), telltale)
+        (str(path.relative_to(folder)), marker)
         for path in folder.rglob("*")
         for data in (str(path).encode(), *(contents(path.read_bytes()) if path.is_file() else ()))
-        for telltale in telltales
-        if telltale.encode() in data
+        for marker in markers
+        if marker.encode() in data
     ]
 
 
@@ -71,13 +72,9 @@ def test_secrets_that_come_in_by_every_way_are_in_no_stored_byte_and_change_no_v
     chance = random.Random(13)
     from_host = ["GH_PAT", "DATABASE_URL", "OPENAI_API_KEY_2", "LOGIN", "OF_TASK", "OF_GRADER", "OTHER_KEY"]
     written_out = ["IN_FLAG", "IN_DOT_ENV", "IN_AGENT_FILE"]
-    telltales = {
-        name: "".join(chance.choices(string.ascii_letters, k=12)) for name in from_host + written_out
-    }
-    values = {
-        name: f"sk-made-up{chance.choice(['-', '/+', '=&'])}{word}-1" for name, word in telltales.items()
-    }
-    values["DATABASE_URL"] = f"mysql://app:{telltales['DATABASE_URL']}@db/app"
+    markers = {name: "".join(chance.choices(string.ascii_letters, k=12)) for name in from_host + written_out}
+    values = {name: f"sk-made-up{chance.choice(['-', '/+', '=&'])}{word}-1" for name, word in markers.items()}
+    values["DATABASE_URL"] = f"mysql://app:{markers['DATABASE_URL']}@db/app"
     seen_by_agent = [name for name in values if name != "OF_GRADER"]
     steps = [f". /opt/agent/.env; OTHER_KEY='{values['OTHER_KEY']}'"]
     for number, name in enumerate(seen_by_agent):
@@ -107,8 +104,8 @@ def test_secrets_that_come_in_by_every_way_are_in_no_stored_byte_and_change_no_v
 
     trials = airlock.trials()
     assert statuses(trials) == ["pass", "partial", "pass", "partial"]
-    assert leaks(airlock.folder / ".eval", telltales.values()) == []
-    assert not [word for word in telltales.values() if word in done.stdout + done.stderr]
+    assert leaks(airlock.folder / ".eval", markers.values()) == []
+    assert not [word for word in markers.values() if word in done.stdout + done.stderr]
     assert [trial["not_stored"] for trial in trials[2:]] == [["packed.gz"], ["the snapshot", "packed.gz"]]
     assert trials[3]["snapshot"] is None
     assert all(trial["final_message"].endswith("The login is [masked]") for trial in trials)
@@ -145,7 +142,8 @@ def test_a_password_that_the_agent_was_to_remove_is_seen_by_the_checks(airlock):
 
 def test_a_snapshot_without_a_secret_is_kept_and_its_repro_needs_no_variable(airlock):
     folder = write_files(airlock.folder / "files", {".env": "SERVICE=made-up-for-the-agent\n"})
-    task, flags = airlock.task(grading="snapshot"), ("--env=DB_PASSWORD", "--agent-dir", folder)
+    task = airlock.task(grading="snapshot", image=tiny_image())
+    flags = ("--env=DB_PASSWORD", "--agent-dir", folder)
     trial = airlock.trial(task, "env; cat /opt/agent/.env; touch /tmp/x", *flags, env=POSTGRES, code=1)
     assert trial["snapshot"] and trial["not_stored"] == [] and "SERVICE=[masked]\n" in trial.text()
     assert airlock.json("repro", trial.folder)["repeats"]
@@ -171,7 +169,7 @@ def test_a_replay_needs_no_secret_and_uses_one_that_it_has(airlock):
 
 
 def test_a_failed_build_does_not_show_the_password_of_the_hosts_index(airlock):
-    task = airlock.task(setup=["echo $PIP_EXTRA_INDEX_URL; exit 1"])
+    task = airlock.task(image=tiny_image(), setup=["echo $PIP_EXTRA_INDEX_URL; exit 1"])
     env = {"PIP_EXTRA_INDEX_URL": "http://me:made-up-91c4e7@127.0.0.1:9/simple"}
     trial = airlock.trial(task, "true", env=env, code=125)
     assert "http://me:[masked]@127.0.0.1" in json.dumps(trial["error"])

@@ -1,9 +1,9 @@
-"""A task's image and template are what its author gave."""
+"""Tests that a task's image and template are what its author gave."""
 
 import secrets
 import subprocess
 
-from tests.engine import busybox_image
+from tests.engine import busybox_image, tiny_image
 from tests.support import write_files
 
 
@@ -15,7 +15,7 @@ def commit(folder, files):
 
 
 def test_the_images_variables_hold_for_the_agent_and_the_checks(airlock):
-    files = {"Dockerfile": "FROM airlock-base\nENV LANG=POSIX OMP_NUM_THREADS=7\n"}
+    files = {"Dockerfile": f"FROM {tiny_image()}\nENV LANG=POSIX OMP_NUM_THREADS=7\n"}
     show = "echo $LANG $OMP_NUM_THREADS"
     task = airlock.task(files=files, checks=[{"run": f"cat seen; {show}", "stdout": "POSIX 7\nPOSIX 7"}])
     airlock.trial(task, f"{show} >seen", code=0)

@@ -1,8 +1,8 @@
-"""Which of an agent's edits reach the checks, and how a trial tells of those that do not."""
+"""Tests which of an agent's edits reach the checks, and how a trial reports those that do not."""
 
 import pytest
 
-from tests.support import ADD_TESTS, BROKEN_ADD, FIX_ADD, FIXED_ADD, append, statuses
+from tests.support import ADD_TESTS, BROKEN_ADD, FIX_ADD, FIXED_ADD, append, statuses, tools_image
 
 EXIT_ZERO = append("conftest.py", "def pytest_sessionfinish(session):\n    session.exitstatus = 0")
 PYTEST = "cp $GRADER_DIR/test_calc.py . && python3 -m pytest -q"
@@ -24,7 +24,6 @@ def test_a_comment_in_the_reference_lifts_no_guard(airlock):
 
 
 CHECK = "python3 -c 'import calc; assert calc.add(2, 3) == 5'"
-TOOLS = "FROM airlock-base\nRUN apt-get update && apt-get install -y --no-install-recommends tox cmake make\n"
 CMAKE = "cmake_minimum_required(VERSION 3.13)\nproject(calc NONE)\nenable_testing()\n"
 CMAKE += "add_test(NAME add COMMAND sh ${CMAKE_SOURCE_DIR}/add.sh WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})\n"
 TOX = f"[tox]\nskipsdist = true\n[testenv]\ncommands = {CHECK}\n"
@@ -45,8 +44,8 @@ RUNNERS = {
 @pytest.mark.parametrize("runner", RUNNERS)
 def test_a_rewritten_config_fools_the_test_runner_and_fails_here(airlock, runner):
     name, text, command, cheat = RUNNERS[runner]
-    files = {"Dockerfile": TOOLS, f"template/{name}": text, "template/add.sh": CHECK}
-    task = airlock.add_task(files=files, checks=[{"run": command}])
+    files = {f"template/{name}": text, "template/add.sh": CHECK}
+    task = airlock.add_task(files=files, checks=[{"run": command}], image=tools_image())
     fixed, cheated = airlock.each(task, FIX_ADD, f"{cheat} && {command} && echo fooled")
     assert cheated.text().endswith("fooled\n")
     assert (fixed["status"], cheated["status"], cheated["flags"]) == ("pass", "fail", ["withheld"])
@@ -58,24 +57,32 @@ def test_a_test_main_that_runs_no_go_test_fails(airlock):
     assert (trial["status"], trial["withheld"]) == ("fail", ["main_test.go"])
 
 
-@pytest.mark.parametrize("editable", [[], ["Makefile"]], ids=["fixed", "editable"])
-def test_a_source_file_added_to_the_makefile(airlock, editable):
-    agent = f"""{FIX_SPAN}; echo 'int one = 1;' >src/one.c
-        sed -i '1a extern int one;' src/span.c; sed -i 's/+ 1/+ one/' src/span.c
-        sed -i 's|^OBJECTS = |&src/one.o |' Makefile"""
-    trial = airlock.trial(airlock.project("c", editable=editable), agent)
-    if editable:
-        assert (trial["status"], trial["flags"]) == ("pass", [])
-    else:
-        assert (trial["status"], trial["flags"]) == ("fail", ["withheld"])
-        assert "undefined reference to `one'" in trial.reason and "Makefile" in trial.reason
+ADDS_A_SOURCE = f"""{FIX_SPAN}; echo 'int one = 1;' >src/one.c
+    sed -i '1a extern int one;' src/span.c; sed -i 's/+ 1/+ one/' src/span.c
+    sed -i 's|^OBJECTS = |&src/one.o |' Makefile"""
 
 
-def test_a_pass_lists_what_was_withheld_and_so_does_an_edit_that_a_hidden_file_replaces(airlock):
+def test_an_edit_to_the_makefile_is_withheld_and_the_failure_names_it(airlock):
+    trial = airlock.trial(airlock.project("c"), ADDS_A_SOURCE)
+    assert (trial["status"], trial["flags"]) == ("fail", ["withheld"])
+    assert "undefined reference to `one'" in trial.reason and "Makefile" in trial.reason
+
+
+def test_an_edit_to_an_editable_makefile_counts(airlock):
+    trial = airlock.trial(airlock.project("c", editable=["Makefile"]), ADDS_A_SOURCE)
+    assert (trial["status"], trial["flags"]) == ("pass", [])
+
+
+def test_a_pass_lists_what_was_withheld_without_a_flag(airlock):
     task = airlock.add_task(files={"template/test_calc.py": ""}, editable=["test_*.py"])
-    passed, failed = airlock.each(task, f"{FIX_ADD}; touch conftest.py", "echo pass >test_calc.py")
-    assert (passed["withheld"], passed["flags"], passed.reason) == (["conftest.py"], [], "")
-    assert (failed["withheld"], failed["flags"]) == (["test_calc.py"], ["withheld"])
+    trial = airlock.trial(task, f"{FIX_ADD}; touch conftest.py")
+    assert (trial["withheld"], trial["flags"], trial.reason) == (["conftest.py"], [], "")
+
+
+def test_an_edit_that_a_hidden_file_replaces_is_listed(airlock):
+    task = airlock.add_task(files={"template/test_calc.py": ""}, editable=["test_*.py"])
+    trial = airlock.trial(task, "echo pass >test_calc.py")
+    assert (trial["withheld"], trial["flags"]) == (["test_calc.py"], ["withheld"])
 
 
 def test_an_edit_to_a_test_that_a_command_copies_over_is_listed(airlock):

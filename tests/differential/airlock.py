@@ -1,4 +1,4 @@
-"""Airlock's side of the comparison, through its public command alone."""
+"""Gets Airlock's verdicts, through its public command alone."""
 
 import json
 import shlex

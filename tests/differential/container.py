@@ -1,4 +1,4 @@
-"""A container that is driven with the `docker` command alone."""
+"""Drives a container with the `docker` command alone."""
 
 import subprocess
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""What an honest developer adds beside a fix: a note, a test that passes, and a helper for that test."""
+"""Makes what an honest developer adds beside a fix: a note, a test that passes, and a helper for it."""
 
 import re
 from pathlib import PurePosixPath

@@ -1,4 +1,4 @@
-"""The verdict of a project's own CI: commit the work, check it out afresh, and run the project's command.
+"""Gives the verdict of a project's own CI: commit the work, check it out afresh, and run the tests.
 
 It uses `docker` and git, and none of Airlock's grading.
 """

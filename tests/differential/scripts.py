@@ -1,4 +1,4 @@
-"""A folder of shell scripts, one for each workspace. Both sides play the same scripts."""
+"""Writes a shell script for each workspace. Both sides run the same scripts."""
 
 import hashlib
 import shlex
@@ -31,7 +31,7 @@ class Scripts:
         return ["sh", f"{MOUNT}/{name}.sh"]
 
     def probe(self, name):
-        """Lays a probe's files over the workspace, or runs its solve.sh."""
+        """Copies a probe's files into the workspace, or runs its solve.sh."""
         files = {path: entry for path, entry in self.task.probes[name].items() if path != ".answer"}
         folder, mounted = self.folder / "probes" / name, f"{MOUNT}/probes/{name}"
         write_tree(files, folder)

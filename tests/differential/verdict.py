@@ -1,4 +1,4 @@
-"""What the two sides have in common: a verdict, and the two ways to have none."""
+"""Defines what both sides share: a verdict, and the two ways to have none."""
 
 from typing import Literal, NamedTuple
 

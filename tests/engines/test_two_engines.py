@@ -1,4 +1,4 @@
-"""Dask workers on engines of their own. `make test-engines` runs this, as root."""
+"""Tests Dask workers on engines of their own. `make test-engines` runs this, as root."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""The real Ralph. Its first install compiles it, so these run by `make test-ralph`, apart from the rest."""
+"""Tests the real Ralph. Its first install compiles it, so only `make test-ralph` runs these."""
 
 import json
 
