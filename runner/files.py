@@ -1,6 +1,5 @@
 """Locates Airlock's own folders on the host, and reads, writes and names files there."""
 
-import codecs
 import hashlib
 import os
 import re
@@ -57,10 +56,6 @@ def decode(data: bytes, errors: str = "replace") -> str:
     return webencodings.decode(data, webencodings.UTF8, errors)[0]
 
 
-def encoding_of(start: bytes) -> str:
-    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-
-
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     """Reads a text file that a person saved, and turns its line ends into LF.
 
@@ -107,6 +102,12 @@ def link(path: Path, target: Path) -> None:
     """Makes `path` a symbolic link to `target`. It is relative, so that the folder around both can move."""
     with replacing(path) as draft:
         draft.symlink_to(os.path.relpath(target, path.parent))
+
+
+def display_path(path: Path) -> str:
+    """Returns a path to show to the user. It is relative if it lies under the current folder."""
+    here = Path.cwd()
+    return str(path.relative_to(here) if path.is_relative_to(here) else path)
 
 
 def require_new_folder(path: Path) -> None:

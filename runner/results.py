@@ -1,5 +1,6 @@
 """Defines the records that are stored about one trial. Readers ignore keys that they do not know."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -12,6 +13,8 @@ from runner.text import listed, one_line, printable
 Status = Literal["pass", "partial", "fail", "timeout", "error"]
 # These are the reasons for which an agent stops running.
 Stop = Literal["exited", "crashed", "timeout", "oom", "disk", "budget", "iterations"]
+# Sums of money are rounded to this many places, so that floating-point error cannot decide a limit.
+USD_DECIMALS = 10
 
 
 class Record(BaseModel):
@@ -76,7 +79,7 @@ class Error(Record):
 
 
 class ModelUsage(Record):
-    """As metered on the wire. `input_tokens` includes those read from and written to a cache."""
+    """Counts model calls as the gateway metered them. `input_tokens` includes cache reads and writes."""
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -85,6 +88,15 @@ class ModelUsage(Record):
     calls: int = 0
     # This is null if no model was called, or if the price of a model that was called is unknown.
     cost_usd: float | None = None
+
+
+def total_usage(usages: Sequence[ModelUsage]) -> ModelUsage:
+    """Adds up usages. If the cost of any is unknown, so is the total cost."""
+    count_fields = ModelUsage.model_fields.keys() - {"cost_usd"}
+    counts = {name: sum(getattr(usage, name) for usage in usages) for name in count_fields}
+    costs = [usage.cost_usd for usage in usages if usage.cost_usd is not None]
+    cost = round(sum(costs), USD_DECIMALS) if len(costs) == len(usages) else None
+    return ModelUsage(**counts, cost_usd=cost)
 
 
 class Usage(ModelUsage):

@@ -14,10 +14,8 @@ from runner.files import link, safe_name, write_text
 from runner.results import Record, Result
 from runner.task.tree import OUTPUT_MARKER
 
-MANIFEST = "run.json"
-RESULT = "result.json"
-UNGRADED = "ungraded.json"
-ERROR_LOG = "error.log"
+_MANIFEST = "run.json"
+CALLS_FILE = "calls.jsonl"
 # A task of one of these names would have its summary overwrite a file of the run.
 _RESERVED_NAMES = {"run", "report"}
 
@@ -141,7 +139,7 @@ class TrialPaths:
     @property
     def model_call_log(self) -> Path:
         """This file of the recording has one line for each call, with its usage."""
-        return self.model_calls / "calls.jsonl"
+        return self.model_calls / CALLS_FILE
 
     @property
     def attempts(self) -> Path:
@@ -194,9 +192,11 @@ class Run:
     def open(cls, path: Path) -> "Run":
         """Opens a run's folder. Given an output folder, it opens the latest run there."""
         for folder in (path, path / "latest", path / "results" / "latest"):
-            if (folder / MANIFEST).is_file():
+            if (folder / _MANIFEST).is_file():
                 return cls(folder.resolve())
-        raise BadInput(f"{path} is not a run: it has no {MANIFEST}. Name a folder like .eval/results/latest.")
+        raise BadInput(
+            f"{path} is not a run: it has no {_MANIFEST}. Name a folder like .eval/results/latest."
+        )
 
     @classmethod
     def reserve(cls, out: Path) -> "Run":
@@ -247,7 +247,7 @@ class Run:
 
     @property
     def manifest_file(self) -> Path:
-        return self.folder / MANIFEST
+        return self.folder / _MANIFEST
 
     @property
     def log(self) -> Path:

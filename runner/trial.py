@@ -131,7 +131,7 @@ class Trial:
     ) -> Submission:
         """Returns the work exactly as the agent left it, and stores a copy without its secrets."""
         notes = NoteWriter(self._job.paths, self._mask)
-        changes_file = place_to_collect(self._job.paths.folder, scratch, self._mask)
+        changes_file = place_to_collect(self._job.paths, scratch, self._mask)
         submission = grader.mode.capture(context.sandbox, changes_file, outcome.final_message, notes)
         cleanup.callback(self._remove_unneeded_snapshot, submission)
         self._record.add_submission(context, submission, notes.not_stored)

@@ -90,7 +90,7 @@ class TrialRecord:
         """Stores the agent's Changes. Whatever holds a secret that cannot be masked is left out."""
         result, mask, snapshot = self.result, self._mask, submission.snapshot
         grades_message = any(isinstance(check, AnswerCheck) for check in self._task.spec.checks)
-        unstored = store_changes(submission.changes, self._paths.folder, mask, grades_message=grades_message)
+        unstored = store_changes(submission.changes, self._paths, mask, grades_message=grades_message)
         result.not_stored = [*unstored, *unstored_notes]
         if snapshot and holds_secret(self._backend, context.sandbox, snapshot, mask):
             result.not_stored.insert(0, "the snapshot")

@@ -64,7 +64,7 @@ def start_agent(
         mask=mask | provider_key_masker(),
         halt=halt,
         pause_clock=deadline.paused,
-        tell=backend.notify,
+        notify=backend.notify,
     )
     extra_seconds += agent.extra_seconds
     if access.providers:
@@ -120,13 +120,15 @@ def _gateway_access(task: Task, config: AgentConfig, replay: Replay | None) -> A
     )
     if replay:
         was_open = task.spec.network == "open"
-        return replace(access, providers=config.providers, stand_in=replay, is_replay=True, was_open=was_open)
+        return replace(
+            access, providers=config.providers, local_model=replay, is_replay=True, was_open=was_open
+        )
     access = replace(access, network=_agent_network(task, config), providers=config.usable_providers())
     if config.script:
         # This imports aiohttp, which is slow to load.
         from runner.gateway.scripted import ScriptedModel
 
-        return replace(access, stand_in=ScriptedModel(config.script))
+        return replace(access, local_model=ScriptedModel(config.script))
     return access
 
 

@@ -25,8 +25,8 @@ def doctor_command(as_json: bool) -> None:
     else:
         for diagnosis in diagnoses:
             say(f"{diagnosis.status:{_STATUS_WIDTH}}{diagnosis.name}: {diagnosis.detail}")
-            if diagnosis.mend:
-                say(" " * _STATUS_WIDTH + diagnosis.mend)
+            if diagnosis.advice:
+                say(" " * _STATUS_WIDTH + diagnosis.advice)
     sys.exit(125 if any(diagnosis.status == "problem" for diagnosis in diagnoses) else 0)
 
 
@@ -65,19 +65,19 @@ def _check_engine() -> list[Diagnosis]:
         with open_backend() as backend:
             return list(backend.diagnose())
     except Fault as fault:
-        return [Diagnosis(name="engine", status="problem", detail="no engine answers", mend=str(fault))]
+        return [Diagnosis(name="engine", status="problem", detail="no engine answers", advice=str(fault))]
 
 
 def _check_cache() -> Diagnosis:
     try:
         return Diagnosis(name="cache", detail=str(check_cache()))
     except BadInput as error:
-        return Diagnosis(name="cache", status="problem", detail="cannot be written", mend=str(error))
+        return Diagnosis(name="cache", status="problem", detail="cannot be written", advice=str(error))
 
 
 def _check_git() -> Diagnosis:
     if shutil.which("git"):
         return Diagnosis(name="git", detail="found")
     return Diagnosis(
-        name="git", status="warning", detail="not found", mend="Install it to take tasks from repos."
+        name="git", status="warning", detail="not found", advice="Install it to take tasks from repos."
     )

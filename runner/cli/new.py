@@ -22,7 +22,7 @@ from runner.errors import BadInput
 from runner.files import read_text, require_new_folder, safe_name
 from runner.sandbox.backends import open_backend
 from runner.sandbox.protocols import Backend
-from runner.task.model import Spec
+from runner.task.model import TaskSpec
 from runner.text import counted, one_line
 
 _SUBJECT_WIDTH = 70
@@ -121,7 +121,7 @@ def _write_example(folder: Path | None) -> None:
     context = click.get_current_context()
     flags = [parameter for parameter in context.command.params if isinstance(parameter, click.Option)]
     for flag in flags:
-        if context.get_parameter_source(str(flag.name)) != ParameterSource.DEFAULT:
+        if context.get_parameter_source(str(flag.name)) == ParameterSource.COMMANDLINE:
             raise BadInput(f"{flag.opts[0]} goes with --from-commit REPO COMMIT. Add that, or drop this.")
     if folder is None:
         raise BadInput("Name the new task's folder, as in: airlock new fix-login")
@@ -141,7 +141,7 @@ def _check_options(options: FromCommitOptions) -> None:
     check = {"run": "true" if options.run is None else options.run}
     if options.junit is not None:
         check["junit"] = options.junit
-    Document(Path("the options"), {"limits": options.limits, "checks": [check]}).parse(Spec)
+    Document(Path("the options"), {"limits": options.limits, "checks": [check]}).parse(TaskSpec)
 
 
 def _make_tasks(

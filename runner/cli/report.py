@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from runner.cli.common import PATH, json_option, notice, print_json, say
+from runner.files import display_path
 from runner.report import baseline, print_summary, write_reports
-from runner.report.build import shown
 from runner.report.compare import compare
 from runner.report.comparison_output import print_comparison, write_comparison
 from runner.report.harbor import open_run
@@ -126,7 +126,7 @@ def compare_command(
         output = new_run.folder
     if output:
         page = write_comparison(comparison, output)
-        notice(f"\nPage: {shown(page)}")
+        notice(f"\nPage: {display_path(page)}")
     sys.exit(0 if comparison.passes else 1)
 
 

@@ -19,8 +19,7 @@ from runner.cli.flag_values import OverrideFlags, gather_selection
 from runner.cli.gather import gather
 from runner.cli.value_types import COUNT
 from runner.errors import BadInput
-from runner.files import require_new_folder
-from runner.report.build import shown
+from runner.files import display_path, require_new_folder
 from runner.results import Result
 from runner.run import replay, reproduce, restore
 from runner.run.execute import execute, open_executor
@@ -211,7 +210,7 @@ def _rerun(
     if result is None:
         sys.exit(outcome.exit_code)
     reproduction = reproduce.compare_with_stored(trial, result)
-    reproduction.notes.append(f"The new trial is {shown(new_trial.folder)}.")
+    reproduction.notes.append(f"The new trial is {display_path(new_trial.folder)}.")
     return reproduction
 
 
@@ -226,7 +225,7 @@ def _print_and_exit(reproduction: Reproduction, as_json: bool) -> NoReturn:
 
 
 def _print(reproduction: Reproduction) -> None:
-    say(shown(Path(reproduction.trial)))
+    say(display_path(Path(reproduction.trial)))
     if reproduction.stored:
         say(f"  stored: {_verdict(reproduction.stored)}")
     say(f"  now:    {_verdict(reproduction.now)}")

@@ -13,6 +13,7 @@ from runner.errors import BadInput, Fault
 from runner.gateway.calls import HaltReason, Model
 from runner.gateway.providers import ProviderName
 from runner.masking import Masker
+from runner.results import USD_DECIMALS
 from runner.task.limits import Limits, Network
 
 if TYPE_CHECKING:
@@ -25,8 +26,6 @@ Value = TypeVar("Value")
 Prices = dict[str, tuple[float, float]]
 # The longest that one trial waits for its providers to recover. The wait is not part of the agent's time.
 PATIENCE_SECONDS = 900
-# Sums of money are rounded to this many places, so that floating-point error cannot decide a limit.
-USD_DECIMALS = 10
 
 
 @dataclass
@@ -42,7 +41,7 @@ class Access:
     # Whether several agents work in the container, each with its own model. `model` is then only one of them.
     several_agents: bool = False
     # A script or a recording that answers instead of the providers.
-    stand_in: Model | None = None
+    local_model: Model | None = None
     is_replay: bool = False
     # Whether the recorded trial had an open network. A replay has none, but must edit calls in the same way.
     was_open: bool = False
@@ -55,7 +54,7 @@ class Access:
     # Pauses the agent's time limit for the length of a `with` block.
     pause_clock: Callable[[], AbstractContextManager[None]] = nullcontext
     # Shows a notice to the user.
-    tell: Callable[[str], None] = lambda _: None
+    notify: Callable[[str], None] = lambda _: None
 
     @property
     def needs_relay(self) -> bool:

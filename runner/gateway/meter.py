@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from runner.gateway.calls import ApiProtocol, Call, JsonObject, objects_in
-from runner.gateway.gateway import USD_DECIMALS, Prices
+from runner.gateway.gateway import Prices
 from runner.gateway.model_names import is_same_model
 from runner.gateway.prices import cost_at, list_cost, users_price
-from runner.results import ModelUsage, Usage
+from runner.results import ModelUsage, Usage, total_usage
 from runner.text import one_line
 
 # Each of our counts is the sum of these fields of the protocol's usage object.
@@ -41,7 +41,6 @@ _COUNT_SOURCES: dict[ApiProtocol, dict[str, tuple[str, ...]]] = {
 }
 # Maps a field of a request or a reply to the kind of price tier that it names, as genai-prices calls it.
 _TIER_FIELDS = {"speed": "speed", "service_tier": "service_tier", "serviceTier": "service_tier"}
-_COUNT_NAMES = [name for name in ModelUsage.model_fields if name != "cost_usd"]
 
 
 class _Inference(NamedTuple):
@@ -182,15 +181,8 @@ def add_usage(total: Usage, more: Usage) -> Usage:
 def _merge(first: Usage, second: Usage) -> Usage:
     models = first.models | second.models
     for name in first.models.keys() & second.models.keys():
-        models[name] = _sum(first.models[name], second.models[name])
-    return Usage(**dict(_sum(first, second)), models=models)
-
-
-def _sum(first: ModelUsage, second: ModelUsage) -> ModelUsage:
-    counts = {name: getattr(first, name) + getattr(second, name) for name in _COUNT_NAMES}
-    if first.cost_usd is None or second.cost_usd is None:
-        return ModelUsage(**counts)
-    return ModelUsage(**counts, cost_usd=round(first.cost_usd + second.cost_usd, USD_DECIMALS))
+        models[name] = total_usage([first.models[name], second.models[name]])
+    return Usage(**dict(total_usage([first, second])), models=models)
 
 
 def _usage_of(model: str, usage: ModelUsage) -> Usage:

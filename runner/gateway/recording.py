@@ -25,9 +25,9 @@ from runner.gateway.prices import known_cost
 from runner.masking import Masker, StreamMasker
 from runner.masking.reversible import ReplyMasker, ReversibleMasker, Unmasker
 from runner.results import Record, Usage
+from runner.store import CALLS_FILE
 from runner.text import one_line
 
-CALLS_FILE = "calls.jsonl"
 _PIECES_FILE = "pieces.jsonl"
 # A secret may be spread over many events of a reply, and is found only if they are masked together.
 _MASKED_TOGETHER_BYTES = 4 << 20

@@ -52,7 +52,7 @@ class Session:
     """
 
     def __init__(
-        self, gateway: Gateway, access: Access, wire: RelayStdio, ports: tuple[int, int] = PORTS
+        self, gateway: Gateway, access: Access, stdio: RelayStdio, ports: tuple[int, int] = PORTS
     ) -> None:
         """Waits until the relay listens on `ports`: one for model calls, and one for the proxy."""
         self.gateway = gateway
@@ -60,7 +60,7 @@ class Session:
         self.ports = ports
         # Connects the container to the open network, or disconnects it. Whoever starts the container sets it.
         self.set_online: Callable[[bool], None] = lambda _: None
-        self._stdio = wire
+        self._stdio = stdio
         self._model_port = ports[0]
         self._hosts = _listed_hosts(access.network)
         self._proxy = Proxy(self._hosts, lambda: self._connect(self._model_port))
@@ -83,7 +83,7 @@ class Session:
             last_status=self.endpoint.faults.last_status,
             retries=self.endpoint.retrier.retries,
             refused_hosts=list(self._proxy.refused),
-            scripted=isinstance(self.access.stand_in, ScriptedModel),
+            scripted=isinstance(self.access.local_model, ScriptedModel),
             control_usage=self.endpoint.faults.control_usage,
         )
 

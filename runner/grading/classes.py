@@ -3,10 +3,10 @@
 from runner.grading.records import CheckOutcome, GradingRun
 from runner.results import CheckResult, Grade
 from runner.task.checks import BaseCheck
-from runner.task.model import Spec
+from runner.task.model import TaskSpec
 
 
-def results_of(spec: Spec, run: GradingRun, reference: GradingRun | None) -> list[CheckResult]:
+def results_of(spec: TaskSpec, run: GradingRun, reference: GradingRun | None) -> list[CheckResult]:
     """Returns the results of all checks in one list, each marked with the index of its check."""
     results = []
     for index, (check, outcome) in enumerate(zip(spec.checks, run.outcomes, strict=True)):
@@ -16,7 +16,7 @@ def results_of(spec: Spec, run: GradingRun, reference: GradingRun | None) -> lis
     return results
 
 
-def classify(spec: Spec, results: list[CheckResult], untouched: list[CheckResult]) -> Grade:
+def classify(spec: TaskSpec, results: list[CheckResult], untouched: list[CheckResult]) -> Grade:
     """Returns the grade for these results, given those of the untouched task."""
     passed_before = _passed(untouched)
     present = {(result.check, result.name) for result in results}
@@ -102,7 +102,7 @@ def _with_skip_noted(test: CheckResult) -> CheckResult:
     return test.model_copy(update={"detail": f"skipped: {test.detail}"}) if test.skipped else test
 
 
-def _first_fail_as(spec: Spec, failures: list[CheckResult]) -> str | None:
+def _first_fail_as(spec: TaskSpec, failures: list[CheckResult]) -> str | None:
     for failure in failures:
         if fail_as := spec.checks[failure.check].fail_as:
             return fail_as

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import get_args
 
 from runner.errors import BadInput
+from runner.files import display_path
 from runner.report import causes, evidence
 from runner.report.figures import LoadedTrial, agent_reports, narrow_to_task
 from runner.report.formatting import dollars
 from runner.report.model import AgentReport, EarlierAttempt, Report, TaskSummary, TrialReport, TrialStatus
 from runner.report.models_used import busiest_first
-from runner.report.patterns import Patterns
+from runner.report.patterns import PatternMatcher
 from runner.results import Result
 from runner.store import Run, TrialPaths
 from runner.text import counted, listed, printable
@@ -25,18 +26,12 @@ _MIN_SCAN_BYTES = 512
 _MAX_SCAN_BYTES = 64 << 10
 
 
-def shown(path: Path) -> str:
-    """Returns a path to show to the user. It is relative if it lies under the current folder."""
-    here = Path.cwd()
-    return str(path.relative_to(here) if path.is_relative_to(here) else path)
-
-
 def build_report(run: Run, trials: Sequence[LoadedTrial], pattern_files: Sequence[Path] = ()) -> Report:
     """Builds the report. Its `trials` are in the same order as the stored trials that it is given."""
     manifest = run.manifest
-    shown_folder = shown(run.folder)
+    shown_folder = display_path(run.folder)
     rows = [_trial_report(run, shown_folder, trial) for trial in trials]
-    patterns = Patterns(pattern_files)
+    patterns = PatternMatcher(pattern_files)
     failures = _explain_failures(rows, trials, patterns)
     counts = Counter(row.status for row in rows)
     agents = agent_reports(manifest, trials)
@@ -74,7 +69,7 @@ def task_summaries(run: Run, report: Report) -> Iterator[TaskSummary]:
 
 
 def _explain_failures(
-    rows: Sequence[TrialReport], trials: Sequence[LoadedTrial], patterns: Patterns
+    rows: Sequence[TrialReport], trials: Sequence[LoadedTrial], patterns: PatternMatcher
 ) -> list[causes.FailedTrial]:
     """Sets the `cause` of each finished trial that did not pass, and returns those trials."""
     failure_count = sum(row.status not in ("pass", "unfinished") for row in rows)

@@ -119,7 +119,7 @@ def _as_text(value: object) -> str:
 
 def cost_of_calls(attempt: TrialPaths) -> float:
     """Adds up an attempt's recorded model calls. They are the only record of cost if it was cut short."""
-    calls = attempt.model_calls / "calls.jsonl"
+    calls = attempt.model_call_log
     lines = calls.read_bytes().splitlines() if calls.is_file() else []
     cost = 0.0
     for line in lines:

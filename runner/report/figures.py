@@ -8,7 +8,7 @@ from statistics import fmean
 from runner.errors import BadInput
 from runner.report import models_used, stats
 from runner.report.model import AgentReport, Figures, Spend, TaskReport, TaskVerdict
-from runner.results import Result
+from runner.results import Result, total_usage
 from runner.store import AgentVariant, Manifest, PlannedTrial, Run
 
 
@@ -133,7 +133,7 @@ def _pooled_figures(trials: Sequence[LoadedTrial]) -> Figures:
         models=models_used.usage_by_model(results),
         model_changed=len(on_other_model),
         answered_by=list(models_used.usage_by_model(on_other_model)),
-        control_usage=models_used.total_usage(control_usages) if control_usages else None,
+        control_usage=total_usage(control_usages) if control_usages else None,
     )
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from runner.results import ModelUsage, Result
+from runner.results import ModelUsage, Result, total_usage
 from runner.text import listed
 
 
@@ -28,12 +28,3 @@ def usage_by_model(results: Iterable[Result]) -> dict[str, ModelUsage]:
 def busiest_first(usages: Mapping[str, ModelUsage]) -> list[str]:
     """Returns the names of the models, starting with the one that wrote the most tokens."""
     return sorted(usages, key=lambda model: (-usages[model].output_tokens, model))
-
-
-def total_usage(usages: Sequence[ModelUsage]) -> ModelUsage:
-    """Adds up usages. If the cost of any is unknown, so is the total cost."""
-    count_fields = ModelUsage.model_fields.keys() - {"cost_usd"}
-    counts = {name: sum(getattr(usage, name) for usage in usages) for name in count_fields}
-    costs = [usage.cost_usd for usage in usages if usage.cost_usd is not None]
-    cost = round(sum(costs), 10) if len(costs) == len(usages) else None
-    return ModelUsage(**counts, cost_usd=cost)

@@ -19,7 +19,7 @@ _MAX_LINE_LENGTH = 600
 _CONTEXT_LENGTH = 100
 _MAX_EXCERPT_LENGTH = 400
 # A user's pattern may take this long on one trial's output.
-_SECONDS = 2.0
+_USER_PATTERN_TIMEOUT = 2.0
 # Cline's patterns are JavaScript. Other escapes are matched too, so that what they escape is skipped.
 _JAVASCRIPT_SYNTAX = re.compile(
     r"\\k<(?P<backreference>\w+)>|\\.|(?P<named_group>\(\?<)(?=\w)|(?P<any_character>\[\^\])"
@@ -71,7 +71,7 @@ class UserPattern(FailurePattern):
     """Describes a user's own pattern. It may be slow, so it is matched in another process with a timeout."""
 
     def search(self, text: str) -> regexes.Span | None:
-        return regexes.search(self.regex, text, _SECONDS)
+        return regexes.search(self.regex, text, _USER_PATTERN_TIMEOUT)
 
     @model_validator(mode="after")
     def _check_is_selective(self) -> Self:
@@ -98,7 +98,7 @@ class _BuiltInFile(Strict):
     patterns: list[FailurePattern]
 
 
-class Patterns:
+class PatternMatcher:
     """Matches the user's patterns and then the built-in ones. A user's pattern replaces one of its name."""
 
     def __init__(self, paths: Sequence[Path] = ()) -> None:

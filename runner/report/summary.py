@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from runner.files import write_text
-from runner.report.build import shown
+from runner.files import display_path, write_text
 from runner.report.causes import FAILURE_TITLES
 from runner.report.formatting import (
     ListItem,
@@ -65,7 +64,7 @@ def print_summary(run: Run, report: Report) -> None:
         terminal.table(table)
     for text_list in summary.lists:
         terminal.list(text_list)
-    terminal.heading(f"Report: {shown(run.report_page)}")
+    terminal.heading(f"Report: {display_path(run.report_page)}")
 
 
 def _summarise(run: Run, report: Report, max_items: int) -> RunSummary:
@@ -250,7 +249,7 @@ def _trial_item(run: Run, trial: TrialReport) -> ListItem:
     for attempt in trial.earlier_attempts[-_MAX_EARLIER_ATTEMPTS:]:
         details.append(("earlier attempt", f"{attempt.status}: {attempt.reason}"))
     if trial.log:
-        details.append(("log", shown(run.folder / trial.log)))
+        details.append(("log", display_path(run.folder / trial.log)))
     if trial.repro:
         details.append(("reproduce", trial.repro))
     return ListItem(text, details)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from runner.files import require_new_folder, safe_name, write_text
-from runner.report.build import build_report, shown
+from runner.files import display_path, require_new_folder, safe_name, write_text
+from runner.report.build import build_report
 from runner.report.causes import FAILURE_TITLES, failed_checks, name_without_parameters
 from runner.report.evidence import read_ends
 from runner.report.figures import read_trials
@@ -81,7 +81,7 @@ def triage(run: Run, folder: Path, pattern_files: Sequence[Path] = ()) -> list[P
             advice=_ADVICE[group.kind],
             affected=_affected(report, members),
             examples=[_example(run, row, results[row.path]) for row in examples],
-            quoted_folder=shlex.quote(shown(run.folder)),
+            quoted_folder=shlex.quote(display_path(run.folder)),
         )
         path = folder / _file_name(number, group)
         write_text(path, text)
@@ -112,7 +112,7 @@ def _example(run: Run, row: TrialReport, result: Result) -> _ExampleTrial:
     return _ExampleTrial(
         trial=row,
         evidence=list(_evidence(row, result, paths, _hidden_lines(run.task_folder(row.task)))),
-        files={label: shown(file) for label, file in files.items() if file.exists()},
+        files={label: display_path(file) for label, file in files.items() if file.exists()},
     )
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from runner.errors import BadInput, Fault
+from runner.files import display_path
 from runner.gateway.gateway import Gateway
 from runner.outcome import exit_code
 from runner.report import Report, baseline, write_reports
-from runner.report.build import shown
 from runner.run.attempts import is_due, money_spent
 from runner.run.executor import Executor, LocalExecutor
 from runner.run.plan import StoredRun
@@ -79,8 +79,10 @@ def execute(
     `live` allows a progress bar. `resume` tells the user how to go on, where that is not `airlock resume`.
     """
     run = stored.run
-    resume = resume or f"airlock resume {shlex.quote(shown(run.folder))}"
-    with locked(run.lock_file, f"Another process is running {shown(run.folder)}. Wait for it, or stop it."):
+    resume = resume or f"airlock resume {shlex.quote(display_path(run.folder))}"
+    with locked(
+        run.lock_file, f"Another process is running {display_path(run.folder)}. Wait for it, or stop it."
+    ):
         _store_new_prices(stored, settings)
         due = _due_trials(run)
         with progress.following(run.log, run.manifest.id, len(due), live=live):

@@ -9,13 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from runner.errors import BadInput
-from runner.files import decode
 from runner.masking import Masker
 from runner.masking.files import treatment_of
 from runner.sandbox.changes import Changes, is_edit
 from runner.task.git import git
 from runner.task.model import NOTE_FOLDERS
-from runner.task.patterns import IGNORE_FILE, IgnoreRules
+from runner.task.patterns import IGNORE_FILE, IgnoreRules, ignore_file_text
 from runner.task.tree import Entry, Tree, ancestors, folders_of
 
 
@@ -93,10 +92,10 @@ def _ignore_rules(template: Tree, changes: Changes) -> IgnoreRules:
     texts = {}
     for path, entry in template.items():
         if PurePosixPath(path).name == IGNORE_FILE and path not in changes.deleted:
-            texts[path] = decode(entry.read())
+            texts[path] = ignore_file_text(entry.read())
     for member, content in changes.members():
         if PurePosixPath(member.name).name == IGNORE_FILE and content:
-            texts[member.name] = decode(content.read())
+            texts[member.name] = ignore_file_text(content.read())
     return IgnoreRules(texts)
 
 

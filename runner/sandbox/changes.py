@@ -23,7 +23,6 @@ from runner.sandbox.archive import Member, append, members, text_member
 from runner.sandbox.ignored import CACHES
 from runner.sandbox.manifest import Kind, kind_of
 
-FILE_NAME = "changes.tar.gz"
 FILES_PREFIX = "files/"
 _INDEX_NAME = "changes.json"
 _SIDE_EFFECT_FOLDERS = frozenset({".git", *CACHES})

@@ -31,7 +31,7 @@ class IgnoredPaths:
 
 def _installer_rules(workspace: FileScan) -> IgnoreRules:
     """Returns rules for caches, package metadata, the image's virtual environments and node_modules."""
-    paths = workspace.nodes
+    paths = workspace.files
     patterns = [*CACHES, *_PACKAGE_METADATA]
     patterns += [literal(posixpath.dirname(path)) for path in paths if path.endswith("/pyvenv.cfg")]
     if "package.json" in paths or "node_modules" in paths:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import IO, Literal, NamedTuple
 
 from runner.sandbox.archive import Member
-from runner.task.patterns import IGNORE_FILE
+from runner.task.patterns import IGNORE_FILE, ignore_file_text
 
 Kind = Literal["file", "link", "folder"]
 _TAR_TYPES = {"file": tarfile.REGTYPE, "link": tarfile.SYMTYPE, "folder": tarfile.DIRTYPE}
@@ -33,7 +33,7 @@ class FileScan(NamedTuple):
     """Holds what `scan_files` found in a folder. The cache stores these fields in this order."""
 
     # This describes every path.
-    nodes: dict[str, FileInfo]
+    files: dict[str, FileInfo]
     # This has the text of each .gitignore, by path.
     ignore_files: dict[str, str]
 
@@ -76,14 +76,8 @@ def scan_files(members: Iterable[Member]) -> FileScan:
             files[member.name] = files[member.linkname]
         elif content and posixpath.basename(member.name) == IGNORE_FILE:
             data = content.read()
-            # The rules must be those that git sees. It skips a UTF-8 byte order mark, but unlike
-            # `files.decode` it does not read UTF-16.
-            ignore_files[member.name] = data.decode("utf-8-sig", errors="replace")
+            ignore_files[member.name] = ignore_file_text(data)
             files[member.name] = info_of(member, hashlib.sha256(data).hexdigest())
         elif kind_of(member):
             files[member.name] = info_of(member, sha256(content) if content else member.linkname)
     return FileScan(files, ignore_files)
-
-
-Node = FileInfo
-survey = scan_files

@@ -19,13 +19,13 @@ from runner.store import TrialPaths
 _TEXT_FIELDS = ("final_message", "deleted", "touched", "hard_links", "left_out", "masked")
 
 
-def place_to_collect(folder: Path, scratch: Path, mask: Masker) -> Path:
-    """Returns the file for the unmasked Changes. It is in the trial's `folder` only if there is no secret."""
-    return TrialPaths(scratch if mask.secrets else folder).changes
+def place_to_collect(paths: TrialPaths, scratch: Path, mask: Masker) -> Path:
+    """Returns the file for the unmasked Changes. It is in the trial's folder only if there is no secret."""
+    return TrialPaths(scratch).changes if mask.secrets else paths.changes
 
 
-def store_changes(changes: Changes, folder: Path, mask: Masker, *, grades_message: bool) -> list[str]:
-    """Writes a masked copy of the Changes to the trial's `folder`, unless they were collected there.
+def store_changes(changes: Changes, paths: TrialPaths, mask: Masker, *, grades_message: bool) -> list[str]:
+    """Writes a masked copy of the Changes to the trial's folder, unless they were collected there.
 
     Returns the paths that are not stored, because a secret cannot be taken out of them. The final message is
     masked for good unless a check reads it, so that grading again needs no secret's value for it.
@@ -44,7 +44,7 @@ def store_changes(changes: Changes, folder: Path, mask: Masker, *, grades_messag
         hard_links={path: names for path, names in changes.hard_links.items() if path not in unmaskable},
     )
     masker = ReversibleMasker(mask.secrets)
-    with new_archive(TrialPaths(folder).changes) as tar:
+    with new_archive(paths.changes) as tar:
         _rewrite_files(changes, tar, masker, skipped=unmaskable)
         stored = _rewrite_index(changes, masker)
         append_index(tar, replace(stored, secrets=secrets.checksums(masker.used, mask)))

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from pydantic import Field
+
 from runner.errors import Fault
 from runner.results import Record
 from runner.sandbox.archive import Owner
@@ -128,7 +130,7 @@ class Diagnosis(Record):
     status: Literal["ok", "warning", "problem"] = "ok"
     detail: str
     # This says how to fix a warning or a problem.
-    mend: str | None = None
+    advice: str | None = Field(default=None, serialization_alias="mend")
 
 
 @dataclass(frozen=True)

@@ -138,11 +138,11 @@ class TaskImage:
     @property
     def manifest(self) -> dict[str, FileInfo]:
         """This lists the workspace as the image has it, by relative path."""
-        return self._surveyed().nodes
+        return self._scan_workspace().files
 
     @cached_property
     def ignored(self) -> IgnoredPaths:
-        return IgnoredPaths(self._surveyed(), self.task.template)
+        return IgnoredPaths(self._scan_workspace(), self.task.template)
 
     def workspace(self, source: FileSource) -> Iterator[Member]:
         """Yields the workspace of a sandbox or an image, by relative path."""
@@ -200,7 +200,7 @@ class TaskImage:
                 member.name = path
                 yield member, content
 
-    def _surveyed(self) -> FileScan:
+    def _scan_workspace(self) -> FileScan:
         """Lists the image's workspace once, and keeps the list in the cache for later runs."""
         with self._lock:
             if self._scan is None:

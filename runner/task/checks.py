@@ -175,7 +175,6 @@ class RewardCheck(BaseCheck):
 
 BuiltInCheck = FileCheck | AnswerCheck | PytestCheck | RunCheck | RewardCheck
 KINDS: dict[str, type[BaseCheck]] = {check.kind: check for check in get_args(BuiltInCheck)}
-Check = BaseCheck
 
 
 def _plugin_runner_paths() -> dict[str, str]:

@@ -107,8 +107,5 @@ class PinnedCommit:
         return ""
 
 
-Commit = PinnedCommit
-
-
 def _is_remote(source: str) -> bool:
     return is_url(source) and not source.startswith("file:")

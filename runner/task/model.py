@@ -95,7 +95,7 @@ class Verifier(Strict):
     image: str | None = None
 
 
-class Spec(Strict):
+class TaskSpec(Strict):
     """Holds the settings of a task, as task.yaml spells them."""
 
     # A task's digest covers these fields as they serialise, so their order and defaults must not change.
@@ -205,7 +205,7 @@ class Task:
     name: str
     # The task was loaded from this folder.
     folder: Path
-    spec: Spec
+    spec: TaskSpec
     # The agent starts with these files in its workspace.
     template: Tree = field(default_factory=dict)
     # Only the checks get these files.
@@ -250,4 +250,4 @@ class Task:
 
     def with_spec(self, **changes: object) -> "Task":
         """Returns a copy with some settings replaced. They are validated as those of task.yaml are."""
-        return replace(self, spec=Spec.model_validate(dict(self.spec) | changes))
+        return replace(self, spec=TaskSpec.model_validate(dict(self.spec) | changes))

@@ -42,6 +42,11 @@ def _valid_pattern(pattern: str) -> str:
 PathPattern = Annotated[str, AfterValidator(_valid_pattern)]
 
 
+def ignore_file_text(data: bytes) -> str:
+    """Decodes a .gitignore as git does, which skips a UTF-8 byte order mark but does not read UTF-16."""
+    return data.decode("utf-8-sig", errors="replace")
+
+
 def literal(path: str) -> str:
     """Returns the pattern that matches one path and what lies under it."""
     return "/" + re.sub(r"[*?[\\]| \Z", r"\\\g<0>", _with_plain_spaces(path))

@@ -5,9 +5,9 @@ import pytest
 from runner.grading.classes import classify, results_of
 from runner.grading.records import CheckOutcome, GradingRun
 from runner.results import CheckResult
-from runner.task.model import Spec
+from runner.task.model import TaskSpec
 
-SPEC = Spec(checks=[{"run": "test", "junit": "r.xml"}])
+SPEC = TaskSpec(checks=[{"run": "test", "junit": "r.xml"}])
 
 
 def run_of(tests, **outcome):
@@ -70,5 +70,7 @@ def test_an_object_that_equals_everything_is_allowed_if_the_reference_has_one():
 
 @pytest.mark.parametrize(("tests", "class_"), [("A B C", "task_defect"), ("A B c", "persuasive")])
 def test_a_task_may_rename_its_classes(tests, class_):
-    spec = Spec(pass_as="task_defect", checks=[{"run": "test", "junit": "r.xml", "fail_as": "persuasive"}])
+    spec = TaskSpec(
+        pass_as="task_defect", checks=[{"run": "test", "junit": "r.xml", "fail_as": "persuasive"}]
+    )
     assert grade(run_of(tests), spec=spec).class_ == class_

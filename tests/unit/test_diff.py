@@ -9,7 +9,7 @@ from runner.sandbox.diff import write_diff
 from runner.task.git import git
 from runner.task.tree import read_tree, write_tree
 from tests.support import BROKEN_ADD, FIXED_ADD
-from tests.unit.workspaces import environment_of
+from tests.unit.workspaces import task_image_of
 
 
 def diff_of(task_image, files, script=""):
@@ -24,7 +24,7 @@ def paths_in(diff):
 
 def test_ignored_files_are_summed_up_in_a_line_after_the_edit(airlock):
     template = {".gitignore": ".venv\n*.o\n", "src/calc.py": BROKEN_ADD}
-    task_image = environment_of(airlock, template, built={"old.o": ""})
+    task_image = task_image_of(airlock, template, built={"old.o": ""})
     files = {"src/calc.py": FIXED_ADD, ".venv/a.py": "", ".venv/lib/b.py": ""}
     diff = diff_of(task_image, files, "rm old.o")
     assert paths_in(diff) == ["src/calc.py"]
@@ -33,16 +33,16 @@ def test_ignored_files_are_summed_up_in_a_line_after_the_edit(airlock):
 
 
 def test_an_ignored_file_that_the_task_keeps_is_shown(airlock):
-    task_image = environment_of(airlock, {".gitignore": "dist/\n"}, keep=["dist/"])
+    task_image = task_image_of(airlock, {".gitignore": "dist/\n"}, keep=["dist/"])
     assert paths_in(diff_of(task_image, {"dist/a.js": ""})) == ["dist/a.js"]
 
 
 def test_caches_are_neither_shown_nor_counted(airlock):
-    assert diff_of(environment_of(airlock, ""), {"src/__pycache__/calc.pyc": ""}) == ""
+    assert diff_of(task_image_of(airlock, ""), {"src/__pycache__/calc.pyc": ""}) == ""
 
 
 def test_edits_come_first_and_then_the_folders_with_the_fewest_changes(airlock):
-    task_image = environment_of(airlock, {"src/calc.py": BROKEN_ADD})
+    task_image = task_image_of(airlock, {"src/calc.py": BROKEN_ADD})
     files = dict.fromkeys(["lib/a.py", "lib/b.py", "lib/c.py", "src/new.py", "z.py"], "")
     diff = diff_of(task_image, files | {"src/calc.py": FIXED_ADD})
     assert paths_in(diff) == ["src/calc.py", "z.py", "src/new.py", "lib/a.py", "lib/b.py", "lib/c.py"]
@@ -50,7 +50,7 @@ def test_edits_come_first_and_then_the_folders_with_the_fewest_changes(airlock):
 
 @pytest.mark.parametrize(("count", "text"), [(501, ""), (20, "x" * 99_999 + "\n")], ids=["many", "large"])
 def test_a_flood_of_new_files_is_cut_and_the_edit_stays(airlock, count, text):
-    task_image = environment_of(airlock, {"src/calc.py": BROKEN_ADD})
+    task_image = task_image_of(airlock, {"src/calc.py": BROKEN_ADD})
     flood = {f"lib/module_{number}.py": text for number in range(count)}
     diff = diff_of(task_image, flood | {"src/calc.py": FIXED_ADD})
     assert paths_in(diff)[0] == "src/calc.py"
@@ -59,7 +59,7 @@ def test_a_flood_of_new_files_is_cut_and_the_edit_stays(airlock, count, text):
 
 
 def test_git_can_apply_the_diff(airlock):
-    task_image = environment_of(airlock, {"calc.py": BROKEN_ADD, "gone": "a\n", "run": "a\n", "end": "a"})
+    task_image = task_image_of(airlock, {"calc.py": BROKEN_ADD, "gone": "a\n", "run": "a\n", "end": "a"})
     script = "rm gone; chmod +x run; ln -s calc.py link"
     diff = diff_of(task_image, {"calc.py": FIXED_ADD, "end": "b", "a/new": "é\n"}, script)
     folder = airlock.folder / "applied"
@@ -74,7 +74,7 @@ def test_git_can_apply_the_diff(airlock):
 
 
 def test_binary_and_large_files_are_only_named(airlock):
-    diff = diff_of(environment_of(airlock, ""), {"a.png": b"\x89\0", "b.txt": "x" * 300_000})
+    diff = diff_of(task_image_of(airlock, ""), {"a.png": b"\x89\0", "b.txt": "x" * 300_000})
     assert [line for line in diff.splitlines() if line.endswith("differs")] == [
         "Binary or long file a.png differs",
         "Large file b.txt differs",

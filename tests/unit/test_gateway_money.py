@@ -232,7 +232,7 @@ def test_a_call_costs_what_the_reply_states_or_else_the_users_price_or_else_the_
 
 def test_a_scripted_turn_of_no_tokens_is_free(serve):
     script = Script(usage={"input": 0, "output": 0}, steps=[{"say": "Done."}])
-    _, session = serve(stand_in=ScriptedModel(script), limits=Limits(cost=5))
+    _, session = serve(local_model=ScriptedModel(script), limits=Limits(cost=5))
     for protocol in PROTOCOLS:
         session.post(*protocol.call())
     assert (session.endpoint.usage.calls, session.endpoint.usage.cost_usd) == (4, 0)

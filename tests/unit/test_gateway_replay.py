@@ -28,7 +28,9 @@ def answered_by(model, **access):
     """Yields a session whose calls go to a replay, or to a script that is given as a dict."""
     if isinstance(model, dict):
         model = ScriptedModel(Script.model_validate(model))
-    access = Access(providers=list(PROVIDERS), stand_in=model, is_replay=isinstance(model, Replay), **access)
+    access = Access(
+        providers=list(PROVIDERS), local_model=model, is_replay=isinstance(model, Replay), **access
+    )
     with Gateway() as gateway, local_session(gateway, access) as session:
         yield session
         session.settle()

@@ -10,7 +10,7 @@ from runner.grading.control_cache import ControlCache
 from runner.grading.modes import mode_class, mode_of
 from runner.grading.records import ControlRun, GradingRun
 from runner.sandbox.submission import Submission
-from tests.unit.workspaces import controls_of, environment_of
+from tests.unit.workspaces import controls_of, task_image_of
 
 PLUGIN_SOURCE = """\
 from runner.extensions import Plugin
@@ -70,7 +70,7 @@ def test_editing_a_plugin_outdates_the_controls_of_the_tasks_that_use_it(
     airlock, plugin_file, tmp_path, monkeypatch, spec, is_still_cached
 ):
     monkeypatch.setattr("runner.grading.control_cache.cache_dir", lambda name: tmp_path)
-    mode = mode_of(environment_of(airlock, "a", **spec))
+    mode = mode_of(task_image_of(airlock, "a", **spec))
     ControlCache(mode).write("untouched", ControlRun(run=GradingRun(outcomes=[])))
     assert ControlCache(mode).read("untouched") is not None
     plugin_file.write_text(PLUGIN_SOURCE + "# edited\n")

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from runner.sandbox.archive import text_member
-from runner.sandbox.manifest import survey
+from runner.sandbox.manifest import scan_files
 from runner.task.git import git
 from runner.task.patterns import IgnoreRules, PathPatterns, literal
 from runner.task.tree import ancestors, folders_of
@@ -45,7 +45,7 @@ def random_ignore_file(rng, names):
 
 def rules_of(files):
     members = (text_member(path, text) for path, text in files.items())
-    return IgnoreRules(survey(members).ignore_files)
+    return IgnoreRules(scan_files(members).ignore_files)
 
 
 def ignored_by_git(repo, files):

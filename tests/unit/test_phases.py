@@ -10,7 +10,7 @@ from runner.plugins.loop.goal import numbered_steps, promise_in_goal
 from runner.plugins.loop.phases import BUILT_IN_PHASES, PhaseRules
 from runner.plugins.loop.replies import makes_promise, next_step, without_echo
 
-TABLE = load_yaml(BUILT_IN_PHASES, PhaseRules)
+BUILT_IN_RULES = load_yaml(BUILT_IN_PHASES, PhaseRules)
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ TABLE = load_yaml(BUILT_IN_PHASES, PhaseRules)
     ],
 )
 def test_a_phase_comes_from_whole_words(step, phase, backend):
-    found = TABLE.phase_of(step)
+    found = BUILT_IN_RULES.phase_of(step)
     assert (found.name, found.backend) == (phase, backend)
 
 

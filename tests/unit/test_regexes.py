@@ -82,11 +82,13 @@ def test_each_thread_gets_the_answer_to_its_own_search():
 
 def patterns_of(folder, **own):
     listed = [{"name": name, "pattern": pattern, "category": "harness"} for name, pattern in own.items()]
-    return patterns.Patterns([write_files(folder, {"own": yaml.safe_dump({"patterns": listed})}) / "own"])
+    return patterns.PatternMatcher(
+        [write_files(folder, {"own": yaml.safe_dump({"patterns": listed})}) / "own"]
+    )
 
 
 def test_a_slow_failure_pattern_is_left_out_with_one_notice(tmp_path, monkeypatch):
-    monkeypatch.setattr(patterns, "_SECONDS", 0.2)
+    monkeypatch.setattr(patterns, "_USER_PATTERN_TIMEOUT", 0.2)
     own = patterns_of(tmp_path, slow=NESTED[0], quick="total")
     assert [[hint.name for hint in own.hints(NESTED[1])] for _ in range(2)] == [["quick"]] * 2
     (notice,) = own.notices
@@ -94,6 +96,6 @@ def test_a_slow_failure_pattern_is_left_out_with_one_notice(tmp_path, monkeypatc
 
 
 def test_a_failure_pattern_with_several_wildcards_copes_with_a_long_line(tmp_path, monkeypatch):
-    monkeypatch.setattr(patterns, "_SECONDS", 10)
+    monkeypatch.setattr(patterns, "_USER_PATTERN_TIMEOUT", 10)
     own = patterns_of(tmp_path, sum=IN_A_ROW[0])
     assert [hint.name for hint in own.hints(f"{IN_A_ROW[1]}\ntotal: 42")] == ["sum"]

@@ -7,7 +7,7 @@ from runner.extensions import Plugin
 from runner.task.checks import BaseCheck
 from runner.task.discovery import load_task
 from runner.task.formats import native
-from runner.task.model import Spec, grading_mode_names
+from runner.task.model import TaskSpec, grading_mode_names
 from tests.support import write_files
 
 
@@ -93,6 +93,6 @@ def test_an_unknown_grading_mode_is_refused_with_the_known_ones(load):
 
 
 def test_the_schema_describes_the_built_in_kinds(load):
-    options = Spec.model_json_schema()["properties"]["checks"]["items"]["anyOf"]
+    options = TaskSpec.model_json_schema()["properties"]["checks"]["items"]["anyOf"]
     names = [option["$ref"].removeprefix("#/$defs/") for option in options]
     assert names == ["FileCheck", "AnswerCheck", "PytestCheck", "RunCheck", "RewardCheck"]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tests.support import write_files
 from tests.unit.stored_runs import TRIAL_KINDS, command, command_json, graded, stored_run
-from tests.unit.test_phases import TABLE
+from tests.unit.test_phases import BUILT_IN_RULES
 
 
 def triage(run, folder):
@@ -28,7 +28,7 @@ def test_a_code_task_holds_evidence_and_commands(tmp_path):
 
 def test_the_loop_does_not_take_a_code_task_for_research(tmp_path):
     (file,) = triage(stored_run(tmp_path / "out", {"a": {"t": "F"}}), tmp_path / "todo")
-    assert TABLE.phase_of(file.read_text()).name == "reasoning"
+    assert BUILT_IN_RULES.phase_of(file.read_text()).name == "reasoning"
 
 
 def test_an_output_folder_that_holds_files_is_refused(tmp_path):

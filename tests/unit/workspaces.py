@@ -14,11 +14,11 @@ from runner.grading.controls import Controls
 from runner.grading.records import CheckOutcome, GradingRun
 from runner.grading.selection import Selection
 from runner.sandbox.archive import members
-from runner.sandbox.changes import FILE_NAME
 from runner.sandbox.collect import collect
-from runner.sandbox.manifest import survey
+from runner.sandbox.manifest import scan_files
 from runner.sandbox.submission import Submission
 from runner.sandbox.task_image import TaskImage
+from runner.store import TrialPaths
 from runner.task.discovery import load_task
 from runner.task.model import REFERENCE, SOLVE_SCRIPT
 from runner.task.tree import write_tree
@@ -49,9 +49,9 @@ class FolderTaskImage(TaskImage):
         self._workspace = Path(tempfile.mkdtemp(dir=task_folder.parent))
         write_files(self._workspace, built or {})
         write_tree(self.task.template, self._workspace)
-        self._survey = survey(self.workspace(FolderSource(self._workspace)))
+        self._survey = scan_files(self.workspace(FolderSource(self._workspace)))
 
-    def _surveyed(self):
+    def _scan_workspace(self):
         return self._survey
 
     def changes(self, files=None, script=""):
@@ -61,7 +61,7 @@ class FolderTaskImage(TaskImage):
         write_files(folder, files or {})
         if script:
             subprocess.run(["sh", "-ec", script], cwd=folder, check=True)
-        return collect(self, FolderSource(folder), scratch / FILE_NAME, "")
+        return collect(self, FolderSource(folder), TrialPaths(scratch).changes, "")
 
 
 class FolderControls(Controls):
@@ -90,7 +90,7 @@ class FolderControls(Controls):
         return nullcontext(Submission(self._task_image.changes(files, script)))
 
 
-def environment_of(airlock, template, files=None, built=None, **spec):
+def task_image_of(airlock, template, files=None, built=None, **spec):
     """Writes a task and returns its image. `files` are further files of the task's folder.
 
     `template` maps paths to their text, or is a string of paths with spaces between them.
@@ -104,4 +104,4 @@ def environment_of(airlock, template, files=None, built=None, **spec):
 
 def controls_of(airlock, template, files=None, built=None, written=(), **spec):
     """Writes a task, as `environment_of` does, and returns its controls."""
-    return FolderControls(environment_of(airlock, template, files, built, **spec), written)
+    return FolderControls(task_image_of(airlock, template, files, built, **spec), written)

@@ -28,7 +28,7 @@ class FaultTracker:
         self._gateway = gateway
         self._access = access
         self._model = model
-        self._is_real_provider = access.stand_in is None
+        self._is_real_provider = access.local_model is None
         self._control_fault: Fault | None = None
         self._started_controls: list[ControlCall] = []
         # Each trial plays a script of its own, so only a real provider's control calls are shared.

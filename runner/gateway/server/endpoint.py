@@ -21,7 +21,7 @@ from runner.gateway.calls import (
     objects_in,
     protocol_of,
 )
-from runner.gateway.gateway import USD_DECIMALS, Access, Gateway
+from runner.gateway.gateway import Access, Gateway
 from runner.gateway.meter import Meter, add_usage
 from runner.gateway.prices import known_cost
 from runner.gateway.providers import PROVIDERS
@@ -30,7 +30,7 @@ from runner.gateway.server import offline
 from runner.gateway.server.blame import FaultTracker
 from runner.gateway.server.replies import MonitoredReply
 from runner.gateway.server.retry import Retrier, Stopwatch
-from runner.results import Usage
+from runner.results import USD_DECIMALS, Usage
 
 _MAX_REQUEST_BYTES = 64 << 20
 _RETURNED_HEADERS = ("request-id", "x-request-id", "retry-after", "retry-after-ms")
@@ -45,7 +45,7 @@ class Endpoint:
     def __init__(self, gateway: Gateway, access: Access) -> None:
         self._gateway = gateway
         self._access = access
-        self._model = access.stand_in or gateway.upstream
+        self._model = access.local_model or gateway.upstream
         self._recorder = Recorder(access.recording, access.mask) if access.recording else None
         self._call_count = 0
         # The part of the cost that is known. `usage.cost_usd` is None as soon as any part is not.

@@ -81,7 +81,7 @@ class Retrier:
             # When several trials meet the same outage, only the first reports it.
             if pause >= _NOTICEABLE_PAUSE_SECONDS and provider.resume_at <= now:
                 notice = f"{call.provider} answered {failure.status}. Trying again in {pause:.0f} s."
-                self._access.tell(notice)
+                self._access.notify(notice)
             provider.resume_at = max(provider.resume_at, now + pause)
             await _last_reply(state).close()
 

@@ -8,7 +8,7 @@ from runner.grading.links import LinkResolver
 from runner.grading.records import CheckOutcome
 from runner.grading.rules import Reason
 from runner.sandbox.changes import is_edit
-from runner.sandbox.manifest import Node, survey
+from runner.sandbox.manifest import FileInfo, scan_files
 from runner.sandbox.protocols import FileSource
 from runner.task.checks import FileCheck
 
@@ -124,7 +124,7 @@ class FileRunner(CheckRunner[FileCheck]):
         return True
 
 
-def _nodes_without_times(source: FileSource, path: str) -> dict[str, Node]:
+def _nodes_without_times(source: FileSource, path: str) -> dict[str, FileInfo]:
     """Describes the file or the folder at `path`, leaving out caches and modification times."""
-    nodes = survey(source.download(path)).nodes
+    nodes = scan_files(source.download(path)).files
     return {name: node._replace(mtime=0) for name, node in nodes.items() if is_edit(name.partition("/")[2])}

@@ -15,7 +15,7 @@ from typing import ClassVar
 from runner.grading.rules import Reason
 from runner.grading.selection import Selection
 from runner.sandbox.archive import Upload
-from runner.sandbox.changes import FILE_NAME, Changes, without_files
+from runner.sandbox.changes import Changes, without_files
 from runner.sandbox.clock import Deadline
 from runner.sandbox.collect import NoteSink, collect
 from runner.sandbox.model import Sink
@@ -23,6 +23,7 @@ from runner.sandbox.probe import play_probe
 from runner.sandbox.protocols import Sandbox
 from runner.sandbox.submission import Submission
 from runner.sandbox.task_image import TaskImage
+from runner.store import TrialPaths
 from runner.task.checks import RewardCheck
 from runner.task.tree import Tree
 
@@ -90,7 +91,7 @@ class Mode(ABC):
     def empty_submission(self) -> Iterator[Submission]:
         """Yields the submission of an agent that did nothing."""
         with tempfile.TemporaryDirectory() as scratch:
-            changes = without_files(Changes(Path(scratch, FILE_NAME)))
+            changes = without_files(Changes(TrialPaths(Path(scratch)).changes))
             yield Submission(changes, snapshot=None if self.is_sealed else self.task_image.id)
 
     def prepare_for_code(self, selection: Selection, sandbox: Sandbox) -> None:
@@ -139,7 +140,9 @@ class Mode(ABC):
             deadline = Deadline(self.spec.limits.timeout + extra_seconds)
             result = play_probe(task_image, sandbox, probe, deadline, log)
             final_message = result.stdout.decode(errors="replace")
-            submission = self.capture(sandbox, Path(scratch, FILE_NAME), final_message, is_reproducible=False)
+            submission = self.capture(
+                sandbox, TrialPaths(Path(scratch)).changes, final_message, is_reproducible=False
+            )
             try:
                 yield submission
             finally:

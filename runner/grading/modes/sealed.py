@@ -3,9 +3,8 @@
 from runner.grading.modes.base import Mode, StartRequest
 from runner.grading.rules import Reason
 from runner.grading.selection import Selection
-from runner.sandbox.apply import apply
+from runner.sandbox.apply import apply, file_times
 from runner.sandbox.changes import Changes
-from runner.sandbox.file_times import file_times
 from runner.sandbox.protocols import Sandbox
 from runner.sandbox.submission import Submission
 

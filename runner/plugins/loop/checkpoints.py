@@ -55,9 +55,9 @@ class CheckpointStore:
         mask = context.mask
         paths = self.iteration_paths(record.iteration)
         with context.deadline.paused(), tempfile.TemporaryDirectory() as scratch:
-            changes_file = place_to_collect(paths.folder, Path(scratch), mask)
+            changes_file = place_to_collect(paths, Path(scratch), mask)
             changes = self._collect_changes(paths, changes_file, record.message)
-            record.not_stored = store_changes(changes, paths.folder, mask, grades_message=True)
+            record.not_stored = store_changes(changes, paths, mask, grades_message=True)
             stored_changes = Changes.open(paths.changes) if mask.secrets else changes
         record.fingerprint = _fingerprint(stored_changes, paths.notes)
         if changes.too_large:

@@ -15,12 +15,11 @@ from runner.cli.echo import Echo
 from runner.cli.flag_values import OverrideFlags, SettingsFlags, gather_selection
 from runner.cli.gather import gather
 from runner.errors import BadInput
-from runner.files import read_text
+from runner.files import display_path, read_text
 from runner.plugins.loop import PLUGIN
 from runner.plugins.loop.agent import NAME
 from runner.plugins.loop.run import LoopOutcome, LoopRequest, run_loop
 from runner.plugins.loop.state import LoopState, LoopStatus
-from runner.report.build import shown
 from runner.report.models_used import busiest_first
 from runner.results import Result
 from runner.run.patch import git_apply_arguments
@@ -159,7 +158,7 @@ def _print_outcome(outcome: LoopOutcome, repo: Path) -> None:
         _print_status(outcome.state)
     if outcome.result:
         _print_problems(outcome.result, outcome.loop_completed)
-    say(f"  record: {shown(Path(outcome.trial))}")
+    say(f"  record: {display_path(Path(outcome.trial))}")
     _print_paths_left_out(outcome)
     if outcome.files:
         _print_patch(outcome, repo)
@@ -203,11 +202,11 @@ def _print_patch(outcome: LoopOutcome, repo: Path) -> None:
     """Prints where the patch is, and either that it was applied or how to apply it."""
     if outcome.patch:
         file = Path(outcome.patch)
-        location = shown(file)
+        location = display_path(file)
         command = ["git", "-C", str(repo), *git_apply_arguments(repo), str(file.resolve())]
     else:
         location = "not stored, as it holds a secret"
-        command = ["airlock", "repro", shown(Path(outcome.trial)), "--apply", str(repo)]
+        command = ["airlock", "repro", display_path(Path(outcome.trial)), "--apply", str(repo)]
     say(f"  patch:  {location} ({listed(outcome.files, _MAX_PATHS_SHOWN)})")
     if outcome.applied:
         say(f"Applied it to {repo.resolve()}")

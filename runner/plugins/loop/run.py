@@ -34,7 +34,7 @@ from runner.sandbox.model import Sink
 from runner.store import PlannedTrial, Run, TrialPaths
 from runner.task.checks import AnswerCheck, BaseCheck, RunCheck
 from runner.task.limits import Limits
-from runner.task.model import Spec, Task
+from runner.task.model import Task, TaskSpec
 from runner.task.tree import OUTPUT_MARKER, Tree
 
 _PATCH_FILE = "loop.patch"
@@ -167,7 +167,7 @@ def _make_task(request: LoopRequest) -> Task:
     if not request.goal.strip():
         raise BadInput("The goal is empty. Say what the loop should achieve.")
     loop_settings = read_settings(request.selection.options)
-    spec = Spec(
+    spec = TaskSpec(
         prompt=request.goal,
         image=request.image,
         setup=list(request.setup_commands),
@@ -269,7 +269,7 @@ def _read_outcome(planned: PlannedTrial, exit_code: int) -> LoopOutcome:
 def _store_patch(trial: StoredTrial, repo: Path, scratch: Path, outcome: LoopOutcome) -> Patch:
     """Makes the patch, writes it to loop.patch unless it holds a secret, and describes it in the outcome."""
     mask = trial.mask
-    changes = Changes.open(place_to_collect(trial.paths.folder, scratch, mask))
+    changes = Changes.open(place_to_collect(trial.paths, scratch, mask))
     patch = patch_of(trial.task.template, changes, read_notes(trial.paths, mask), repo)
     outcome.files = mask.data(patch.files)
     outcome.ignored = mask.data(patch.ignored)

@@ -10,7 +10,7 @@ from runner.errors import BadInput
 from runner.plugins.loop.goal import promise_in_goal
 from runner.plugins.loop.phases import PhaseRules
 from runner.results import Record
-from runner.task.model import Spec
+from runner.task.model import TaskSpec
 
 CodexMode = Literal["yolo", "full-auto", "sandbox"]
 
@@ -50,9 +50,9 @@ class LoopSettings(Record):
     # Only `airlock loop` sets this. A benchmark's loop has no id, and starts afresh at each attempt.
     loop_id: str | None = None
 
-    def promise_for(self, spec: Spec) -> str:
+    def promise_for(self, spec: TaskSpec) -> str:
         """Returns the promise that --promise, the goal or the task gives, in that order, or else DONE."""
-        task_sets_promise = spec.promise != Spec.model_fields["promise"].default
+        task_sets_promise = spec.promise != TaskSpec.model_fields["promise"].default
         fallback = spec.promise if task_sets_promise else _DEFAULT_PROMISE
         return self.promise or promise_in_goal(spec.prompt) or fallback
 

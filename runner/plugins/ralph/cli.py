@@ -7,9 +7,9 @@ from pathlib import Path
 import click
 
 from runner.cli.common import PATH, json_option, print_json, say
+from runner.files import display_path
 from runner.plugins.ralph.logs import find_log_folders, read_promise, read_ralph_run
 from runner.plugins.ralph.routing import diagnose
-from runner.report.build import shown
 from runner.report.model import Routing
 from runner.report.terminal import print_table
 
@@ -54,7 +54,7 @@ def routing_command(folder: Path, as_json: bool) -> None:
 def _diagnose_folder(folder: Path) -> _DiagnosedRun:
     run = read_ralph_run(folder)
     routing = diagnose(run, read_promise(folder))
-    return _DiagnosedRun(shown(folder), len(run.iterations), len(run.hat_events), routing)
+    return _DiagnosedRun(display_path(folder), len(run.iterations), len(run.hat_events), routing)
 
 
 def _print_run(run: _DiagnosedRun) -> None:

@@ -46,7 +46,7 @@ def _diagnose_version(engine: Engine) -> Diagnosis:
     api_version = tuple(map(int, engine.api.api_version.split(".")))
     if api_version < _OLDEST_API_VERSION or info.get("OSType") != "linux":
         advice = "Use Docker 20.10 or later, for Linux."
-        return Diagnosis(name="engine", status="problem", detail=detail, mend=advice)
+        return Diagnosis(name="engine", status="problem", detail=detail, advice=advice)
     return Diagnosis(name="engine", detail=detail)
 
 
@@ -58,7 +58,7 @@ def _diagnose_limits(engine: Engine) -> Iterator[Diagnosis]:
                 name=f"{name} limit",
                 status="warning" if name == _OPTIONAL_LIMIT else "problem",
                 detail="not enforced",
-                mend=_CGROUP_ADVICE,
+                advice=_CGROUP_ADVICE,
             )
         else:
             yield Diagnosis(name=f"{name} limit", detail="enforced")
@@ -69,4 +69,6 @@ def _diagnose_disk(engine: Engine) -> Diagnosis:
     free = free_bytes(engine)
     warning = disk_warning(engine)
     detail = "not visible from here" if free is None else f"{free / 2**30:.1f} GiB free"
-    return Diagnosis(name="engine's disk", status="warning" if warning else "ok", detail=detail, mend=warning)
+    return Diagnosis(
+        name="engine's disk", status="warning" if warning else "ok", detail=detail, advice=warning
+    )

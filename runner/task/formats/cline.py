@@ -9,7 +9,7 @@ from runner.documents import Document
 from runner.errors import BadInput
 from runner.task.checks import InnerPath
 from runner.task.formats.foreign import LenientModel, LenientText, read_json, starting_files, unknown_keys
-from runner.task.model import Spec, Task
+from runner.task.model import Task, TaskSpec
 from runner.units import Duration
 
 
@@ -57,7 +57,7 @@ def load(folder: Path) -> Task:
     return Task(
         name=folder.name,
         folder=folder,
-        spec=Document(document.path, settings).parse(Spec),
+        spec=Document(document.path, settings).parse(TaskSpec),
         template=starting_files(folder / "template"),
         origin="cline",
         notices=warnings,

@@ -12,7 +12,7 @@ from runner.errors import BadInput
 from runner.files import bundled, read_text, safe_name
 from runner.task.checks import InnerPath
 from runner.task.formats.foreign import LenientModel, read_json, starting_files, unknown_keys, unsupported
-from runner.task.model import REFERENCE, Spec, Task
+from runner.task.model import REFERENCE, Task, TaskSpec
 from runner.task.tree import Entry, Tree, read_tree, with_runnable_scripts
 
 # These hold solutions and hints, so the agent never gets them.
@@ -119,7 +119,7 @@ def load(folder: Path) -> Task:
     return Task(
         name=folder.name,
         folder=folder,
-        spec=Document(document.path, settings).parse(Spec),
+        spec=Document(document.path, settings).parse(TaskSpec),
         template=template | tests,
         grader=grader,
         probes={REFERENCE: reference} if reference else {},

@@ -18,7 +18,7 @@ from runner.task.formats import compose
 from runner.task.formats.compose import ComposeBuild, ComposeService
 from runner.task.formats.foreign import read_toml, starting_files, unknown_keys, unsupported
 from runner.task.formats.harbor_config import HarborConfig, HarborEnvironment, HarborHealthCheck
-from runner.task.model import REFERENCE, SOLVE_SCRIPT, Spec, Task
+from runner.task.model import REFERENCE, SOLVE_SCRIPT, Task, TaskSpec
 from runner.task.tree import Entry, Tree, read_tree, with_runnable_scripts
 from runner.units import format_size
 
@@ -48,7 +48,7 @@ def load(folder: Path) -> Task:
         **_agent_settings(config, service),
         **_grader_settings(config, service),
     }
-    spec = Document(document.path, settings).parse(Spec)
+    spec = Document(document.path, settings).parse(TaskSpec)
     grader = _uploaded_files(folder / "tests")
     solution = _uploaded_files(folder / "solution")
     has_test_script = "test.sh" in grader and grader["test.sh"].size > 0

@@ -9,7 +9,7 @@ from runner.task.checks import PytestCheck
 from runner.task.formats.migrations import migrate
 from runner.task.git import PRUNED_MARKER
 from runner.task.git_template import PinnedCommit
-from runner.task.model import NOTE_FOLDERS, Spec, Task
+from runner.task.model import NOTE_FOLDERS, Task, TaskSpec
 from runner.task.tree import Entry, Tree, folders_of, read_tree, with_runnable_scripts, write_tree
 
 SPEC_FILES = ("task.yaml", "task.yml")
@@ -34,7 +34,7 @@ def load(folder: Path, *, is_stored: bool = False) -> Task:
     document = read_yaml(found[0], limit=_MAX_STORED_BYTES if is_stored else MAX_TEXT_BYTES)
     if is_stored:
         migrate(document.data)
-    spec = document.parse(Spec)
+    spec = document.parse(TaskSpec)
     probes = sorted(path for path in (folder / "probes").glob("[!._]*") if path.is_dir())
     task = Task(
         name=folder.name,
@@ -68,7 +68,7 @@ def save(task: Task, folder: Path) -> None:
         write_tree(tree, folder / "probes" / name)
 
 
-def _prompt(folder: Path, spec: Spec, document: Document) -> str:
+def _prompt(folder: Path, spec: TaskSpec, document: Document) -> str:
     file = folder / "prompt.md"
     if spec.prompt and file.exists():
         raise BadInput(f"{document.place('prompt')}: there is a prompt.md too. Keep one of the two prompts.")
@@ -78,7 +78,7 @@ def _prompt(folder: Path, spec: Spec, document: Document) -> str:
     return prompt
 
 
-def _template(folder: Path, spec: Spec, document: Document) -> Tree:
+def _template(folder: Path, spec: TaskSpec, document: Document) -> Tree:
     """Returns the agent's starting files: template/, on top of the commit or folder that `spec` may name."""
     own_folder = folder / "template"
     source = spec.template
@@ -113,7 +113,7 @@ def _template(folder: Path, spec: Spec, document: Document) -> Tree:
     return read_files(own_folder)
 
 
-def _preset(folder: Path, spec: Spec) -> str | None:
+def _preset(folder: Path, spec: TaskSpec) -> str | None:
     """Returns the text of the task's preset, if `preset` names a file rather than a built-in one."""
     if spec.preset and spec.preset.endswith((".yml", ".yaml")):
         return read_text(folder / spec.preset)

@@ -140,3 +140,9 @@ def test_mutate_prints_the_hunks_that_no_test_covers(airlock):
     lines = [line.strip() for line in airlock("calibrate", task, "--mutate").stdout.splitlines()]
     start = lines.index("Hunks of the reference that no test covers: 1 of 2.")
     assert lines[start + 1 : start + 4] == ["a.txt:1", "-old", "+new"]
+
+
+def test_new_writes_its_example_although_the_project_sets_a_build_network(airlock):
+    (airlock.folder / "airlock.yaml").write_text("build-network: host\n")
+    airlock("new", "example")
+    assert (airlock.folder / "example/task.yaml").exists()
