@@ -12,7 +12,9 @@ from tests.support import Airlock
 
 class InProcessAirlock(Airlock):
     def __call__(self, *arguments, code=0, env=None):
-        done = CliRunner().invoke(cli.main, list(map(str, arguments)), env=env, catch_exceptions=False)
+        done = CliRunner().invoke(
+            cli.main, list(map(str, arguments)), env=env, prog_name="airlock", catch_exceptions=False
+        )
         assert code in (None, done.exit_code), f"exit {done.exit_code}\n{done.output}"
         return subprocess.CompletedProcess(arguments, done.exit_code, done.stdout, done.stderr)
 

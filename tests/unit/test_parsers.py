@@ -178,16 +178,3 @@ def test_a_built_in_agent_is_valid_shell_and_installs_the_version_that_it_names(
     assert program.version in program.install or name == "claude"
     for script in (program.install, program.command):
         assert subprocess.run(["sh", "-n", "-c", script], capture_output=True).stderr == b""
-
-
-def test_the_agents_are_listed_with_what_each_needs(airlock):
-    listed = {entry["name"]: entry for entry in airlock.json("agents")}
-    assert listed["claude"]["needs"] == ["ANTHROPIC_API_KEY"]
-    assert listed["kiro"]["needs"] == ["--secret KIRO_API_KEY"]
-    assert {name for name, entry in listed.items() if not entry["tried"]} == {"cline", "gemini", "kiro"}
-    assert "Did you mean" in airlock("agents", "cluade", code=2).stderr
-    (airlock.folder / "own.yaml").write_text("command: own\nhosts: [https://example.test/]\n")
-    assert (
-        "own.yaml:2: hosts: 'https://example.test/' is not a host"
-        in airlock("agents", "own.yaml", code=2).stderr
-    )

@@ -1,4 +1,4 @@
-"""The command's frame: version, completion, schemas and a project's defaults."""
+"""Tests the command as a whole: its version, help, completion, schemas and a project's defaults."""
 
 import json
 
@@ -15,19 +15,41 @@ from tests.command_reference import PAGE, reference
 from tests.support import ROOT, write_files
 
 
-def test_version_and_completion(airlock):
+def test_the_version_is_printed(airlock):
     assert __version__ in airlock("--version").stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "offer"),
+    [
+        ("airlock re", "plain,repro"),
+        ("airlock run --agent-", "plain,--agent-cmd"),
+        ("airlock run --agent cla", "plain,claude"),
+        ("airlock run sm", "plain,smoke"),
+        ("airlock run fix-", "file,fix-"),
+    ],
+)
+def test_the_shell_is_offered_commands_flags_names_and_paths(airlock, words, offer):
     (airlock.folder / "fix-mine").mkdir()
-    offers = {
-        "airlock re": "plain,repro",
-        "airlock run --agent-": "plain,--agent-cmd",
-        "airlock run --agent cla": "plain,claude",
-        "airlock run sm": "plain,smoke",
-        "airlock run fix-": "file,fix-",
-    }
-    for words, wanted in offers.items():
-        env = {"_AIRLOCK_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
-        assert wanted in airlock(env=env).stdout.split()
+    env = {"_AIRLOCK_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
+    assert offer in airlock(env=env).stdout.split()
+
+
+def test_the_agents_are_listed_with_what_each_needs(airlock):
+    listed = {entry["name"]: entry for entry in airlock.json("agents")}
+    assert listed["claude"]["needs"] == ["ANTHROPIC_API_KEY"]
+    assert listed["kiro"]["needs"] == ["--secret KIRO_API_KEY"]
+    assert {name for name, entry in listed.items() if not entry["tried"]} == {"cline", "gemini", "kiro"}
+
+
+def test_a_misspelt_agent_gets_a_suggestion(airlock):
+    assert "Did you mean 'claude'" in airlock("agents", "cluade", code=2).stderr
+
+
+def test_an_error_in_an_agent_file_names_its_line(airlock):
+    (airlock.folder / "own.yaml").write_text("command: own\nhosts: [https://example.test/]\n")
+    message = airlock("agents", "own.yaml", code=2).stderr
+    assert "own.yaml:2: hosts: 'https://example.test/' is not a host" in message
 
 
 def test_every_command_loads_and_has_help():
@@ -40,10 +62,12 @@ def test_every_command_loads_and_has_help():
 def test_the_schemas_take_every_bundled_file_and_refuse_a_misspelt_key(airlock, kind, files):
     schema = json.loads(airlock("schema", kind).stdout)
     documents = [yaml.safe_load(path.read_text()) for path in ROOT.glob(files)]
+    validator = jsonschema.Draft202012Validator(schema)
+    validator.check_schema(schema)
     for document in documents:
-        jsonschema.validate(document, schema)
+        validator.validate(document)
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(documents[0] | {"limts": {}}, schema)
+        validator.validate(documents[0] | {"limts": {}})
 
 
 def test_a_named_agent_replaces_the_projects_own_with_its_model(tmp_path, monkeypatch):
