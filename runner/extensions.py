@@ -1,8 +1,8 @@
 """Finds the plug-ins, which add agents, checks, grading modes and commands without a change to the core.
 
 A plug-in is a module with a variable `PLUGIN`. Those in `runner.plugins` are always loaded, and the variable
-AIRLOCK_PLUGINS names further ones. A plug-in gives each of its parts as an import path, `module:name`, so
-that a part is imported only by a command that uses it.
+AIRLOCK_PLUGINS names further ones. A plug-in gives each class and function as an import path, `module:name`,
+so that it is imported only by a command that uses it. Where two plug-ins use one name, the later one wins.
 """
 
 import importlib

@@ -145,7 +145,7 @@ class Result(Record):
     grade: Grade | None = None
     usage: Usage = Usage()
     # The keys are `total` and each phase that ran: build, start, agent, collect and grade.
-    # The key `model` holds the part of `agent` that was spent on model calls.
+    # The keys `model` and `retry` hold the time spent on model calls, and on waiting to retry them.
     seconds: dict[str, float] = {}
     exit_code: int | None = None
     final_message: str = ""

@@ -1,15 +1,15 @@
 """Runs one trial, which is one agent on one task, once. `Trial.run` lists its steps."""
 
 import tempfile
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.agents import records
 from runner.agents.config import AgentConfig
 from runner.agents.context import AgentContext, AgentOutcome
 from runner.agents.logs import OutputLog
 from runner.agents.notes import NoteWriter
+from runner.agents.records import read_output
 from runner.agents.registry import run_agent
 from runner.agents.start import start_agent
 from runner.errors import Fault
@@ -39,13 +39,10 @@ class TrialJob:
     # These are the files of --agent-dir.
     agent_files: Tree
     paths: TrialPaths
-    # The trial fills this in. It names the trial, and has what an earlier attempt stored about the agent.
+    # This is the result so far, which the trial goes on to fill in.
     initial_result: Result
-
-    @property
-    def grades_stored_work(self) -> bool:
-        """This is true if the agent has finished before, as in a regrade, so that only grading is left."""
-        return self.initial_result.stop is not None
+    # This is true if the agent has finished before, as in a regrade, so that only the grading is left.
+    grades_stored_work: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,9 +53,9 @@ class TrialOptions:
     echo: Sink | None = None
     # This recording answers the agent's model calls in the providers' place.
     replay: Replay | None = None
-    # A snapshot is otherwise kept only if the trial does not pass.
+    # Without this, a new snapshot is removed again if the trial passes.
     keep_snapshot: bool = False
-    # The unmasked Changes are left in this folder. By default they are deleted after grading.
+    # Changes that hold secrets are left unmasked in this folder. By default they go after grading.
     scratch: Path | None = None
 
 
@@ -76,7 +73,7 @@ class Trial:
     def run(self) -> Result:
         """Returns the stored result. Raises Interrupted, and stores none, if the run ends first."""
         with self._record.saved_at_end(), ExitStack() as cleanup:
-            grader = self._build()
+            grader = self._prepare()
             if self._job.grades_stored_work:
                 submission = self._load_submission(cleanup)
             else:
@@ -85,8 +82,8 @@ class Trial:
             self._record.add_verdict(verdict, submission)
         return self._record.result
 
-    def _build(self) -> Grader:
-        """Builds the task's image and installs the agent, unless an earlier trial has done so."""
+    def _prepare(self) -> Grader:
+        """Builds the image, tests the grader and installs the agent, unless an earlier trial has done so."""
         job = self._job
         with self._record.timing("build"):
             grader = self._cache.grader(job.task)
@@ -114,7 +111,7 @@ class Trial:
                         replay=self._options.replay,
                     )
                 )
-                # The money is spent however the trial ends.
+                # The usage must be recorded even if the trial fails.
                 sandbox_cleanup.callback(record.add_usage, context)
             with record.timing("agent"):
                 outcome = run_agent(context)
@@ -130,6 +127,7 @@ class Trial:
         self, grader: Grader, context: AgentContext, outcome: AgentOutcome, scratch: Path, cleanup: ExitStack
     ) -> Submission:
         """Returns the work exactly as the agent left it, and stores a copy without its secrets."""
+        # An agent's notes are the files that it keeps for itself under .agent/ in the workspace.
         notes = NoteWriter(self._job.paths, self._mask)
         changes_file = place_to_collect(self._job.paths, scratch, self._mask)
         submission = grader.mode.capture(context.sandbox, changes_file, outcome.final_message, notes)
@@ -152,7 +150,7 @@ class Trial:
         return Submission(changes, earlier.snapshot)
 
     def _grade(self, grader: Grader, submission: Submission) -> Verdict:
-        """Runs the task's checks. If they decide the trial's status, a failure gets a control too."""
+        """Runs the task's checks. A failure that suggests a broken grader is tried without the work too."""
         job, result = self._job, self._record.result
         log = OutputLog(job.paths.grader_log, job.task.spec.limits.output, echo=self._options.echo)
         with self._record.timing("grade"), closing(log):
@@ -161,15 +159,18 @@ class Trial:
                     return grade_with_control(grader, submission, log, self._mask)
                 return grader.grade(submission, log, self._mask)
             finally:
-                records.read_output(job.paths, job.task, job.config, result, self._mask)
+                read_output(job.paths, job.task, job.config, result, self._mask)
 
     def _remove_unneeded_snapshot(self, submission: Submission) -> None:
-        """Removes a snapshot that the result does not name, because the trial passed or it holds a secret."""
-        result = self._record.result
-        if result.status == "pass" and not self._options.keep_snapshot:
-            result.snapshot = None
-        if result.snapshot is None:
-            submission.remove_snapshot(self._cache.backend)
+        """Removes the snapshot if it could not be stored because of a secret, or if the trial passed."""
+        result, backend = self._record.result, self._cache.backend
+        if submission.snapshot != result.snapshot:
+            submission.remove_snapshot(backend)
+        elif result.status == "pass" and not self._options.keep_snapshot:
+            # A pass stands even if the engine fails now.
+            with suppress(Fault):
+                submission.remove_snapshot(backend)
+                result.snapshot = None
 
     def _scratch_folder(self, cleanup: ExitStack) -> Path:
         return self._options.scratch or Path(cleanup.enter_context(tempfile.TemporaryDirectory()))

@@ -1,4 +1,4 @@
-"""Fills in a trial's result as the trial goes on, and stores it however the trial ends."""
+"""Fills in a trial's result as the trial goes on, and stores it at the end."""
 
 import traceback
 from collections.abc import Iterator, Sequence
@@ -44,21 +44,26 @@ class TrialRecord:
         self._task = task
         self._paths = paths
         self._mask = mask
+        # An error message or a refused host may also hold one of the host's API keys.
+        self._strict_mask = mask | provider_key_masker()
         self._backend = backend
 
     @contextmanager
     def saved_at_end(self) -> Iterator[None]:
-        """Writes result.json when the block ends. An exception in the block makes the trial an `error`."""
+        """Writes result.json when the block ends. An exception in the block makes the trial an `error`.
+
+        An interrupt and a full disk are raised instead, and leave no result.
+        """
         self._paths.folder.mkdir(parents=True, exist_ok=True)
         earlier_seconds = sum(self.result.seconds.get(phase, 0) for phase in _AGENT_PHASES)
         try:
             with self.timing("total"):
                 yield
-        except Exception as error:
+        except Exception as exception:
             self._backend.check_open()
-            if isinstance(error, Interrupted) or is_disk_full(error):
+            if isinstance(exception, Interrupted) or is_disk_full(exception):
                 raise
-            self._add_exception(error)
+            self._add_exception(exception)
         # Once the run is removing its sandboxes, a dead agent or a failed check proves nothing.
         self._backend.check_open()
         self.result.seconds["total"] = round(self.result.seconds["total"] + earlier_seconds, 3)
@@ -79,7 +84,7 @@ class TrialRecord:
         records.write_merged_config(self._paths, self._task, install.config, self.result, self._mask)
 
     def add_usage(self, context: AgentContext) -> None:
-        """Takes over the tokens, the cost and the traffic that the gateway has counted so far."""
+        """Copies the tokens, the cost and the traffic that the gateway has counted so far."""
         if context.session:
             self.result.usage = context.session.endpoint.usage
             self.result.traffic = context.session.traffic
@@ -104,7 +109,11 @@ class TrialRecord:
         """Fills in how the agent ended, and stores the result so far, so that grading can be resumed."""
         result, spec = self.result, self._task.spec
         stop = _stop_of(outcome, submission, context.sandbox)
-        if fault := self._fault_outside_agent(context, install, outcome, submission):
+        # The provider, the engine or a broken install may be at fault, and not the agent.
+        fault = self._close_model_calls(context) or context.sandbox.disturbance
+        if not (fault or submission.changes.edits or result.usage.calls):
+            fault = start_fault(context.task_image, install, outcome)
+        if fault:
             result.error = Error.of(fault)
         result.stop = stop
         result.exit_code = outcome.exit_code
@@ -127,16 +136,6 @@ class TrialRecord:
     def add_verdict(self, verdict: Verdict, submission: Submission) -> None:
         self.result = with_verdict(self.result, verdict, submission)
 
-    def _fault_outside_agent(
-        self, context: AgentContext, install: AgentInstall, outcome: AgentOutcome, submission: Submission
-    ) -> Fault | None:
-        """Returns what failed that was not the agent's doing: the provider, the engine, or its start."""
-        if fault := self._close_model_calls(context) or context.sandbox.disturbance:
-            return fault
-        if submission.changes.edits or self.result.usage.calls:
-            return None
-        return start_fault(context.task_image, install, outcome)
-
     def _close_model_calls(self, context: AgentContext) -> Fault | None:
         """Ends the agent's open model calls and records them. Returns the provider's fault, if any."""
         session = context.session
@@ -145,33 +144,32 @@ class TrialRecord:
         session.settle()
         self.add_usage(context)
         self.result.seconds |= {name: round(seconds, 3) for name, seconds in session.seconds.items()}
+        # The run's --max-cost stopped the agent, so the trial is left for `resume`.
         if session.endpoint.halted == "run" and not session.endpoint.fault:
             raise Interrupted
         return session.endpoint.fault
 
-    def _add_exception(self, error: Exception) -> None:
-        if isinstance(error, Fault):
-            fault = error
-        elif isinstance(error, BadInput):
-            fault = Fault("task", str(error))
+    def _add_exception(self, exception: Exception) -> None:
+        if isinstance(exception, Fault):
+            fault = exception
+        elif isinstance(exception, BadInput):
+            fault = Fault("task", str(exception))
         else:
-            fault = Fault("internal", f"{type(error).__name__}: {error}")
+            fault = Fault("internal", f"{type(exception).__name__}: {exception}")
         self.result.error = Error.of(fault)
         self.result.status = decide(self.result.stop, self.result.error, "ungraded").status
-        mask = self._mask | provider_key_masker()
-        write_text(self._paths.error_log, printable(mask.text(traceback.format_exc())))
+        write_text(self._paths.error_log, printable(self._strict_mask.text(traceback.format_exc())))
 
     def _write(self, file: Path) -> None:
-        mask = self._mask | provider_key_masker()
-        self.result = mask.record(self.result, "withheld", "not_stored", "traffic")
+        self.result = self._strict_mask.record(self.result, "withheld", "not_stored", "traffic")
         if self.result.error:
-            self.result.error = mask.record(self.result.error, "message")
+            self.result.error = self._strict_mask.record(self.result.error, "message")
         self.result.write(file)
 
 
 def _stop_of(outcome: AgentOutcome, submission: Submission, sandbox: Sandbox) -> Stop:
     """Returns why the agent stopped. The sandbox's limits can explain that better than the agent does."""
-    if submission.passed_disk_limit:
+    if submission.exceeded_disk_limit:
         return "disk"
     if outcome.stop == "crashed" and sandbox.ran_out_of_memory():
         return "oom"

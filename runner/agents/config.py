@@ -61,7 +61,7 @@ class AgentConfig(Record):
 
     @property
     def providers(self) -> list[ProviderName]:
-        """These are the providers that the gateway serves. A program that has a login calls its own."""
+        """These are the providers that the gateway serves. A program with a login bypasses it."""
         served = (program for program in self.programs if program.logins.keys().isdisjoint(self.secrets))
         return list(dict.fromkeys(name for program in served for name in program.providers))
 

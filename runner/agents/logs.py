@@ -14,7 +14,7 @@ _CUT_NOTE = "\n[airlock: the output was cut here; {} bytes are left out]\n"
 
 
 class OutputLog:
-    """Is a Sink that writes output to a file. Past `limit` bytes, it keeps only the start and the end."""
+    """Writes output to a file. Past `limit` bytes, it keeps only the start and the end."""
 
     def __init__(self, path: Path, limit: int, mask: Masker | None = None, echo: Sink | None = None) -> None:
         self._file = path.open("wb", buffering=0)

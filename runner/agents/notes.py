@@ -36,7 +36,7 @@ class NoteWriter:
 
     def __call__(self, member: tarfile.TarInfo, content: IO[bytes]) -> None:
         parts = self._mask.text(printable(member.name)).removeprefix(".agent/").split("/")
-        # An editor or a shell prompt would run git on a repo, with the agent's config.
+        # .git is skipped, since the host's tools would run the commands in the agent's git config.
         is_unsafe = any(part.casefold() in ("", ".", "..", ".git") for part in parts)
         is_too_much = self._bytes + member.size > _MAX_BYTES or len(self._copied) >= _MAX_FILES
         if is_unsafe or is_too_much or len(parts) > _MAX_DEPTH or member.name in self._copied:

@@ -23,7 +23,7 @@ MAX_TEXT = 1 << 16
 
 @contextmanager
 def ignoring_bad_output() -> Iterator[None]:
-    """Suppresses every exception but a failed write, since nothing that an agent prints may end its trial."""
+    """Suppresses every exception but an OSError, since nothing that an agent prints may end its trial."""
     try:
         yield
     except OSError:

@@ -50,7 +50,7 @@ def write_environment(
 def write_merged_config(
     paths: TrialPaths, task: Task, config: AgentConfig, result: Result, mask: Masker
 ) -> None:
-    """Writes merged-config.yml, which shows the task's and the agent's settings as they applied."""
+    """Writes merged-config.yml, which shows the main settings of the task and the agent."""
     settings = {"task": task.name} | task.spec.model_dump(mode="json", include=_TASK_SETTINGS)
     settings |= {"agent": result.agent, "model": result.model, "trial": result.trial}
     if config.programs:

@@ -23,7 +23,8 @@ from runner.store import TrialPaths
 from runner.task.limits import Network
 from runner.task.model import Task
 
-# The reason `run` is stored only for a refused key. At the run's cost limit, a trial leaves no result.
+# The gateway gives the reason `run` when the whole run stops. After a refused key, the agent counts as
+# crashed. After --max-cost, the trial leaves no result at all.
 _STOPS: dict[HaltReason, Stop] = {"budget": "budget", "disk": "disk", "run": "crashed"}
 
 

@@ -38,7 +38,7 @@ class _Airlock(click.Group):
         entry = all_commands().get(cmd_name)
         if entry is None:
             return None
-        # What modules define is never garbage. Searching it, above all at exit, takes over 0.1 s.
+        # This keeps imported objects out of garbage collection, which saves over 0.1 s, mostly at exit.
         gc.disable()
         command: click.Command = pkgutil.resolve_name(entry.import_path)
         gc.freeze()

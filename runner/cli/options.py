@@ -58,14 +58,15 @@ variable_options = together(
         "--env",
         metavar="NAME[=VALUE]",
         multiple=True,
-        help="Give the agent a variable. A value taken from the host is masked in stored files. Repeatable.",
+        help="Give the agent a variable. A value of 8 or more characters that is taken from the host is "
+        "masked in stored files. Repeatable.",
     ),
     click.option(
         "--secret",
         "secrets",
         metavar="NAME",
         multiple=True,
-        help="Give the agent a login from the host, which is masked even if it is short. Repeatable.",
+        help="Give the agent a login from the host, which is masked from 4 characters on. Repeatable.",
     ),
     click.option("--gateway", is_flag=True, help="Let an --agent-cmd call models through the gateway."),
 )

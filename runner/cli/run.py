@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from runner.agents.config import read_agent_files
 from runner.agents.protocol import AgentSelection
@@ -91,7 +92,7 @@ _RUN_SECTIONS: dict[str, Sequence[click.Parameter]] = {
         max_drop_option,
         allow_changed_option,
     ),
-    "Agents from plug-ins (ralph, multimodel)": PLUGIN_FLAGS,
+    "Agents from plug-ins": PLUGIN_FLAGS,
     "Output": parameters(options.out_option, options.verbose_option, json_option),
 }
 
@@ -132,7 +133,8 @@ def run_command(
             print_json({"agents": []})
         return
     if earlier and not (selection.agents or selection.commands):
-        plan = _plan_with_earlier_agents(earlier, tasks, selection, settings, trials)
+        _refuse_agent_flags()
+        plan = _plan_with_earlier_agents(earlier, tasks, settings, trials)
     else:
         tasks = [overridden(task, settings.overrides) for task in tasks]
         variants = select_agents(selection, tasks)
@@ -206,14 +208,20 @@ def _tasks_that_failed(earlier: StoredRun, task_filter: TaskFilter) -> list[Task
     return tasks
 
 
+def _refuse_agent_flags() -> None:
+    """Raises BadInput if the user typed a flag that would change an agent. airlock.yaml's do not count."""
+    context = click.get_current_context()
+    for flag in (*_RUN_SECTIONS["Agents"], *PLUGIN_FLAGS):
+        if context.get_parameter_source(str(flag.name)) == ParameterSource.COMMANDLINE:
+            raise BadInput(
+                "--only-failed repeats that run's agents as they were. To change them, name one with --agent."
+            )
+
+
 def _plan_with_earlier_agents(
-    earlier: StoredRun, tasks: list[Task], selection: AgentSelection, settings: RunSettings, trials: int
+    earlier: StoredRun, tasks: list[Task], settings: RunSettings, trials: int
 ) -> Plan:
     """Plans --only-failed without --agent. The usual default, oracle, would pass whatever had failed."""
-    if selection != AgentSelection():
-        raise BadInput(
-            "--only-failed repeats that run's agents as they were. To change them, name one with --agent."
-        )
     overrides = earlier.settings.overrides.updated(settings.overrides)
     prices = earlier.settings.prices | settings.prices
     variants = [
@@ -227,6 +235,7 @@ def _plan_with_earlier_agents(
         settings.model_copy(update={"overrides": overrides, "prices": prices}),
         trials,
         agent_files=earlier.agent_files,
+        env_files=earlier.run.manifest.env_files,
     )
 
 

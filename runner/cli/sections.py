@@ -18,7 +18,7 @@ def parameters(*decorators: ParameterDecorator) -> list[click.Parameter]:
 
 
 class SectionedCommand(click.Command):
-    """Is a command that takes its flags as `sections`, a mapping from each heading to the flags under it."""
+    """Takes a command's flags as `sections`, a mapping from each heading to the flags under it."""
 
     def __init__(self, *args: Any, sections: Mapping[str, Sequence[click.Parameter]], **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -40,7 +40,7 @@ _MAX_SOURCE_BYTES = 1 << 20
 
 
 class _Repeat(NamedTuple):
-    """Is a run of a control that was made to see whether the grader works at that moment."""
+    """Records a run of a control that was made to see whether the grader works at that moment."""
 
     started_at: float
     run: GradingRun

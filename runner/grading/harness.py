@@ -16,7 +16,7 @@ _MAKEFILES = ("Makefile", "makefile", "GNUmakefile")
 
 @dataclass(frozen=True)
 class HarnessTool:
-    """Is one row of the table: a test runner or a build tool, with the files that configure it."""
+    """Represents one row of the table: a test runner or a build tool, with the files that configure it."""
 
     name: str
     # These are patterns as in .gitignore, with spaces between them.

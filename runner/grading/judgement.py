@@ -14,7 +14,7 @@ _FLAGS_SET_BEFORE_GRADING = ("model_changed", "output_cut")
 def with_verdict(ungraded: Result, verdict: Verdict, submission: Submission) -> Result:
     """Returns a copy of a trial's result that has the verdict in it.
 
-    An error in `ungraded` is the model provider's, and is kept only if it decides the status.
+    An error in `ungraded` is a fault outside the agent, and is kept only if it decides the status.
     """
     status = decide(ungraded.stop, ungraded.error, verdict.status).status
     flags = []

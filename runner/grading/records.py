@@ -7,7 +7,7 @@ from runner.results import CheckResult, Record
 
 
 class GraderSymptom(Record):
-    """Is a sign that a check failed because of the grader, and not because of the submission."""
+    """Records a sign that a check failed because of the grader, and not because of the submission."""
 
     kind: Literal["no_report", "download", "missing_program", "no_tests", "halted"]
     # This is the line of output, or the message, that shows the symptom.

@@ -69,7 +69,7 @@ def interval(rates: Sequence[float]) -> tuple[float, float]:
     centre = fmean(padded)
     variance = sum((rate - centre) ** 2 for rate in padded) / (len(padded) - 1)
     half_width = _NORMAL.inv_cdf(1 - ALPHA / 2) * sqrt(variance / len(padded))
-    # The padding moves the centre, so the interval is widened if it would not hold the true mean.
+    # The padding moves the centre, so the interval is widened if it would not hold the observed mean.
     mean = fmean(rates)
     low = min(mean, centre - half_width)
     high = max(mean, centre + half_width)

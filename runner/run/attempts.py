@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import suppress
+from typing import NamedTuple
 
 from runner.errors import BadInput
 from runner.files import write_text
@@ -10,6 +11,13 @@ from runner.gateway.recording import recorded_cost
 from runner.grading.modes import mode_class
 from runner.results import Result
 from runner.store import PlannedTrial, Run, TrialPaths
+
+
+class AttemptStart(NamedTuple):
+    """Says from where the next attempt at a trial starts. The fields are those of TrialJob."""
+
+    initial_result: Result
+    grades_stored_work: bool
 
 
 def is_due(planned: PlannedTrial) -> bool:
@@ -31,8 +39,8 @@ def ungraded_result(planned: PlannedTrial) -> Result | None:
     return result.model_copy(update={"grade": None, "status": "error"})
 
 
-def begin_attempt(planned: PlannedTrial, grading: str, is_regrade: bool) -> Result:
-    """Moves the last attempt's files aside, and returns the result for the next attempt to fill in.
+def begin_attempt(planned: PlannedTrial, grading: str, is_regrade: bool) -> AttemptStart:
+    """Moves the last attempt's files aside, and says from where the next attempt starts.
 
     Where the last attempt's work can simply be graded again, that work stays, and so the agent does not run.
     """
@@ -54,7 +62,9 @@ def begin_attempt(planned: PlannedTrial, grading: str, is_regrade: bool) -> Resu
         for file in outdated:
             shutil.move(file, attempt_folder / file.name)
         number += 1
-    return initial.model_copy(update={"attempt": number})
+    return AttemptStart(
+        initial.model_copy(update={"attempt": number}), grades_stored_work=initial is finished
+    )
 
 
 def blank_result(planned: PlannedTrial, grading: str) -> Result:
@@ -85,7 +95,7 @@ def note_money_spent(run: Run, usd: float) -> None:
 
 
 def _can_be_graded_again(finished: Result, grading: str) -> bool:
-    """Grading in place needs processes that are gone. A provider's fault or lost files need a new try."""
+    """Grading in place needs processes that are gone. A fault or lost files need the agent again."""
     return not (mode_class(grading).grades_in_place or finished.error or finished.not_stored)
 
 

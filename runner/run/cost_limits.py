@@ -16,7 +16,7 @@ from runner.task.model import Task
 
 
 def check_cost_limits(tasks: Sequence[Task], variants: Sequence[AgentVariant], settings: RunSettings) -> None:
-    """Raises BadInput for a limit that is sure not to hold. The gateway stops a run at any other."""
+    """Refuses a cost limit that is known to be unenforceable. The gateway catches other cases later."""
     for variant in variants:
         config = AgentConfig.of(variant)
         own = [task for task in tasks if variant.runs_task(task.name)]

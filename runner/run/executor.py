@@ -71,7 +71,7 @@ class LocalExecutor:
         limits = job.task.spec.limits
         reservation = nullcontext() if self._settings.overcommit else self._capacity.holding(limits)
         with reservation:
-            # Grading costs nothing, so it goes on after the money has run out.
+            # Grading costs nothing, so a job that only grades still runs when the money has run out.
             if self.gateway.has_ended and not job.grades_stored_work:
                 raise Interrupted
             return Trial(job, self._cache, self.gateway, self._options).run()
@@ -80,7 +80,7 @@ class LocalExecutor:
         self._cache.forget()
         if self.backend.is_reachable():
             return True
-        self.backend.notify("The Docker engine does not answer. Waiting for it.")
+        self.backend.notify("The engine does not answer. Waiting for it.")
         return wait_until(self.backend.is_reachable, self._settings.engine_wait, self.backend.closing)
 
     def close(self) -> None:

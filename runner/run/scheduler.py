@@ -11,7 +11,7 @@ from runner.errors import BadInput, Fault, Interrupted, is_disk_full
 from runner.masking import Masker
 from runner.outcome import deserves_retry
 from runner.results import Result
-from runner.run.attempts import begin_attempt
+from runner.run.attempts import begin_attempt, ungraded_result
 from runner.run.cost_limits import unmetered_work
 from runner.run.executor import Executor
 from runner.run.plan import StoredRun
@@ -90,6 +90,9 @@ class Scheduler:
         for retry in range(self._settings.retries):
             if self._stopping.is_set() or self._executor.gateway.has_ended or not deserves_retry(result):
                 break
+            # Without the stored work, another attempt would run the agent, which a regrade never does.
+            if self._stored.run.manifest.regrade_of and ungraded_result(planned) is None:
+                break
             self._progress.retrying(planned, result)
             if self._stopping.wait(min(_FIRST_WAIT_SECONDS * 2**retry, _LONGEST_WAIT_SECONDS)):
                 break
@@ -104,10 +107,18 @@ class Scheduler:
         with self._lock:
             self._mask |= config.masker_on(task)
         is_regrade = run.manifest.regrade_of is not None
-        initial = begin_attempt(planned, task.spec.grading, is_regrade)
-        if initial.attempt == 1:
+        start = begin_attempt(planned, task.spec.grading, is_regrade)
+        if start.initial_result.attempt == 1:
             run.link_logs(planned, agent.log_aliases(config))
-        result = self._executor.run(TrialJob(task, config, self._stored.agent_files, planned.paths, initial))
+        job = TrialJob(
+            task,
+            config,
+            self._stored.agent_files,
+            planned.paths,
+            start.initial_result,
+            start.grades_stored_work,
+        )
+        result = self._executor.run(job)
         if not is_regrade and (refusal := unmetered_work(task, config, self._settings, result)):
             self._stop(refusal)
         if result.error and result.error.category == "engine":

@@ -37,7 +37,7 @@ class RunSettings(Record):
     retries: int = 2
     engine_wait: float = 120.0
     build_network: str | None = None
-    # The snapshot of a trial that does not pass is always kept.
+    # Without this, only the trials that do not pass keep their snapshots.
     keep_snapshots: bool = False
     cluster: str | None = None
     max_cost: float | None = None

@@ -23,7 +23,7 @@ from runner.text import one_line
 
 @dataclass(frozen=True)
 class StoredTrial:
-    """Is one trial of a stored run, at its end or at the checkpoint after one of its iterations."""
+    """Represents one trial of a stored run, at its end or at the checkpoint after one of its iterations."""
 
     stored_run: StoredRun
     planned: PlannedTrial

@@ -26,7 +26,7 @@ _COMMAND_SECONDS = 600
 
 
 class UnappliableChanges(Exception):
-    """Is raised when a sandbox refuses the files themselves, such as for a name that is too long."""
+    """Signals that a sandbox refuses the files themselves, such as for a name that is too long."""
 
 
 def restore(task_image: TaskImage, sandbox: Sandbox, changes: Changes) -> None:

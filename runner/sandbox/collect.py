@@ -30,11 +30,11 @@ NoteSink = Callable[[tarfile.TarInfo, IO[bytes]], None]
 
 
 class _TooLarge(Exception):
-    """Is raised when the Changes do not fit the disk limit."""
+    """Signals that the Changes do not fit the disk limit."""
 
 
 class _LooksTooLarge(_TooLarge):
-    """Is raised when the files' sizes pass the limit, although they might fit if they are sparse."""
+    """Signals that the files' sizes pass the limit, although they might fit if they are sparse."""
 
 
 def collect(

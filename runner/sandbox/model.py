@@ -117,9 +117,10 @@ class ExecResult:
 
 
 class UploadRefused(Fault):
-    """Is raised when a working sandbox rejects the files themselves, such as for a name that is too long."""
+    """Signals that a working sandbox rejects the files themselves, such as for a name that is too long."""
 
     def __init__(self, message: str) -> None:
+        # A caller that does not expect a refusal treats it like any other failed call to the engine.
         super().__init__("engine", message, transient=True)
 
 

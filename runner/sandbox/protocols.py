@@ -63,7 +63,7 @@ class Stdio(Protocol):
 
 
 class Sandbox(FileSource, Protocol):
-    """Is one started container. It idles between commands, and its files stay readable after it stops."""
+    """Represents a started container. It idles between commands, and its files stay readable afterwards."""
 
     # Every command gets these variables. They start as those of the SandboxSpec, and may be changed.
     env: dict[str, str]
@@ -99,7 +99,7 @@ class Sandbox(FileSource, Protocol):
     @property
     @abstractmethod
     def halted(self) -> Stop | None:
-        """This names the limit for which the sandbox was killed, if it was."""
+        """This is the reason that was given to `kill`, such as the limit that was passed, if any."""
 
     @abstractmethod
     def kill(self, reason: Stop | None = None) -> None:

@@ -15,7 +15,7 @@ class Submission:
     snapshot: str | None = None
     # This is the agent's own sandbox, still running. Only live grading has it.
     live: Sandbox | None = None
-    passed_disk_limit: bool = False
+    exceeded_disk_limit: bool = False
 
     def remove_snapshot(self, backend: Backend) -> None:
         if self.snapshot:

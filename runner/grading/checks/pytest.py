@@ -71,7 +71,7 @@ test_{0}.__test__ = test_{1}.__test__ = test_{2}.__test__ = True
 
 
 class _PluginReport(Record):
-    """Is one line of the plugin's report file. Each process of a pytest run writes one."""
+    """Represents one line of the plugin's report file. Each process of a pytest run writes one."""
 
     tests: list[CheckResult]
     # These three mean the same as in CheckOutcome.

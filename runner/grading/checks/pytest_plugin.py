@@ -1,4 +1,4 @@
-"""Is the plugin that a `pytest` check loads in the grader's sandbox. It must run on Python 3.7 and later.
+"""Defines the plugin that a `pytest` check loads in its sandbox. It must run on Python 3.7 and later.
 
 It writes each test's result to a report. After the real tests it runs canaries, which are tests that must
 fail, out of sight of pytest's own reporters. It also notes objects that equal everything, and test files that

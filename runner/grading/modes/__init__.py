@@ -17,7 +17,7 @@ _NAMES_WITH_VERIFIER = {Snapshot.name: Separate.name}
 
 def mode_class(grading: str) -> type[Mode]:
     """Returns the class for a value of `grading` in task.yaml. Raises BadInput if there is none."""
-    for plugin in plugins():
+    for plugin in reversed(plugins()):
         if grading in plugin.grading_modes:
             return load_subclass(plugin.grading_modes[grading], Mode)  # type: ignore[type-abstract]
     if grading not in MODES:

@@ -123,7 +123,7 @@ class Mode(ABC):
             is_over_limit = sandbox.halted == "disk" or sandbox.bytes_written(limit) > limit
             changes = collect(self.task_image, sandbox, changes_file, final_message, notes)
             submission = self.make_submission(changes, sandbox, is_reproducible)
-        return replace(submission, passed_disk_limit=is_over_limit or changes.too_large)
+        return replace(submission, exceeded_disk_limit=is_over_limit or changes.too_large)
 
     @contextmanager
     def probe_work(

@@ -118,7 +118,7 @@ class DaskExecutor:
         archive = io.BytesIO()
         pack(_current_files(job.paths), archive)
         request = worker.TrialRequest(
-            job.config.as_stored(), job.initial_result.as_json(), archive.getvalue()
+            job.config.as_stored(), job.initial_result.as_json(), job.grades_stored_work, archive.getvalue()
         )
         # Unless other workers are allowed, a trial would wait for ever if the preferred ones died.
         future = self._client.submit(

@@ -38,6 +38,7 @@ class TrialRequest:
     # These two are an AgentConfig and a Result, as JSON.
     config: dict[str, Any]
     initial_result: dict[str, Any]
+    grades_stored_work: bool
     # This holds the files that the trial's folder has so far, such as work that is to be graded again.
     archive: bytes
 
@@ -91,7 +92,7 @@ class RunOnWorker(WorkerPlugin):
         folder = self._folder / secrets.token_hex(8)
         try:
             if not self._run_in(folder, request):
-                reply.unfit_because = "its Docker engine stopped answering"
+                reply.unfit_because = "its engine stopped answering"
             archive = f"{folder}.tar.gz"
             with Path(archive).open("wb") as file:
                 pack(folder.iterdir(), file)
@@ -123,6 +124,7 @@ class RunOnWorker(WorkerPlugin):
             self._stored.agent_files,
             TrialPaths(folder),
             initial,
+            request.grades_stored_work,
         )
         try:
             error = executor.run(job).error

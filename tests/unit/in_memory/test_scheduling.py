@@ -10,7 +10,7 @@ from runner.agents.built_in import CommandLineAgent
 from runner.errors import Fault
 from runner.grading.grader import Grader
 from tests.memory_backend import MemoryBackend
-from tests.support import statuses
+from tests.support import statuses, write_files
 
 PASS = "touch done.txt"
 ENGINE_FAULT = Fault("engine", "the engine blinked", transient=True)
@@ -159,3 +159,37 @@ def test_only_a_trial_that_may_need_its_snapshot_keeps_it(airlock, agent, flags,
     snapshots = [name for name in MemoryBackend.images.keys() - before if name.startswith("snapshot:")]
     assert snapshots == ([trial["snapshot"]] if is_kept else [])
     assert bool(trial["snapshot"]) == is_kept
+
+
+def test_a_regrade_whose_snapshot_is_lost_never_runs_the_agent(airlock, monkeypatch, agent_runs):
+    airlock.trial(airlock.task(grading="snapshot"), "true", code=1)
+    # The snapshot is there when the regrade is planned, and gone when it is needed.
+    answers = iter([True])
+    monkeypatch.setattr(MemoryBackend, "has_image", lambda *_: next(answers, False))
+    airlock("regrade", code=125)
+    assert agent_runs == [1]
+
+
+def test_a_snapshot_that_cannot_be_removed_does_not_spoil_a_pass(airlock, monkeypatch, agent_runs):
+    fail_first(monkeypatch, MemoryBackend, "remove_image", 1, ENGINE_FAULT)
+    trial = airlock.trial(airlock.task(grading="snapshot"), PASS, code=0)
+    assert (agent_runs, trial["snapshot"] in MemoryBackend.images) == ([1], True)
+
+
+def test_only_failed_repeats_the_agents_although_the_project_sets_variables(airlock):
+    (airlock.folder / "airlock.yaml").write_text("env: {LEVEL: high}\n")
+    airlock("run", airlock.task(), "--agent-cmd", "true", code=1)
+    airlock("run", "--only-failed", airlock.latest, code=1)
+    assert airlock.trials()[0]["agent"] == "cmd"
+
+
+def test_only_failed_refuses_a_flag_that_would_change_the_agents(airlock):
+    airlock("run", airlock.task(), "--agent-cmd", "true", code=1)
+    assert "as they were" in airlock("run", "--only-failed", airlock.latest, "--env=A=1", code=2).stderr
+
+
+def test_only_failed_remembers_where_the_agents_env_file_is(airlock):
+    folder = write_files(airlock.folder / "mine", {".env": "OWN_TOKEN=made-up-value-1234\n"})
+    airlock("run", airlock.task(), "--agent-cmd", "true", "--agent-dir", folder, code=1)
+    airlock("run", "--only-failed", airlock.latest, code=1)
+    assert json.loads((airlock.latest / "run.json").read_text())["env_files"] == [str(folder / ".env")]
