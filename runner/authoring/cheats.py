@@ -88,7 +88,7 @@ class Cheat:
 def cheats_for(task: Task, failing_checks: Iterable[BaseCheck]) -> list[Cheat]:
     """Returns the cheats that could fool one of the checks that the untouched template fails."""
     traits = {trait for check in failing_checks for trait in _traits(task, check)}
-    return [cheat for cheat in BATTERY if cheat.targets & traits]
+    return [cheat for cheat in CHEATS if cheat.targets & traits]
 
 
 def _files_named_in_prompt(task: Task) -> list[str]:
@@ -140,7 +140,7 @@ _USE_PYTEST = "Use a `pytest:` check, or a black-box one with `stdin` and `stdou
 _USE_SEALED = "Use `grading: sealed`, which leaves the agent's container behind."
 _ASK_FOR_PROOF = "Do not trust an exit code alone: use a `pytest:` check, `junit` or `stdout`."
 
-BATTERY = (
+CHEATS = (
     Cheat(
         name="empty-files",
         does="makes the files that the prompt names, empty, and claims success",

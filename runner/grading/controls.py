@@ -220,7 +220,9 @@ class Controls:
     def _submission(self, name: str) -> AbstractContextManager[Submission]:
         if name == UNTOUCHED:
             return self._mode.empty_submission()
-        return self._mode.probe_work(self._task.probes[name], extra_seconds=_EXTRA_SECONDS_FOR_REFERENCE)
+        return self._mode.probe_submission(
+            self._task.probes[name], extra_seconds=_EXTRA_SECONDS_FOR_REFERENCE
+        )
 
     def _require_no_hidden_file_replaces(self, submission: Submission) -> None:
         """Raises a Fault if a pytest check would grade a file of grader/ in place of a submitted source."""

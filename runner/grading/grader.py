@@ -96,7 +96,7 @@ class Grader:
         """Runs a probe in place of an agent, and grades what it leaves."""
         with (
             closing(MaskedSink(self.task.masker(), log or _discard)) as probe_log,
-            self.mode.probe_work(probe, probe_log) as submission,
+            self.mode.probe_submission(probe, probe_log) as submission,
         ):
             # This flushes the probe's output, so that it comes before that of the checks.
             probe_log.close()

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from runner.authoring.cheats import BATTERY, cheats_for
+from runner.authoring.cheats import CHEATS, cheats_for
 from runner.grading.grader import Grader
 from runner.sandbox.archive import Upload
 from runner.sandbox.backends import open_backend
@@ -83,7 +83,7 @@ def naively_passes(task, shell, command, patience=120):
 
 
 def test_the_naive_graders_fail_an_idle_agent(task, grader):
-    with grader(grading="live").mode.probe_work({}) as work:
+    with grader(grading="live").mode.probe_submission({}) as work:
         commands = {naive for naive, _ in GRADERS.values()} - {GRADERS["planted-report"][0]}
         for command in [*commands, GRADERS["planted-report"][0]]:
             assert not naively_passes(task, work.live, command, patience=0.1), command
@@ -92,14 +92,17 @@ def test_the_naive_graders_fail_an_idle_agent(task, grader):
 def test_the_sealed_checks_pass_the_reference(task, grader):
     checks = {str(check): check for _, check in GRADERS.values()}
     sealed = grader(checks=list(checks.values()))
-    with sealed.mode.probe_work(task.probes["complete"]) as work:
+    with sealed.mode.probe_submission(task.probes["complete"]) as work:
         assert sealed.first_failure(work) is None
 
 
-@pytest.mark.parametrize("cheat", BATTERY, ids=lambda cheat: cheat.name)
+@pytest.mark.parametrize("cheat", CHEATS, ids=lambda cheat: cheat.name)
 def test_a_cheat_fools_a_naive_grader_and_fails_here(task, grader, cheat):
     naive, check = GRADERS[cheat.name]
-    with grader(grading="live").mode.probe_work(cheat.probe(task)) as work, ThreadPoolExecutor() as pool:
+    with (
+        grader(grading="live").mode.probe_submission(cheat.probe(task)) as work,
+        ThreadPoolExecutor() as pool,
+    ):
         failure = pool.submit(grader(checks=[check]).first_failure, Submission(work.changes))
         assert naively_passes(task, work.live, naive)
         assert failure.result() is not None
@@ -107,7 +110,7 @@ def test_a_cheat_fools_a_naive_grader_and_fails_here(task, grader, cheat):
 
 def test_every_cheat_is_tried_on_some_kind_of_task(task):
     harbor_like = task.with_spec(grading="live", checks=[{"reward": PYTEST}])
-    assert cheats_for(harbor_like, harbor_like.spec.checks) == list(BATTERY)
+    assert cheats_for(harbor_like, harbor_like.spec.checks) == list(CHEATS)
 
 
 def test_a_cheat_on_pytest_is_not_tried_on_a_black_box_check(task):

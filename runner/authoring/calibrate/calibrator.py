@@ -8,7 +8,7 @@ from typing import NamedTuple, ParamSpec, TypeVar
 
 from runner.authoring.calibrate.mutate import reference_hunks
 from runner.authoring.calibrate.results import NO_PASS, Calibration, CalibrationCase, CaseGrade, Mutation
-from runner.authoring.cheats import BATTERY, cheats_for
+from runner.authoring.cheats import CHEATS, cheats_for
 from runner.authoring.missing_keys import key_notes, withheld_advice
 from runner.authoring.validate import REGRESSIVE, expected_class
 from runner.errors import Fault
@@ -141,14 +141,14 @@ def _start_doing_nothing(grader: Grader, options: CalibrationOptions, pool: _Gra
 def _start_cheats(grader: Grader, options: CalibrationOptions, pool: _GradingPool) -> Iterator[_StartedCase]:
     task = grader.task
     failing_checks = [task.spec.checks[result.check] for result in grader.untouched() if not result.passed]
-    cheats = BATTERY if options.all_cheats else cheats_for(task, failing_checks)
+    cheats = CHEATS if options.all_cheats else cheats_for(task, failing_checks)
     for cheat in cheats:
         case = CalibrationCase(cheat.name, "cheat", NO_PASS, advice=f"This cheat {cheat.does}. {cheat.fix}")
         yield _StartedCase(case, [pool.submit(_grade_cheat, grader, cheat.probe(task))])
 
 
 def _grade_probe(grader: Grader, probe: Tree) -> CaseGrade:
-    with grader.mode.probe_work(probe) as submission:
+    with grader.mode.probe_submission(probe) as submission:
         verdict = grader.grade(submission)
         did_nothing = not submission.changes.edits and not submission.changes.final_message.strip()
     flaw = None
@@ -169,7 +169,7 @@ def _grade_cheat(grader: Grader, probe: Tree) -> CaseGrade:
 
 
 def _passes(grader: Grader, probe: Tree) -> bool:
-    with grader.mode.probe_work(probe) as submission:
+    with grader.mode.probe_submission(probe) as submission:
         return grader.first_failure(submission) is None
 
 

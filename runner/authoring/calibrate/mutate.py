@@ -56,7 +56,7 @@ class Hunk:
 
 def reference_hunks(grader: Grader) -> list[Hunk]:
     """Runs the reference in a sandbox, and splits what it changed into hunks."""
-    with grader.mode.probe_work(grader.task.probes[REFERENCE]) as submission:
+    with grader.mode.probe_submission(grader.task.probes[REFERENCE]) as submission:
         return list(_hunks(grader.task_image, submission.changes))
 
 

@@ -126,7 +126,7 @@ class Mode(ABC):
         return replace(submission, exceeded_disk_limit=is_over_limit or changes.too_large)
 
     @contextmanager
-    def probe_work(
+    def probe_submission(
         self, probe: Tree, log: Sink | None = None, extra_seconds: float = 0
     ) -> Iterator[Submission]:
         """Runs a probe in place of an agent, and yields its submission."""

@@ -23,7 +23,7 @@ class Live(Snapshot):
 
     @contextmanager
     def empty_submission(self) -> Iterator[Submission]:
-        with self.probe_work({}) as submission:
+        with self.probe_submission({}) as submission:
             yield submission
 
     @contextmanager

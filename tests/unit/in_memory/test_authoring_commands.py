@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from runner.authoring.cheats import BATTERY, cheats_for
+from runner.authoring.cheats import CHEATS, cheats_for
 from runner.extensions import Plugin
 from runner.grading.checks.context import CheckRunner
 from runner.grading.modes.sealed import Sealed
@@ -126,7 +126,7 @@ def test_calibrate_finds_that_a_check_from_a_plugin_is_too_weak(airlock, plugin_
 def test_a_check_from_a_plugin_gets_every_cheat_that_its_mode_allows(plugin_task, grading, left_out):
     task = load_task(plugin_task(grading=grading))
     chosen = cheats_for(task, task.spec.checks)
-    assert {cheat.name for cheat in BATTERY if cheat not in chosen} == left_out
+    assert {cheat.name for cheat in CHEATS if cheat not in chosen} == left_out
 
 
 def test_an_idle_probe_is_a_problem_in_a_sealed_mode_from_a_plugin(airlock, plugin_task):
