@@ -1,22 +1,29 @@
 """Finds and loads the tasks that a path, a bundled name or a git URL stands for."""
 
-import fnmatch
 import importlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 
 from runner.errors import BadInput, suggest
 from runner.files import MAX_TEXT_BYTES, bundled, cache_dir, decode, link, safe_name
+from runner.task.formats import terminal_bench_1
+from runner.task.formats.terminal_bench_1 import TerminalBench1Task
 from runner.task.git import checkout, is_url
 from runner.task.git import locate as locate_commit
+from runner.task.left_out import LeftOutTask, UnsupportedTask, refusal
 from runner.task.links import link_problems
 from runner.task.model import Task
 from runner.task.tree import CLUTTER, OUTPUT_MARKER
+from runner.text import listed
 
 DEFAULT_SUITE = "smoke"
+_MAX_NAMES_OFFERED = 20
 
 # This maps the file that makes a folder a task to the module of `formats` that loads it.
 FORMATS = {
@@ -37,24 +44,53 @@ _TYPICAL_PARTS = {
 _DISTINCTIVE_SPEC_FILES = ("task.yaml", "task.toml", ".meta/config.json")
 
 
+@dataclass(frozen=True)
+class FoundTask:
+    """Stands for a task that has been found, and is read only if it is chosen."""
+
+    # The last part names the task. It is the task's folder, or FILE/ID for one of the many tasks of a file.
+    path: Path
+    load: Callable[[], Task]
+
+
+class TaskList(list[Task]):
+    """Holds the chosen tasks, and remembers those that were left out, so that a run can report them."""
+
+    def __init__(self, tasks: Iterable[Task] = (), left_out: Iterable[LeftOutTask] = ()) -> None:
+        super().__init__(tasks)
+        self.left_out = list(left_out)
+        self.warnings: list[str] = []
+
+
 def load_tasks(
-    sources: Sequence[str | Path], tags: Sequence[str] = (), names: Sequence[str] = ()
-) -> list[Task]:
+    sources: Sequence[str | Path],
+    tags: Sequence[str] = (),
+    names: Sequence[str] = (),
+    *,
+    exclude: Sequence[str] = (),
+    skip_unsupported: bool = False,
+    only: Collection[str] | None = None,
+) -> TaskList:
     """Loads the tasks of some sources. `tags` and the patterns in `names` narrow the choice.
 
-    A broken task is never skipped. One BadInput lists the problems of them all.
+    Tasks that match a pattern in `exclude` are left out unread, and `skip_unsupported` leaves out those that
+    need a feature which Airlock lacks. Any other task that does not load is an error, and one BadInput
+    describes them all. `only` holds the exact names to choose among, of which the sources may have none.
     """
-    tasks, problems = load_each(sources, names)
-    messages = list(problems.values())
+    if any(isinstance(patterns, str) for patterns in (sources, tags, names, exclude)):
+        raise BadInput("`sources`, `tags`, `names` and `exclude` are lists. Put the text in brackets.")
+    tasks, problems = _load_chosen(sources, names, exclude, skip_unsupported, only)
     for task in tasks:
-        messages += link_problems(task)
-    if messages:
-        raise BadInput("\n".join(messages))
-    chosen = [task for task in tasks if not tags or set(tags) & set(task.spec.tags)]
-    if not chosen:
-        known = {tag for task in tasks for tag in task.spec.tags}
-        raise BadInput(f"No task has the tag {' or '.join(tags)}. {suggest(tags[0], known)}")
-    return chosen
+        if messages := list(link_problems(task)):
+            problems[task.name] = BadInput("\n".join(messages))
+    if problems:
+        raise refusal(problems, sum(task.name not in problems for task in tasks))
+    known_tags = {tag for task in tasks for tag in task.spec.tags}
+    if tags and tasks:
+        if known_tags.isdisjoint(tags):
+            raise BadInput(f"No task has the tag {' or '.join(tags)}. {suggest(tags[0], known_tags)}")
+        tasks[:] = [task for task in tasks if set(tags) & set(task.spec.tags)]
+    return tasks
 
 
 def load_task(source: str | Path) -> Task:
@@ -65,26 +101,79 @@ def load_task(source: str | Path) -> Task:
     return first
 
 
-def load_each(sources: Sequence[str | Path], names: Sequence[str] = ()) -> tuple[list[Task], dict[str, str]]:
+def load_each(
+    sources: Sequence[str | Path],
+    names: Sequence[str] = (),
+    *,
+    exclude: Sequence[str] = (),
+    skip_unsupported: bool = False,
+) -> tuple[TaskList, dict[str, str]]:
     """Returns the tasks that load, and the error message of each other task by its name."""
-    found = [folder for source in sources or [DEFAULT_SUITE] for folder in task_folders(str(source))]
-    folders = _with_unique_names(found)
-    tasks = []
+    tasks, problems = _load_chosen(sources, names, exclude, skip_unsupported)
+    if problems and not tasks and all(isinstance(error, TerminalBench1Task) for error in problems.values()):
+        raise refusal(problems, usable_count=0)
+    return tasks, {name: str(error) for name, error in problems.items()}
+
+
+def _load_chosen(
+    sources: Sequence[str | Path],
+    names: Sequence[str],
+    exclude: Sequence[str],
+    skip_unsupported: bool,
+    only: Collection[str] | None = None,
+) -> tuple[TaskList, dict[str, BadInput]]:
+    """Loads the tasks that the patterns choose. Returns them, and the error of each that does not load."""
+    found = _with_unique_names([task for source in sources or [DEFAULT_SUITE] for task in _find(str(source))])
+    chosen = {name: task for name, task in found.items() if not names or _first_match(names, name, task)}
+    if not chosen:
+        raise BadInput(f"No task's name matches {' or '.join(names)}. {_suggest_task(names[0], found)}")
+    tasks = TaskList()
+    for pattern in exclude:
+        if not any(_first_match([pattern], name, task) for name, task in found.items()):
+            tasks.warnings.append(f"--exclude {pattern} matches no task. {_suggest_task(pattern, found)}")
     problems = {}
-    for name, folder in folders.items():
-        if names and not _matches_any(name, names) and not _matches_any(folder.name, names):
+    for name, task in chosen.items():
+        if only is not None and name not in only:
+            continue
+        if excluded_by := _first_match(exclude, name, task):
+            reason = f"excluded by the pattern '{excluded_by}'"
+            tasks.left_out.append(LeftOutTask(task=name, cause="excluded", reason=reason))
             continue
         try:
-            tasks.append(replace(_load(folder), name=name))
+            tasks.append(replace(task.load(), name=name))
         except BadInput as error:
-            problems[name] = str(error)
-    if not tasks and not problems:
-        raise BadInput(f"No task's name matches {' or '.join(names)}. {suggest(names[0], folders)}")
+            problems[name] = error
+    if tasks.left_out and not tasks and not problems:
+        raise BadInput(f"--exclude {' '.join(exclude)} leaves no task. Exclude fewer.")
+    # If no task would remain, the refusal says more than an empty run does.
+    if skip_unsupported and tasks:
+        for name, problem in list(problems.items()):
+            if isinstance(problem, UnsupportedTask):
+                tasks.left_out.append(LeftOutTask(task=name, cause="unsupported", reason=problem.reason))
+                del problems[name]
     return tasks, problems
 
 
-def _matches_any(name: str, patterns: Sequence[str]) -> bool:
-    return any(fnmatch.fnmatch(name, pattern) for pattern in patterns)
+def _first_match(patterns: Sequence[str], name: str, task: FoundTask) -> str | None:
+    """Returns the first pattern that matches a task's name, its folder's name or the end of its path."""
+    for pattern in patterns:
+        if pattern == name or fnmatch(name, pattern) or fnmatch(task.path.name, pattern):
+            return pattern
+        # A shell completes a task's name to a path, such as tasks/fix-add/.
+        if "/" in pattern and Path(pattern).name and task.path.match(pattern):
+            return pattern
+    return None
+
+
+def _suggest_task(pattern: str, names: Collection[str]) -> str:
+    if len(names) <= _MAX_NAMES_OFFERED or get_close_matches(pattern, names, n=1):
+        return suggest(pattern, names)
+    return f"The tasks are {listed(list(names))}."
+
+
+def _find(source: str) -> list[FoundTask]:
+    """Returns every task of a source, without reading any. Raises BadInput if there is none."""
+    return [FoundTask(folder, partial(_load, folder)) for folder in task_folders(source)]
 
 
 def task_folders(source: str) -> list[Path]:
@@ -209,24 +298,28 @@ def _load(folder: Path) -> Task:
         task: Task = loader.load(folder)
     except OSError as error:
         raise BadInput(f"{error.filename}: cannot be read ({error.strerror}). Check its mode.") from None
+    except BadInput:
+        if terminal_bench_1.recognises(folder):
+            raise TerminalBench1Task(folder) from None
+        raise
     return task
 
 
-def _with_unique_names(folders: list[Path]) -> dict[str, Path]:
+def _with_unique_names(found: list[FoundTask]) -> dict[str, FoundTask]:
     """Names each task after its folder. Parent folders, or else a number, keep the names unique."""
-    folders = list(dict.fromkeys(folders))
+    folders = {task.path: task for task in found}
     same_name = defaultdict(list)
     for folder in folders:
         same_name[_name_on_disk(folder.name)].append(folder)
     named = {}
     times_used = Counter[str]()
-    for folder in folders:
+    for folder, task in folders.items():
         name = _name_among(folder, same_name[_name_on_disk(folder.name)])
         key = _name_on_disk(name)
         times_used[key] += 1
         if times_used[key] > 1:
             name += f"-{times_used[key]}"
-        named[name] = folder
+        named[name] = task
     return named
 
 
