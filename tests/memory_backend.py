@@ -73,6 +73,8 @@ class MemorySandbox(MemoryFiles, Sandbox):
             self.files |= backend.volumes[volume.name]
         for path, text in spec.files.items():
             self.files[path] = File(text.encode())
+        if spec.first_upload:
+            self.upload(spec.first_upload)
 
     def exec(
         self,

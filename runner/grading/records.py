@@ -39,6 +39,8 @@ class CheckOutcome(Record):
     installed_modules: set[str] = set()
     # This is true if a `reward` check wrote no valid reward.
     lacks_reward: bool = False
+    # A `reward` check wrote this reward. Of several with no `reward` among them, it is the mean.
+    reward: float | None = None
     symptom: GraderSymptom | None = None
 
     @property

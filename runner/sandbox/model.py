@@ -8,7 +8,7 @@ from pydantic import Field
 
 from runner.errors import Fault
 from runner.results import Record
-from runner.sandbox.archive import Owner
+from runner.sandbox.archive import Owner, Upload
 from runner.task.limits import Limits, Network
 
 STDOUT = 1
@@ -89,6 +89,11 @@ class SandboxSpec:
     volumes: Sequence[Volume] = ()
     # These text files exist once the sandbox has started. The keys are absolute paths.
     files: Mapping[str, str] = field(default_factory=dict)
+    # This is copied in before any of the sandbox's programs runs, so it can replace those programs.
+    first_upload: Upload | None = None
+    # A sandbox that joins the network of another can also see that one's processes. They cannot reach into
+    # its own processes that run as root.
+    sees_processes: bool = False
 
 
 @dataclass

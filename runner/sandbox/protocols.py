@@ -135,6 +135,18 @@ class Sandbox(FileSource, Protocol):
     def changed_paths(self) -> dict[str, PathChange]:
         """Returns the paths that differ from the image's, relative to the root."""
 
+    def written_paths(self) -> set[str]:
+        """Returns each absolute path at which a snapshot would differ from the image, and perhaps others.
+
+        Unlike `changed_paths`, it includes a file that was edited and then given its old size and time.
+        """
+        return {f"/{path}" for path in self.changed_paths()}
+
+    @property
+    def has_processes(self) -> bool:
+        """This is false if the sandbox has stopped, or if it is known to run only its idle command."""
+        return self.is_running
+
     @abstractmethod
     def snapshot(self) -> str:
         """Saves the files of a stopped or paused sandbox as an image, and returns that image's name."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
@@ -18,7 +18,7 @@ from runner.task.patterns import PathPattern
 from runner.task.tree import Tree, tree_digest
 from runner.units import Duration
 
-BUILT_IN_GRADING_MODES = ("sealed", "snapshot", "live")
+BUILT_IN_GRADING_MODES = ("sealed", "snapshot", "hardened", "live")
 # A probe is a sample solution in probes/. The probe of this name is the reference, which must pass.
 REFERENCE = "complete"
 # A probe that has this script is run, rather than copied into the workspace.
@@ -95,6 +95,26 @@ class Verifier(Strict):
     image: str | None = None
 
 
+class McpServer(Strict):
+    """Describes an MCP server that a task gives its agent."""
+
+    name: str = Field(min_length=1)
+    transport: Literal["stdio", "sse", "streamable-http"]
+    # The transport `stdio` starts this command in the agent's container.
+    command: str | None = None
+    args: list[str] = []
+    # The other transports connect to this address.
+    url: str | None = None
+    headers: dict[str, str] = {}
+
+    @model_validator(mode="after")
+    def _can_be_reached(self) -> Self:
+        key = "command" if self.transport == "stdio" else "url"
+        if not getattr(self, key):
+            raise ValueError(f"the transport {self.transport} needs a '{key}'")
+        return self
+
+
 class TaskSpec(Strict):
     """Holds the settings of a task, as task.yaml spells them."""
 
@@ -120,6 +140,9 @@ class TaskSpec(Strict):
     solution_env: dict[str, str] = {}
     required_env: list[str] = []
     healthcheck: HealthCheck | None = None
+    # This folder of the image holds skills for the agent, each in a folder with a SKILL.md.
+    skills_dir: str | None = None
+    mcp_servers: list[McpServer] = []
 
     limits: Limits = Limits()
     network: Network = "none"
@@ -223,7 +246,11 @@ class Task:
     @cached_property
     def digest(self) -> str:
         """Returns a hash of all that decides a verdict, except the limits, which comparisons list apart."""
-        settings = self.spec.model_dump_json(exclude_defaults=True, exclude=_SETTINGS_OUTSIDE_DIGEST)
+        spec = self.spec
+        # Both modes give honest work the same verdict, so their results can be compared.
+        if spec.grading == "hardened":
+            spec = spec.model_copy(update={"grading": "live"})
+        settings = spec.model_dump_json(exclude_defaults=True, exclude=_SETTINGS_OUTSIDE_DIGEST)
         reference = self.probes.get(REFERENCE, {})
         return digest(settings, self.visible_digest, tree_digest(self.grader), tree_digest(reference))
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from runner.sandbox.archive import Upload
 from runner.sandbox.clock import Deadline
 from runner.sandbox.model import STDOUT
 from tests.support import wait_for
@@ -59,3 +60,37 @@ def test_an_install_runs_once_and_any_image_can_mount_it(backend, spec):
         with backend.start_one(replace(spec, volumes=[volume])) as sandbox:
             ids.append(output_of(sandbox, "cat /opt/contract/id"))
     assert ids[0] == ids[1] != b""
+
+
+def test_an_edit_that_keeps_the_size_and_time_is_written_or_in_no_snapshot(backend, sandbox, spec):
+    output_of(sandbox, "cp -p given.txt /tmp/old; printf GIVEN > given.txt; touch -r /tmp/old given.txt")
+    sandbox.kill()
+    snapshot = sandbox.snapshot()
+    with backend.open_image(snapshot) as files:
+        is_edited = files.read("/workspace/given.txt", 9) == b"GIVEN"
+    backend.remove_image(snapshot)
+    assert "/workspace/given.txt" in sandbox.written_paths() or not is_edited
+
+
+def test_a_sandbox_has_processes_only_once_one_is_left_running(sandbox):
+    assert not sandbox.has_processes
+    output_of(sandbox, "sleep 100 >/dev/null 2>&1 &")
+    assert sandbox.has_processes
+
+
+def test_the_first_upload_is_there_before_the_entrypoint_runs(backend, spec):
+    upload = Upload().file("/early", "early")
+    early = replace(spec, first_upload=upload, entrypoint=["sh", "-c", "cat /early"], has_stdio=True)
+    with backend.start_one(early) as sandbox:
+        assert list(sandbox.stdio.frames()) == [(STDOUT, b"early")]
+
+
+def test_a_sandbox_that_sees_the_processes_of_another_is_closed_to_them(backend, spec):
+    with (
+        backend.start_one(spec) as seen,
+        backend.start_one(replace(spec, sees_processes=True), seen) as seeing,
+    ):
+        output_of(seen, "sleep 111 >/dev/null 2>&1 &")
+        seeing.exec("touch /private; sleep 222 >/dev/null 2>&1 &", Deadline(60), user="0")
+        assert b"sleep\x00111" in output_of(seeing, "cat /proc/[0-9]*/cmdline; true")
+        assert output_of(seen, "ls /proc/[0-9]*/root/private 2>/dev/null; true") == b""

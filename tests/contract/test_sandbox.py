@@ -127,6 +127,13 @@ def test_the_disk_limit_counts_what_commands_write_and_not_uploads(sandbox):
     assert sandbox.halted == "disk"
 
 
+def test_the_written_paths_are_those_that_were_added_edited_or_deleted(sandbox):
+    run(sandbox, "echo new > new.txt; rm other.txt")
+    written = sandbox.written_paths()
+    names = ("new.txt", "given.txt", "other.txt")
+    assert [f"/workspace/{name}" in written for name in names] == [True, False, True]
+
+
 def test_a_snapshot_holds_the_changed_paths(backend, sandbox, spec):
     run(sandbox, "echo new > new.txt; echo edited > given.txt; rm other.txt")
     sandbox.kill()

@@ -126,7 +126,7 @@ def test_unknown_keys_are_warnings_with_a_line_and_a_fix(load, tmp_path):
         ("[environment]\ngpus = 1", "task.toml:2: .*does not support GPUs"),
         ('[environment]\nos = "windows"', "does not support Windows"),
         ('[environment.tpu]\ntype = "v4"', "does not support TPUs"),
-        ('[[environment.mcp_servers]]\nname = "a"', "does not support MCP"),
+        ('[[environment.mcp_servers]]\nname = "a"', "the transport sse needs a 'url'"),
         ('artifacts = [{source = "/a", service = "db"}]', r"does not support sidecars \(the service 'db'\)"),
     ],
 )

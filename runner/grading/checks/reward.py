@@ -31,7 +31,7 @@ class RewardRunner(CheckRunner[RewardCheck]):
         if problem:
             return CheckOutcome(problem=problem)
         try:
-            outcome = CheckOutcome(problem=_reward_problem(sandbox))
+            outcome = _outcome_of_reward(sandbox)
         except _NoReward as error:
             outcome = CheckOutcome(problem=str(error), lacks_reward=True)
         if outcome.problem and result.output.strip():
@@ -47,8 +47,8 @@ class RewardRunner(CheckRunner[RewardCheck]):
         return upload
 
 
-def _reward_problem(sandbox: Sandbox) -> str | None:
-    """Returns None if the verifier wrote a full reward. Raises _NoReward if it wrote no valid one."""
+def _outcome_of_reward(sandbox: Sandbox) -> CheckOutcome:
+    """Returns a pass if the verifier wrote a full reward. Raises _NoReward if it wrote no valid one."""
     data = sandbox.read(f"{_REWARD_FOLDER}/reward.json", _MAX_REWARD_BYTES)
     is_json = data is not None
     if not is_json:
@@ -64,4 +64,5 @@ def _reward_problem(sandbox: Sandbox) -> str | None:
         is_valid = False
     if not is_valid:
         raise _NoReward(f"the reward is not a finite number: {one_line(data)!r}")
-    return None if min(values) >= 1 else f"the reward is {one_line(data)}"
+    problem = None if min(values) >= 1 else f"the reward is {one_line(data)}"
+    return CheckOutcome(problem=problem, reward=sum(value / len(values) for value in values))

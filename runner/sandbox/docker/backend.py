@@ -72,16 +72,21 @@ class DockerBackend(Backend):
     ) -> Iterator[Mapping[str, Sandbox]]:
         # The first container owns the network, and each later one joins it.
         shared = network.network if isinstance(network, DockerSandbox) else None
+        joined = network.container_name if isinstance(network, DockerSandbox) else None
         own_mode = "none" if network == "none" else "open"
         sandboxes = {}
         with ExitStack() as stack:
             for name, spec in specs.items():
                 mode = f"container:{shared.owner.name}" if shared else own_mode
-                container = stack.enter_context(self._create(spec, mode, shares_network=len(specs) > 1))
+                container = stack.enter_context(
+                    self._create(spec, mode, joined, shares_network=len(specs) > 1)
+                )
                 if shared is None:
                     shared = SharedNetwork(container, is_online=mode == "open")
                     shared.set_online(network == "open")
                 restore_volumes(container)
+                if spec.first_upload:
+                    container.upload(spec.first_upload)
                 sandboxes[name] = stack.enter_context(closing(DockerSandbox(container, spec, shared)))
                 container.start()
             yield sandboxes
@@ -121,7 +126,9 @@ class DockerBackend(Backend):
     def clean(self, options: CleanOptions) -> Sequence[Removed]:
         return cleanup.clean(self.engine, options)
 
-    def _create(self, spec: SandboxSpec, network: str, *, shares_network: bool) -> Container:
+    def _create(
+        self, spec: SandboxSpec, network: str, joined: str | None, *, shares_network: bool
+    ) -> Container:
         mounts = []
         volumes_from = []
         for volume in spec.volumes:
@@ -138,6 +145,7 @@ class DockerBackend(Backend):
             has_capabilities=spec.has_capabilities,
             allows_sudo=spec.allows_sudo,
             volumes_from=volumes_from,
+            sees_processes_of=joined if spec.sees_processes else None,
             # The idle command runs as root where it can, so that an unprivileged agent cannot signal it.
             user=spec.user if spec.entrypoint else "0",
             entrypoint=spec.entrypoint,

@@ -64,7 +64,8 @@ class ContainerOptions:
     allows_sudo: bool = False
     # The container mounts the volumes of these others. Each is NAME or NAME:ro.
     volumes_from: Sequence[str] = ()
-    # The container can inspect the processes of the container with this name.
+    # The container can inspect the processes of the container with this name. It gets a capability for that
+    # which the other lacks, and so the kernel keeps the other out of its root processes.
     sees_processes_of: str | None = None
     # The main process runs as this user. If there is an entrypoint, it gets the idle command as arguments.
     user: str = "0"

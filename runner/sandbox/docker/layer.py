@@ -30,6 +30,7 @@ from runner.task.tree import Entry
 LAYER_MOUNT_PATH = "/airlock-layer"
 # An idle container has two processes: the init, and its `sleep`.
 _IDLE_PROCESSES = 2
+_DELETION_PREFIX = ".wh."
 
 
 def commits_slowly(engine: Engine) -> bool:
@@ -54,6 +55,32 @@ def save_paths(container: Container, parent: str, paths: Sequence[str], name: st
     Nothing under `paths` may have been deleted from the parent.
     """
     return _load_layer(container.engine, parent, _download_paths(container, paths), name, comment)
+
+
+def paths_in_layer(container: Container) -> set[str] | None:
+    """Returns the absolute paths that a container wrote or deleted, or None if the driver hides them."""
+    description = container.inspect()
+    folder = driver_folders(description).get("UpperDir")
+    if not folder:
+        return None
+    paths = set()
+    with suppress(Fault), _layer_reader(container.engine, description["Image"], folder) as reader:
+        for member, _ in _mounted_layer(reader):
+            parent, name = posixpath.split(f"/{member.name}")
+            # A name with the prefix twice marks a folder that was made again, and is no file.
+            if not name.startswith(_DELETION_PREFIX * 2):
+                paths.add(posixpath.join(parent, name.removeprefix(_DELETION_PREFIX)))
+        return paths or None
+    return None
+
+
+def has_processes(container: Container) -> bool:
+    """Tells whether anything but the idle command runs in a container."""
+    if not container.state["Running"]:
+        return False
+    with container.engine.calling("list a container's processes") as api, suppress(APIError):
+        return len(api.top(container.name)["Processes"]) > _IDLE_PROCESSES
+    return True
 
 
 def _load_layer(engine: Engine, parent: str, members: Iterator[Member], name: str, comment: str = "") -> bool:
@@ -96,23 +123,19 @@ def _save_from_driver_folder(container: Container, name: str, comment: str) -> b
     folder = driver_folders(container.inspect()).get("UpperDir")
     if not folder:
         return False
-    if _may_have_open_files(container):
+    if has_processes(container):
         # Writes to an open file may not have reached the driver's folder. A commit reads each changed file
         # through the driver, which flushes it.
         remove_image(engine, container.commit(name))
     image = container.inspect()["Image"]
-    mount = Mount(LAYER_MOUNT_PATH, folder, "bind", read_only=True)
-    with suppress(Fault), Container(engine, image, mounts=[mount]) as reader:
+    with suppress(Fault), _layer_reader(engine, image, folder) as reader:
         return _load_layer(engine, image, _mounted_layer(reader), name, comment)
     return False
 
 
-def _may_have_open_files(container: Container) -> bool:
-    if not container.state["Running"]:
-        return False
-    with container.engine.calling("list a container's processes") as api, suppress(APIError):
-        return len(api.top(container.name)["Processes"]) > _IDLE_PROCESSES
-    return True
+def _layer_reader(engine: Engine, image: str, folder: str) -> Container:
+    """Returns a container that never starts, and has the driver's folder at LAYER_MOUNT_PATH."""
+    return Container(engine, image, mounts=[Mount(LAYER_MOUNT_PATH, folder, "bind", read_only=True)])
 
 
 def _mounted_layer(reader: Container) -> Iterator[Member]:
@@ -124,7 +147,7 @@ def _mounted_layer(reader: Container) -> Iterator[Member]:
         # The driver marks a deletion with the device 0:0, and an image marks it with a file named .wh.NAME.
         if member.ischr() and member.devmajor == member.devminor == 0:
             folder, file = posixpath.split(member.name)
-            member.name = posixpath.join(folder, f".wh.{file}")
+            member.name = posixpath.join(folder, _DELETION_PREFIX + file)
             member.type = tarfile.REGTYPE
         # The driver marks a new folder in both ways, and the engine refuses a name that comes twice.
         if member.name not in seen:

@@ -10,10 +10,10 @@ from runner.errors import Fault
 from runner.results import Resources, Stop
 from runner.sandbox.archive import Member, Upload
 from runner.sandbox.clock import Deadline
-from runner.sandbox.docker import space, terminal
+from runner.sandbox.docker import layer, space, terminal
 from runner.sandbox.docker.container import Container
 from runner.sandbox.docker.process import Shell
-from runner.sandbox.docker.snapshots import take_snapshot
+from runner.sandbox.docker.snapshots import paths_in_volumes, take_snapshot
 from runner.sandbox.model import ExecResult, PathChange, SandboxSpec, Sink, UploadRefused
 from runner.sandbox.protocols import Sandbox, Stdio
 
@@ -112,6 +112,19 @@ class DockerSandbox(Sandbox):
         with self._container.engine.calling("list a container's changes", timeout="long") as api:
             changes = api.diff(self._container.name) or ()
         return {change["Path"].lstrip("/"): _PATH_CHANGES[change["Kind"]] for change in changes}
+
+    def written_paths(self) -> set[str]:
+        # The engine's own list goes by sizes and times, and so does a commit on a driver with no such folder.
+        in_layer = layer.paths_in_layer(self._container) or super().written_paths()
+        return in_layer | paths_in_volumes(self._container)
+
+    @property
+    def has_processes(self) -> bool:
+        return layer.has_processes(self._container)
+
+    @property
+    def container_name(self) -> str:
+        return self._container.name
 
     def snapshot(self) -> str:
         return take_snapshot(self._container)

@@ -1,5 +1,6 @@
 """Saves a container's whole file system as an image, including the volumes that its image declares."""
 
+import posixpath
 import secrets
 
 from runner.sandbox.archive import copy_of
@@ -25,6 +26,15 @@ def restore_volumes(container: Container) -> None:
     if container.image.startswith(f"{SNAPSHOT_REPOSITORY}:"):
         for volume in _declared_volumes(container):
             container.upload(copy_of(container.download(_VOLUME_COPIES + volume), volume))
+
+
+def paths_in_volumes(container: Container) -> set[str]:
+    """Returns the absolute paths of all that the volumes of a container's image hold."""
+    return {
+        posixpath.join(posixpath.dirname(posixpath.normpath(volume)), member.name)
+        for volume in _declared_volumes(container)
+        for member, _ in container.download(volume)
+    }
 
 
 def _declared_volumes(container: Container) -> list[str]:

@@ -17,8 +17,13 @@ from runner.files import read_text
 from runner.task.formats import compose
 from runner.task.formats.compose import ComposeBuild, ComposeService
 from runner.task.formats.foreign import read_toml, starting_files, unknown_keys, unsupported
-from runner.task.formats.harbor_config import HarborConfig, HarborEnvironment, HarborHealthCheck
-from runner.task.model import REFERENCE, SOLVE_SCRIPT, Task, TaskSpec
+from runner.task.formats.harbor_config import (
+    HarborConfig,
+    HarborEnvironment,
+    HarborHealthCheck,
+    HarborMcpServer,
+)
+from runner.task.model import REFERENCE, SOLVE_SCRIPT, McpServer, Task, TaskSpec
 from runner.task.tree import Entry, Tree, read_tree, with_runnable_scripts
 from runner.units import format_size
 
@@ -114,10 +119,6 @@ def _unsupported_in_environment(table: str, environment: HarborEnvironment) -> I
         yield _UnsupportedFeature(f"{table}.gpus", "GPUs")
     if environment.tpu:
         yield _UnsupportedFeature(f"{table}.tpu", "TPUs")
-    if environment.mcp_servers:
-        yield _UnsupportedFeature(f"{table}.mcp_servers", "MCP servers that a task gives its agent")
-    if environment.skills_dir:
-        yield _UnsupportedFeature(f"{table}.skills_dir", "skills that a task gives its agent")
 
 
 def _prompt(folder: Path) -> str:
@@ -177,7 +178,14 @@ def _agent_settings(config: HarborConfig, service: ComposeService) -> dict[str, 
         "solution_env": {"DEBIAN_FRONTEND": "noninteractive"} | _escape_variables(config.solution.env),
         "network": "none" if service.network_mode == "none" else network,
         "healthcheck": _healthcheck(environment.healthcheck) if environment.healthcheck else None,
+        "skills_dir": environment.skills_dir,
+        "mcp_servers": [_mcp_server(server) for server in environment.mcp_servers],
     }
+
+
+def _mcp_server(server: HarborMcpServer) -> dict[str, object]:
+    settings = server.model_dump(include=set(McpServer.model_fields))
+    return settings | {"transport": "streamable-http"} if server.transport == "http" else settings
 
 
 def _healthcheck(check: HarborHealthCheck) -> dict[str, object]:

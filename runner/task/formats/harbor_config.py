@@ -62,6 +62,18 @@ class HarborHealthCheck(LenientModel):
     retries: int = Field(default=3, ge=1)
 
 
+class HarborMcpServer(LenientModel):
+    """Holds one [[environment.mcp_servers]] table."""
+
+    name: str
+    # `http` is another name for `streamable-http`.
+    transport: Literal["stdio", "sse", "streamable-http", "http"] = "sse"
+    command: str | None = None
+    args: list[LenientText] = []
+    url: str | None = None
+    headers: dict[str, LenientText] = {}
+
+
 class HarborEnvironment(HarborNetworkSettings):
     """Holds an [environment] table, which describes the agent's container or the verifier's."""
 
@@ -81,7 +93,7 @@ class HarborEnvironment(HarborNetworkSettings):
     gpus: int = 0
     gpu_types: list[str] = []
     tpu: Any = None
-    mcp_servers: list[Any] = []
+    mcp_servers: list[HarborMcpServer] = []
     skills_dir: str | None = None
 
     @model_validator(mode="after")
