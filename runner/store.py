@@ -12,6 +12,7 @@ from typing import Any, Literal
 from runner.errors import BadInput
 from runner.files import link, safe_name, write_text
 from runner.results import Record, Result
+from runner.task.left_out import LeftOutTask
 from runner.task.tree import OUTPUT_MARKER
 
 _MANIFEST = "run.json"
@@ -59,6 +60,8 @@ class Manifest(Record):
     started: datetime
     airlock_version: str
     tasks: list[TaskEntry]
+    # These tasks of the suite are not in the run, because of --exclude or --skip-unsupported.
+    left_out: list[LeftOutTask] = []
     agents: list[AgentVariant]
     trials: int
     first_trial: int = 1

@@ -17,6 +17,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict
 from runner.documents import MAX_DEPTH, MAX_VALUES, Document, Location, keys_of, pasting_fix
 from runner.errors import BadInput, suggest
 from runner.files import read_text
+from runner.task.left_out import UnsupportedTask
 from runner.task.model import NOTE_FOLDERS
 from runner.task.tree import Entry, read_tree
 
@@ -108,9 +109,9 @@ def unknown_keys(model: object, document: Document, location: Location = ()) -> 
             yield from unknown_keys(getattr(model, name), document, (*location, fields[name].alias or name))
 
 
-def unsupported(place: str | Path, feature: str) -> BadInput:
+def unsupported(place: str | Path, feature: str) -> UnsupportedTask:
     """Returns the error for a task that needs a feature which Airlock lacks."""
-    return BadInput(f"{place}: Airlock does not support {feature}. Leave this task out of the run.")
+    return UnsupportedTask(place, feature)
 
 
 def starting_files(folder: Path, *hidden: str, modes: bool = True) -> dict[str, Entry]:
