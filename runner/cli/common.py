@@ -1,7 +1,7 @@
 """Holds the flags and the output functions that many commands share."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ from runner.cli.echo import wait_for_echo
 from runner.text import printable
 
 if TYPE_CHECKING:
-    from runner.task.model import Task
+    from runner.task.discovery import TaskList
 
 PATH = click.Path(path_type=Path)
 
@@ -29,21 +29,45 @@ name_option = click.option(
     multiple=True,
     help="Take only the tasks whose name matches this pattern, as in 'fix-*'. Repeatable.",
 )
+exclude_option = click.option(
+    "--exclude",
+    metavar="PATTERN",
+    multiple=True,
+    help="Leave out the tasks whose name matches this pattern. Reports name them. Repeatable.",
+)
+skip_unsupported_option = click.option(
+    "--skip-unsupported",
+    is_flag=True,
+    help="Leave out the tasks that need a feature which Airlock lacks, such as a GPU. Reports name them.",
+)
 
 
 @dataclass(frozen=True)
 class TaskFilter:
-    """Holds the TASK arguments of a command, with the values of --tag and --name."""
+    """Holds the TASK arguments of a command, with the values of the flags that choose among them."""
 
     sources: Sequence[str] = ()
     tags: Sequence[str] = ()
     names: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    skip_unsupported: bool = False
 
-    def load(self) -> list["Task"]:
+    def load(self, only: Collection[str] | None = None) -> "TaskList":
+        """Loads the tasks, and says on stderr which ones are left out. `only` is as in `load_tasks`."""
         # Commands that load no task start sooner without the task formats.
         from runner.task.discovery import load_tasks
 
-        return load_tasks(self.sources, self.tags, self.names)
+        tasks = load_tasks(
+            self.sources,
+            self.tags,
+            self.names,
+            exclude=self.exclude,
+            skip_unsupported=self.skip_unsupported,
+            only=only,
+        )
+        for line in tasks.describe_choice():
+            notice(line)
+        return tasks
 
 
 def print_json(data: object) -> None:

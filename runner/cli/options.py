@@ -6,7 +6,7 @@ from typing import TypeVar
 import click
 
 from runner.cli import value_types as types
-from runner.cli.common import PATH
+from runner.cli.common import PATH, exclude_option, name_option, skip_unsupported_option, tag_option
 from runner.cli.completion import complete_agent
 from runner.cli.sections import ParameterDecorator
 from runner.gateway.gateway import Prices
@@ -37,6 +37,7 @@ def _prices_by_model(
     return dict([*map(parse_price, of_project), *given]) or None
 
 
+filter_options = together(tag_option, name_option, exclude_option, skip_unsupported_option)
 out_option = click.option(
     "--out", type=PATH, default=".eval", show_default=True, help="Store runs in this folder."
 )
@@ -114,7 +115,8 @@ grading_options = together(
         "--grading",
         type=click.Choice(grading_mode_names()),
         help="Run the checks on the changed files alone (sealed), on a copy of the agent's container "
-        "(snapshot), or in that container itself (live).",
+        "(snapshot), in that container once the checks' own programs are secured (hardened), or in it as "
+        "the agent left it (live).",
     ),
     click.option(
         "--grader-network", type=types.NETWORK, help="Let the checks reach nothing, anything or these hosts."

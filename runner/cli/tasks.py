@@ -7,15 +7,13 @@ import click
 from runner.cli.common import (
     TaskFilter,
     json_option,
-    name_option,
     notice,
     print_json,
     say,
-    tag_option,
     tasks_argument,
 )
 from runner.cli.gather import gather
-from runner.cli.options import build_network_option
+from runner.cli.options import build_network_option, filter_options
 from runner.errors import Fault
 from runner.report.terminal import print_table
 from runner.results import Record
@@ -38,8 +36,7 @@ class _BuildResult(Record):
 
 @click.command()
 @tasks_argument
-@tag_option
-@name_option
+@filter_options
 @json_option
 @gather("task_filter", TaskFilter)
 def list_command(task_filter: TaskFilter, as_json: bool) -> None:
@@ -57,8 +54,7 @@ def list_command(task_filter: TaskFilter, as_json: bool) -> None:
 
 @click.command()
 @tasks_argument
-@tag_option
-@name_option
+@filter_options
 @build_network_option
 @json_option
 @gather("task_filter", TaskFilter)

@@ -16,14 +16,14 @@ from runner.task.formats import terminal_bench_1
 from runner.task.formats.terminal_bench_1 import TerminalBench1Task
 from runner.task.git import checkout, is_url
 from runner.task.git import locate as locate_commit
-from runner.task.left_out import LeftOutTask, UnsupportedTask, refusal
+from runner.task.left_out import LeftOutTask, UnsupportedTask, count_left_out, names_by_reason, refusal
 from runner.task.links import link_problems
 from runner.task.model import Task
 from runner.task.tree import CLUTTER, OUTPUT_MARKER
 from runner.text import listed
 
 DEFAULT_SUITE = "smoke"
-_MAX_NAMES_OFFERED = 20
+_MAX_NAMES_SHOWN = 20
 
 # This maps the file that makes a folder a task to the module of `formats` that loads it.
 FORMATS = {
@@ -60,6 +60,13 @@ class TaskList(list[Task]):
         super().__init__(tasks)
         self.left_out = list(left_out)
         self.warnings: list[str] = []
+
+    def describe_choice(self) -> list[str]:
+        """Returns the lines that tell the user what was left out, and which patterns matched nothing."""
+        lines = [f"{count_left_out(self.left_out)}:"] if self.left_out else []
+        for reason, names in names_by_reason(self.left_out).items():
+            lines.append(f"  {listed(names, _MAX_NAMES_SHOWN)}: {reason}")
+        return [*self.warnings, *lines]
 
 
 def load_tasks(
@@ -166,7 +173,7 @@ def _first_match(patterns: Sequence[str], name: str, task: FoundTask) -> str | N
 
 
 def _suggest_task(pattern: str, names: Collection[str]) -> str:
-    if len(names) <= _MAX_NAMES_OFFERED or get_close_matches(pattern, names, n=1):
+    if len(names) <= _MAX_NAMES_SHOWN or get_close_matches(pattern, names, n=1):
         return suggest(pattern, names)
     return f"The tasks are {listed(list(names))}."
 
