@@ -52,6 +52,8 @@ class CheckResult(Record):
     # This is the index of the task's check that gave this result. A pytest or JUnit check gives many.
     check: int = 0
     skipped: bool = False
+    # A `reward` check has the number that its verifier wrote, or the mean of several.
+    reward: float | None = None
 
 
 class Grade(Record):
@@ -59,6 +61,8 @@ class Grade(Record):
 
     class_: str = Field(alias="class")
     score: float
+    # This is the mean of the checks' rewards, if they have any. Unlike the score, it has no bounds.
+    reward: float | None = None
     checks: list[CheckResult]
 
     @property
@@ -137,7 +141,8 @@ class Result(Record):
     status: Status
     # This is null if the agent never ran.
     stop: Stop | None = None
-    # The flags are false_completion, no_changes, tampered, withheld, model_changed and output_cut.
+    # The flags are false_completion, no_changes, tampered, withheld, model_changed, output_cut and
+    # not_regraded.
     flags: list[str] = []
     # With the flag `withheld`, these are the paths whose edits the checks did not get.
     withheld: list[str] = []

@@ -1,5 +1,7 @@
 """Gives a submission its outcome class and its score, by comparing its results with those of the controls."""
 
+from statistics import mean
+
 from runner.grading.records import CheckOutcome, GradingRun
 from runner.results import CheckResult, Grade
 from runner.task.checks import BaseCheck
@@ -30,7 +32,9 @@ def classify(spec: TaskSpec, results: list[CheckResult], untouched: list[CheckRe
         class_ = _first_fail_as(spec, failures) or default_class(results, untouched)
     else:
         class_ = spec.pass_as or "complete"
-    return Grade(class_=class_, score=_score(results, passed_before), checks=results)
+    rewards = [result.reward for result in results if result.reward is not None]
+    reward = mean(rewards) if rewards else None
+    return Grade(class_=class_, score=_score(results, passed_before), reward=reward, checks=results)
 
 
 def default_class(results: list[CheckResult], untouched: list[CheckResult]) -> str:
@@ -53,6 +57,8 @@ def check_results(
         problem = f"the tests compared an object that equals everything, from {outcome.wildcards[0]}"
         outcome = CheckOutcome(problem=problem)
     whole_check = CheckResult(name=check.label, passed=outcome.problem is None, detail=outcome.problem or "")
+    if outcome.reward is not None:
+        whole_check.reward = 0.0 if outcome.is_forged else outcome.reward
     if not check.lists_tests:
         return [whole_check]
 
@@ -73,7 +79,14 @@ def _score(results: list[CheckResult], passed_before: set[tuple[int, str]]) -> f
     to_fix = [result for result in results if (result.check, result.name) not in passed_before]
     if not to_fix:
         return 1.0 if all(result.passed for result in results) else 0.0
-    return sum(result.passed for result in to_fix) / len(to_fix)
+    return sum(map(_credit, to_fix)) / len(to_fix)
+
+
+def _credit(result: CheckResult) -> float:
+    """Returns how much a result adds to the score. A reward between 0 and 1 is no pass, but counts."""
+    if result.reward is not None and 0 < result.reward < 1:
+        return result.reward
+    return float(result.passed)
 
 
 def _required_tests(outcome: CheckOutcome, reference: CheckOutcome) -> list[CheckResult]:

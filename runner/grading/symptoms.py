@@ -11,7 +11,7 @@ from runner.grading.records import CheckOutcome, GraderSymptom
 from runner.sandbox.model import ExecResult
 from runner.task.checks import BaseCheck, RewardCheck, RunCheck
 from runner.task.model import Task
-from runner.text import one_line, printable, tail
+from runner.text import one_line, printable
 
 _FAILED_DOWNLOAD = re.compile(
     r"(?i)(?:could ?n[o']t|cannot|unable to|failed to|error (?:while )?)"
@@ -21,6 +21,10 @@ _FAILED_DOWNLOAD = re.compile(
     r"|certificate verif|\b(?:ENOTFOUND|EAI_AGAIN|ETIMEDOUT|ECONNRESET)\b|^(?:curl: \(\d+\)|wget: )"
     r"|(?:http|error)\D{0,20}\b(?:403|404|407|429|50[0234])\b|no matching distribution"
 )
+# apt prints these as it works, with sizes that can look like a status, and ahead of the real error.
+_APT_PROGRESS = re.compile(r"(?:Get|Hit|Ign):\d+ ")
+_WARNING = re.compile(r"(?i)\s*(?:W:|warn)")
+_FAILED_TEST = re.compile(r"(?:FAILED|ERROR|FAIL:|ERROR:) \S*test|--- FAIL: |not ok \d")
 _LOOPBACK = re.compile(r"localhost|127\.0\.0\.1|0\.0\.0\.0|::1\b")
 _NOT_FOUND = re.compile(
     r"(?:^|\s)(?P<program>[^\s:]+): (?:command )?not found$|No module named '?(?P<module>[\w.]+)"
@@ -44,13 +48,12 @@ def find_symptom(
         return GraderSymptom(kind="halted", evidence=outcome.problem or "")
 
     output = printable(command.output)
-    lines = [line[:_MAX_LINE_LENGTH] for line in output.splitlines()]
+    lines = _lines_of(output)
     lacks_report = outcome.lacks_reward or lacks_tests
     tests_ran = bool(outcome.tests or _TEST_COUNT.search(output))
-    for line in lines:
-        if _FAILED_DOWNLOAD.search(line) and not _LOOPBACK.search(line):
-            is_clear = lacks_report or not (tests_ran or _LOOPBACK.search(output))
-            return GraderSymptom(kind="download", evidence=_shortened(line), needs_no_reference=is_clear)
+    if download := _failed_download(lines):
+        is_clear = lacks_report or not (tests_ran or _LOOPBACK.search(output))
+        return GraderSymptom(kind="download", evidence=_shortened(download), needs_no_reference=is_clear)
     if lacks_report:
         evidence = _shortened(outcome.problem or "no test ran")
         return GraderSymptom(kind="no_report", evidence=evidence, needs_no_reference=True)
@@ -68,9 +71,43 @@ def find_symptom(
             return GraderSymptom(kind="missing_program", evidence=evidence, needs_no_reference=is_clear)
     # A verifier may hide why its tests did not start, and write a reward of 0 all the same.
     if isinstance(check, RewardCheck):
-        evidence = one_line(tail(output, _MAX_EVIDENCE_LENGTH)) or "it printed nothing"
+        evidence = failed_line(command) or "it printed nothing"
         return GraderSymptom(kind="no_tests", evidence=evidence)
     return None
+
+
+def failed_line(command: ExecResult) -> str:
+    """Returns the one line of a failed verifier's output that says most about why it failed, or "".
+
+    Verifiers install packages first and carry on after errors, so neither end of the output is that line.
+    """
+    output = printable(command.output)
+    lines = _lines_of(output)
+    if _TEST_COUNT.search(output):
+        candidates = chain(filter(_FAILED_TEST.match, lines), filter(_TEST_COUNT.search, reversed(lines)))
+    else:
+        candidates = chain([_failed_download(lines)], filter(_NOT_FOUND.search, lines))
+    last_lines = (line for line in reversed(lines) if not _is_noise(line))
+    return _shortened(next(filter(str.strip, chain(candidates, last_lines, reversed(lines))), ""))
+
+
+def _lines_of(output: str) -> list[str]:
+    return [line[:_MAX_LINE_LENGTH] for line in output.splitlines()]
+
+
+def _failed_download(lines: list[str]) -> str:
+    """Returns the last line that reports a failed download, since a script outlives the earlier ones."""
+    failures = [
+        line
+        for line in lines
+        if _FAILED_DOWNLOAD.search(line) and not _LOOPBACK.search(line) and not _APT_PROGRESS.match(line)
+    ]
+    errors = [line for line in failures if not _is_noise(line)]
+    return (errors or failures or [""])[-1]
+
+
+def _is_noise(line: str) -> bool:
+    return bool(_WARNING.match(line)) or line.startswith("debconf: ")
 
 
 def _shortened(text: str) -> str:
