@@ -14,7 +14,7 @@ from runner.run.prices import checked_prices, is_amount
 from runner.run.progress import Progress
 from runner.run.settings import RunSettings, TaskOverrides
 from runner.store import Run
-from runner.task.discovery import load_tasks
+from runner.task.discovery import TaskList, load_tasks
 from runner.task.model import Task
 
 __all__ = ["BadInput", "Fault", "Outcome", "Report", "Result", "Task", "load_tasks", "read_results", "run"]
@@ -35,6 +35,7 @@ def run(
 ) -> Outcome:
     """Runs agents on tasks as `airlock run` does, but prints nothing.
 
+    If `tasks` is the list that `load_tasks` returned, the reports name the tasks that it left out.
     Raises BadInput for bad arguments, and Fault if no engine answers.
     """
     if not tasks or trials < 1 or (jobs is not None and jobs < 1):
@@ -49,8 +50,10 @@ def run(
         prices=checked_prices(prices or {}),
         overrides=TaskOverrides(limits=dict(limits or {})),
     )
+    left_out = tasks.left_out if isinstance(tasks, TaskList) else []
     tasks = [overridden(task, settings.overrides) for task in tasks]
-    plan = Plan(tasks, select_agents(AgentSelection(agents, commands, models), tasks), settings, trials)
+    variants = select_agents(AgentSelection(agents, commands, models), tasks)
+    plan = Plan(tasks, variants, settings, trials, left_out=left_out)
     plan.check_host()
     progress = Progress(quiet=True)
     with open_executor(settings, progress) as executor:

@@ -16,10 +16,8 @@ from runner.cli.common import (
     PATH,
     TaskFilter,
     json_option,
-    name_option,
     notice,
     print_json,
-    tag_option,
     tasks_argument,
 )
 from runner.cli.echo import Echo, wait_for_echo
@@ -39,15 +37,14 @@ from runner.run.regrade import changed_verdicts, plan_regrade
 from runner.run.settings import RunSettings
 from runner.sandbox.backends import open_backend
 from runner.store import Run
-from runner.task.discovery import load_tasks
+from runner.task.discovery import TaskList
 from runner.task.model import Task
 
 # Two plug-ins may share a flag.
 PLUGIN_FLAGS = list({flag.name: flag for plugin in plugins() for flag in plugin.agent_flags}.values())
 _RUN_SECTIONS: dict[str, Sequence[click.Parameter]] = {
     "Tasks": parameters(
-        tag_option,
-        name_option,
+        options.filter_options,
         click.option(
             "--only-failed",
             type=PATH,
@@ -136,9 +133,13 @@ def run_command(
         _refuse_agent_flags()
         plan = _plan_with_earlier_agents(earlier, tasks, settings, trials)
     else:
-        tasks = [overridden(task, settings.overrides) for task in tasks]
+        tasks[:] = [overridden(task, settings.overrides) for task in tasks]
         variants = select_agents(selection, tasks)
         plan = Plan(tasks, variants, settings, trials, agent_files=read_agent_files(selection.folder))
+    plan = replace(plan, left_out=tasks.left_out)
+    if earlier:
+        subset = f"This run has only the tasks that did not pass in {earlier.run.manifest.id}."
+        plan = replace(plan, notices=[subset])
     plan.check_host()
     sys.exit(_execute_and_print(lambda: plan.store(out), settings, verbose, as_json).exit_code)
 
@@ -189,23 +190,24 @@ def regrade_command(
     sys.exit(outcome.exit_code)
 
 
-def _tasks_that_failed(earlier: StoredRun, task_filter: TaskFilter) -> list[Task]:
+def _tasks_that_failed(earlier: StoredRun, task_filter: TaskFilter) -> TaskList:
+    """Loads the tasks that failed. What the earlier run left out of its suite is still left out."""
     names_by_source = {entry.source: entry.name for entry in failed_tasks(earlier.run)}
     if not names_by_source:
-        return []
+        return TaskList()
     failed_names = list(names_by_source.values())
     if task_filter.sources:
-        tasks = [task for task in task_filter.load() if task.name in failed_names]
+        tasks = task_filter.load(only=set(failed_names))
     else:
         # A task that is loaded alone may get another name than it had in its suite.
         names_by_folder = {Path(source).resolve(): name for source, name in names_by_source.items()}
-        loaded = load_tasks(list(names_by_source), task_filter.tags, task_filter.names)
-        tasks = [replace(task, name=names_by_folder[task.folder.resolve()]) for task in loaded]
+        tasks = replace(task_filter, sources=list(names_by_source)).load()
+        tasks[:] = [replace(task, name=names_by_folder[task.folder.resolve()]) for task in tasks]
     if not tasks:
         raise BadInput(
             f"None of these tasks failed in that run. Name one of: {', '.join(failed_names[:10])}."
         )
-    return tasks
+    return TaskList(tasks, [*earlier.run.manifest.left_out, *tasks.left_out])
 
 
 def _refuse_agent_flags() -> None:

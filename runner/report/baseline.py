@@ -15,7 +15,8 @@ from runner.report.scores import AgentScores, read_scores
 from runner.report.terminal import Terminal
 from runner.results import Record
 from runner.store import Run
-from runner.text import counted, one_line
+from runner.task.left_out import count_left_out
+from runner.text import counted, listed, one_line
 
 # The file keeps this many earlier baselines to roll back to.
 _MAX_PREVIOUS = 3
@@ -144,6 +145,8 @@ def promote(
     unscored = sum(score.errors + score.unfinished for agent in agents for score in agent.tasks.values())
     if unscored:
         message += f" It lacks {counted(unscored, 'trial')} that errored or did not finish."
+    if left_out := run.manifest.left_out:
+        message += f" It has {count_left_out(left_out)}: {listed([entry.task for entry in left_out])}."
     return BaselineDecision(
         ok=True, message=message, baseline=promoted.run, objections=objections, comparison=comparison
     )
@@ -230,13 +233,13 @@ def _pass_rates(agents: list[AgentScores]) -> dict[str, float]:
 
 
 def _reviewable_json(value: object, indent: str = "") -> str:
-    """Returns indented JSON with each task's score on one line, so that a promotion is a readable diff."""
+    """Returns indented JSON with one line for each task, so that a promotion is a readable diff."""
     inner = indent + "  "
-    is_task_score = isinstance(value, dict) and isinstance(value.get("digest"), str)
+    is_about_a_task = isinstance(value, dict) and isinstance(value.get("digest", value.get("cause")), str)
     if isinstance(value, list) and value:
         lines = [inner + _reviewable_json(item, inner) for item in value]
         return "[\n" + ",\n".join(lines) + f"\n{indent}]"
-    if isinstance(value, dict) and value and not is_task_score:
+    if isinstance(value, dict) and value and not is_about_a_task:
         lines = [f"{inner}{json.dumps(key)}: {_reviewable_json(item, inner)}" for key, item in value.items()]
         return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
     return json.dumps(value)

@@ -16,6 +16,7 @@ from runner.report.models_used import busiest_first
 from runner.report.patterns import PatternMatcher
 from runner.results import Result
 from runner.store import Run, TrialPaths
+from runner.task.left_out import count_left_out
 from runner.text import counted, listed, printable
 
 # This key of Manifest.settings marks a run as imported, and names its source.
@@ -41,6 +42,7 @@ def build_report(run: Run, trials: Sequence[LoadedTrial], pattern_files: Sequenc
         airlock_version=manifest.airlock_version,
         grading=sorted({task.grading for task in manifest.tasks}),
         notices=[*_model_notices(agents), *_run_notices(run, rows), *patterns.notices],
+        left_out=manifest.left_out,
         counts={status: counts[status] for status in get_args(TrialStatus)},
         agents=agents,
         groups=causes.group_failures(failures),
@@ -106,6 +108,7 @@ def _trial_report(run: Run, shown_folder: str, trial: LoadedTrial) -> TrialRepor
         status=result.status,
         reason=result.reason,
         stop=result.stop,
+        reward=result.grade.reward if result.grade else None,
         flags=result.flags,
         models=busiest_first(result.usage.models),
         not_stored=result.not_stored,
@@ -169,6 +172,9 @@ def _model_notices(agents: Sequence[AgentReport]) -> Iterator[str]:
 
 
 def _run_notices(run: Run, rows: Sequence[TrialReport]) -> Iterator[str]:
+    if left_out := run.manifest.left_out:
+        names = listed([entry.task for entry in left_out])
+        yield f"These figures are not those of the whole suite, with {count_left_out(left_out)}: {names}."
     yield from run.manifest.notices
     if any(variant.agent == "oracle" for variant in run.manifest.agents):
         yield "oracle applies each task's reference answer: it checks the tasks and scores no model."

@@ -1,7 +1,7 @@
 """Compares a base side with a new side, task by task, and says better, worse or cannot tell."""
 
 from collections.abc import Iterator, Sequence
-from statistics import fmean
+from statistics import fmean, mean
 from typing import Literal, NamedTuple
 
 from runner.errors import BadInput
@@ -9,7 +9,8 @@ from runner.report import stats
 from runner.report.harbor_trial import DIGEST_PREFIX
 from runner.report.scores import AgentScores, TaskScore
 from runner.results import Record
-from runner.text import counted
+from runner.task.left_out import LeftOutTask, count_left_out
+from runner.text import counted, listed
 
 ComparisonVerdict = Literal["better", "worse", "cannot tell"]
 
@@ -29,12 +30,15 @@ class SideFigures(Record):
     model_changed: int
     pass_rate: float
     interval: tuple[float, float]
+    mean_reward: float | None = None
     errors: int
     unfinished: int
     false_completions: int
     complete_timeouts: int
     cost_usd: float | None
     seconds: float | None
+    # --exclude or --skip-unsupported kept these tasks out of the side's run.
+    left_out: list[LeftOutTask] = []
 
 
 class TaskChange(Record):
@@ -118,7 +122,8 @@ def compare(
     for pair in pairs:
         prefix = f"{pair.new.label} on " if len(pairs) > 1 else ""
         tasks = []
-        for task in pair.base.tasks | pair.new.tasks:
+        absent = [entry.task for agent in pair for entry in agent.left_out]
+        for task in dict.fromkeys([*pair.base.tasks, *pair.new.tasks, *absent]):
             if reason := _why_not_comparable(pair, task, ignore_limits):
                 left_out.append(f"{prefix}{task}: {reason}")
                 continue
@@ -151,7 +156,7 @@ def changed_or_missing(
         for task, before in pair.base.tasks.items():
             after = pair.new.tasks.get(task)
             if after is None:
-                found.append(f"{task}: not in this run")
+                found.append(f"{task}: not in this run{pair.new.why_left_out(task)}")
             elif difference := _task_difference(before, after, ignore_limits):
                 found.append(f"{task}: {difference}")
             elif before.n and not after.n:
@@ -186,15 +191,17 @@ def _nothing_comparable(reasons: list[str]) -> BadInput:
 def _why_not_comparable(pair: _AgentPair, task: str, ignore_limits: bool) -> str | None:
     before = pair.base.tasks.get(task)
     after = pair.new.tasks.get(task)
+    if before is None and after is None:
+        return f"in neither side{pair.new.why_left_out(task) or pair.base.why_left_out(task)}"
     if before is None:
-        return "only in new"
+        return f"only in new{pair.base.why_left_out(task)}"
     for side, score in (("base", before), ("new", after)):
         if score and not score.n:
             return (
                 f"no scored trial in {side} ({counted(score.errors, 'error')}, {score.unfinished} unfinished)"
             )
     if after is None:
-        return "only in base"
+        return f"only in base{pair.new.why_left_out(task)}"
     return _task_difference(before, after, ignore_limits)
 
 
@@ -211,9 +218,24 @@ def _limits_difference(before: TaskScore, after: TaskScore) -> str | None:
     changes = [
         f"{key} {before.conditions.get(key, 'unset')} -> {after.conditions.get(key, 'unset')}"
         for key in keys
-        if before.conditions.get(key) != after.conditions.get(key)
+        if _condition(before, key) != _condition(after, key)
     ]
     return f"its limits differ ({', '.join(changes)})" if changes else None
+
+
+def _condition(score: TaskScore, key: str) -> object:
+    """Returns a limit or the grading mode, with one spelling for the modes that can be compared."""
+    value = score.conditions.get(key)
+    if key != "grading":
+        return value
+    # Earlier releases stored a Harbor job's separate verifier as "sealed".
+    if value == "sealed" and score.digest.startswith(DIGEST_PREFIX):
+        return "snapshot"
+    return "live" if value == "hardened" else value
+
+
+def _is_hardened(score: TaskScore) -> bool:
+    return score.conditions.get("grading") == "hardened"
 
 
 def _only_one_is_from_harbor(before: TaskScore, after: TaskScore) -> bool:
@@ -224,7 +246,12 @@ def _caveats(pair: _AgentPair, tasks: list[str]) -> Iterator[str]:
     base, new = pair
     if any(_only_one_is_from_harbor(base.tasks[task], new.tasks[task]) for task in tasks):
         yield "One side is from Harbor. Tasks are paired by name: their digests and limits cannot be checked."
+    if any(_is_hardened(base.tasks[task]) != _is_hardened(new.tasks[task]) for task in tasks):
+        yield "Only one side had hardened grading, which fails cheats that may have passed on the other."
     for agent in pair:
+        if agent.left_out:
+            names = listed([entry.task for entry in agent.left_out])
+            yield f"Run {agent.run} is not the whole suite, with {count_left_out(agent.left_out)}: {names}."
         if agent.scripted:
             yield f"{agent.label} of {agent.run} had a scripted model."
         if agent.model_changed:
@@ -286,13 +313,21 @@ def _side_figures(agent: AgentScores, tasks: list[str]) -> SideFigures:
         model_changed=agent.model_changed,
         pass_rate=fmean(rates),
         interval=stats.interval(rates),
+        mean_reward=_mean_reward(compared),
         errors=sum(score.errors for score in all_scores),
         unfinished=sum(score.unfinished for score in all_scores),
         false_completions=sum(score.false_completions for score in all_scores),
         complete_timeouts=sum(score.complete_timeouts for score in all_scores),
         cost_usd=_mean_if_all_known([score.cost_usd for score in compared]),
         seconds=_mean_if_all_known([score.seconds for score in compared]),
+        left_out=agent.left_out,
     )
+
+
+def _mean_reward(scores: list[TaskScore]) -> float | None:
+    if all(score.mean_reward is None for score in scores):
+        return None
+    return mean(score.count.rate if score.mean_reward is None else score.mean_reward for score in scores)
 
 
 def _mean_if_all_known(values: list[float | None]) -> float | None:

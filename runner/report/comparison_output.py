@@ -14,6 +14,7 @@ from runner.report.formatting import (
     omission_note,
     percent,
     percent_range,
+    reward_text,
 )
 from runner.report.rendering import render_html, render_markdown
 from runner.report.terminal import Terminal
@@ -111,6 +112,13 @@ def _figures_table(pair: AgentComparison) -> TextTable:
         ["Pass rate", percent(base.pass_rate), percent(new.pass_rate), f"{100 * pair.change:+.1f} points"],
         ["95% interval", percent_range(base.interval), percent_range(new.interval), ""],
     ]
+    if base.mean_reward is not None or new.mean_reward is not None:
+        change = ""
+        if base.mean_reward is not None and new.mean_reward is not None:
+            change = f"{new.mean_reward - base.mean_reward:+.3f}"
+        rows.append(["Mean reward", reward_text(base.mean_reward), reward_text(new.mean_reward), change])
+    if base.left_out or new.left_out:
+        rows.append(_count_row("Tasks left out", len(base.left_out), len(new.left_out)))
     if base.models or new.models:
         rows.append(["Answered by", listed(base.models) or "n/a", listed(new.models) or "n/a", ""])
     rows += [

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, mean
 
 from runner.errors import BadInput
 from runner.report import models_used, stats
@@ -72,6 +72,9 @@ def _agent_report(
     # An agent's rates are means over tasks, so that a task with more scored trials weighs no more.
     figures = _pooled_figures(trials)
     figures.pass_rate = fmean(rates) if rates else None
+    if figures.mean_reward is not None:
+        rewards = [task.pass_rate if task.mean_reward is None else task.mean_reward for task in tasks]
+        figures.mean_reward = mean(reward for reward in rewards if reward is not None)
     figures.pass_at_k = stats.mean_curve([task.pass_at_k for task in tasks if task.n])
     figures.pass_hat_k = stats.mean_curve([task.pass_hat_k for task in tasks if task.n])
     return AgentReport(
@@ -125,6 +128,7 @@ def _pooled_figures(trials: Sequence[LoadedTrial]) -> Figures:
         complete_timeouts=sum(is_complete_but_late(result) for result in results),
         scripted=sum(each.scripted for each in traffic),
         pass_rate=passes / scored if scored else None,
+        mean_reward=_mean_reward(results),
         pass_at_k=stats.pass_at_k(passes, scored),
         pass_hat_k=stats.pass_hat_k(passes, scored),
         cost_usd=spend(_total_cost(results)),
@@ -135,6 +139,16 @@ def _pooled_figures(trials: Sequence[LoadedTrial]) -> Figures:
         answered_by=list(models_used.usage_by_model(on_other_model)),
         control_usage=total_usage(control_usages) if control_usages else None,
     )
+
+
+def _mean_reward(results: Sequence[Result]) -> float | None:
+    """Returns the mean over the trials that the pass rate covers, or None if none of them has a reward."""
+    scored = [result for result in results if result.status != "error"]
+    rewards = [result.grade.reward if result.grade else None for result in scored]
+    if all(reward is None for reward in rewards):
+        return None
+    pairs = zip(rewards, scored, strict=True)
+    return mean(float(result.status == "pass") if reward is None else reward for reward, result in pairs)
 
 
 def _total_cost(results: Sequence[Result]) -> float | None:

@@ -55,6 +55,15 @@ def percent_range(interval: tuple[float, float] | None) -> str:
     return f"{interval[0]:.0%} to {interval[1]:.0%}" if interval else _UNKNOWN
 
 
+def reward_text(reward: float | None) -> str:
+    if reward is None:
+        return _UNKNOWN
+    # As in `percent`, rounding must not turn a partial reward into a full one, or into none.
+    if 0 < reward < 1:
+        reward = min(max(reward, 0.001), 0.999)
+    return f"{reward:.3f}" if abs(reward) < 1e6 else f"{reward:.3g}"
+
+
 def dollars(amount: float | None) -> str:
     if amount is None:
         return _UNKNOWN

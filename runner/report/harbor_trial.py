@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
+from statistics import mean
 from typing import Any, NamedTuple
 
-from pydantic import Field
+from pydantic import Field, FiniteFloat
 
 from runner.files import write_text
 from runner.report.evidence import read_ends
@@ -92,7 +93,7 @@ class _HarborUsage(Record):
 class _HarborRewards(Record):
     """Holds the verifier's rewards by name."""
 
-    rewards: dict[str, float] | None = None
+    rewards: dict[str, FiniteFloat] | None = None
 
 
 class _HarborException(Record):
@@ -139,7 +140,7 @@ class HarborTrial(_HarborTiming, _HarborStep):
             name=Path(path).name.strip(".") or self.task_name.rpartition("/")[2],
             digest=DIGEST_PREFIX + self.task_checksum,
             source=path or self.task_name,
-            grading="sealed" if self.verifier_environment_mode == "separate" else "live",
+            grading="snapshot" if self.verifier_environment_mode == "separate" else "live",
             limits={key: value for key, value in limits.items() if value is not None},
         )
 
@@ -216,13 +217,17 @@ def _grade(rewards: dict[str, float], why_no_reward: str) -> tuple[Status, Grade
     if not rewards:
         missing = CheckResult(name="reward", passed=False, detail=why_no_reward)
         return "fail", Grade(class_="wrong", score=0, checks=[missing])
-    checks = [CheckResult(name=key, passed=value >= 1, detail=f"{value:g}") for key, value in rewards.items()]
+    checks = [
+        CheckResult(name=key, passed=value >= 1, detail=f"{value:g}", reward=value)
+        for key, value in rewards.items()
+    ]
     score = sum(min(max(value, 0), 1) for value in rewards.values()) / len(rewards)
+    reward = mean(rewards.values())
     if score == 1:
-        return "pass", Grade(class_="complete", score=score, checks=checks)
+        return "pass", Grade(class_="complete", score=score, reward=reward, checks=checks)
     if score > 0:
-        return "partial", Grade(class_="partial", score=score, checks=checks)
-    return "fail", Grade(class_="wrong", score=score, checks=checks)
+        return "partial", Grade(class_="partial", score=score, reward=reward, checks=checks)
+    return "fail", Grade(class_="wrong", score=score, reward=reward, checks=checks)
 
 
 def _error(exception_type: str, message: str) -> Error:

@@ -1,15 +1,16 @@
-"""Writes junit.xml, which has a test suite for each agent and a test case for each trial."""
+"""Writes junit.xml, which has a test suite for each agent and a test case for each trial or left-out task."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from junitparser import Error, Failure, JUnitXml, TestCase, TestSuite
+from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from runner.files import replacing
 from runner.report.figures import LoadedTrial
 from runner.report.model import Report, TrialReport
 from runner.report.summary import trial_remarks
+from runner.task.left_out import LeftOutTask
 from runner.text import printable
 
 
@@ -25,11 +26,22 @@ def write_junit(path: Path, report: Report, trials: Sequence[LoadedTrial]) -> No
             suite.add_property("models", printable(", ".join(agent.models)))
         if agent.model_changed:
             suite.add_property("model_changed", str(agent.model_changed))
+        if agent.mean_reward is not None:
+            suite.add_property("mean_reward", str(agent.mean_reward))
+        if report.left_out:
+            suite.add_property("left_out", str(len(report.left_out)))
         suite.add_testcases(cases_by_agent[agent.label])
+        suite.add_testcases([_skipped_case(entry, agent.name) for entry in report.left_out])
         document.add_testsuite(suite)
     document.update_statistics()  # type: ignore[no-untyped-call]
     with replacing(path) as draft:
         document.write(str(draft))
+
+
+def _skipped_case(entry: LeftOutTask, agent: str) -> TestCase:
+    case = TestCase(printable(entry.task), printable(agent), 0)
+    case.result = [Skipped(printable(entry.reason), entry.cause)]
+    return case
 
 
 def _test_case(row: TrialReport, trial: LoadedTrial) -> TestCase:

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from runner.report.models_used import label_with_models
 from runner.results import ModelUsage, Record, Status, Stop
+from runner.task.left_out import LeftOutTask
 
 Category = Literal["provider_bug", "transient", "harness", "environment", "policy", "auth", "task_failure"]
 TrialStatus = Literal[Status, "unfinished"]
@@ -38,6 +39,8 @@ class Figures(Record):
     complete_timeouts: int
     scripted: int
     pass_rate: Share | None
+    # This is null unless a verifier gave a reward. A scored trial without one counts as 1 or 0.
+    mean_reward: float | None = None
     pass_at_k: dict[int, Share]
     pass_hat_k: dict[int, Share]
     cost_usd: Spend
@@ -134,6 +137,7 @@ class TrialReport(Record):
     status: TrialStatus
     reason: str = ""
     stop: Stop | None = None
+    reward: float | None = None
     flags: list[str] = Field(default_factory=list)
     # These are the models that answered, busiest first.
     models: list[str] = Field(default_factory=list)
@@ -179,6 +183,7 @@ class Report(Record):
     airlock_version: str
     grading: list[str]
     notices: list[str]
+    left_out: list[LeftOutTask] = Field(default_factory=list)
     counts: dict[TrialStatus, int]
     agents: list[AgentReport]
     groups: list[FailureGroup]

@@ -47,7 +47,10 @@ def _environment(finalize: Callable[[object], object]) -> jinja2.Environment:
         finalize=finalize,
     )
     environment.filters.update(
-        percent=formatting.percent, percent_range=formatting.percent_range, code=_code_span
+        percent=formatting.percent,
+        percent_range=formatting.percent_range,
+        reward=formatting.reward_text,
+        code=_code_span,
     )
     environment.globals.update(
         counted=counted, dollars=formatting.dollars, duration=formatting.duration, axis_end=_axis_end

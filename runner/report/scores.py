@@ -11,6 +11,7 @@ from runner.report.model import TaskReport
 from runner.report.models_used import label_with_models
 from runner.results import Record
 from runner.store import Run, TaskEntry
+from runner.task.left_out import LeftOutTask
 
 
 class TaskScore(Record):
@@ -27,6 +28,7 @@ class TaskScore(Record):
     complete_timeouts: int
     cost_usd: FiniteFloat | None
     seconds: FiniteFloat | None
+    mean_reward: FiniteFloat | None = None
 
     @model_validator(mode="after")
     def _check_passes(self) -> Self:
@@ -50,11 +52,16 @@ class AgentScores(Record):
     model_changed: int = 0
     answered_by: list[str] = []
     tasks: dict[str, TaskScore]
+    left_out: list[LeftOutTask] = []
 
     @property
     def name(self) -> str:
         trials = sum(score.n + score.errors for score in self.tasks.values())
         return label_with_models(self.label, self.answered_by, self.model_changed, trials)
+
+    def why_left_out(self, task: str) -> str:
+        """Returns the reason in brackets, to follow other text, or "" if the run did not leave it out."""
+        return next((f" ({entry.reason})" for entry in self.left_out if entry.task == task), "")
 
 
 def read_scores(run: Run) -> list[AgentScores]:
@@ -68,6 +75,7 @@ def read_scores(run: Run) -> list[AgentScores]:
             model_changed=agent.model_changed,
             answered_by=agent.answered_by,
             tasks={task.task: _task_score(task, entries[task.task]) for task in agent.tasks},
+            left_out=run.manifest.left_out,
         )
         for agent in agent_reports(run.manifest, read_trials(run))
     ]
@@ -87,6 +95,7 @@ def _task_score(task: TaskReport, entry: TaskEntry) -> TaskScore:
         complete_timeouts=task.complete_timeouts,
         cost_usd=None if cost is None else round(cost, 6),
         seconds=None if seconds is None else round(seconds, 3),
+        mean_reward=None if task.mean_reward is None else round(task.mean_reward, 6),
     )
 
 

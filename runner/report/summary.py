@@ -16,6 +16,7 @@ from runner.report.formatting import (
     omission_note,
     percent,
     percent_range,
+    reward_text,
     whole_number,
 )
 from runner.report.model import AgentReport, Figures, Report, TaskReport, TrialReport
@@ -84,6 +85,7 @@ def _summarise(run: Run, report: Report, max_items: int) -> RunSummary:
         "Passes to look at": [_trial_item(run, trial) for trial in report.trials if _is_unusual_pass(trial)],
         "Routing": list(_routing_items(report)),
         "Unfinished": _unfinished_items(report),
+        "Left out": [ListItem(f"{entry.task}: {entry.reason}") for entry in report.left_out],
     }
     lists = [
         TextList(title, items[:max_items], omission_note(len(items), max_items, page))
@@ -96,6 +98,8 @@ def _summarise(run: Run, report: Report, max_items: int) -> RunSummary:
 def run_size(report: Report) -> str:
     """Returns a text like "5 tasks, 2 agents, 30 trials"."""
     tasks = counted(len({trial.task for trial in report.trials}), "task")
+    if report.left_out:
+        tasks += f" ({len(report.left_out)} more left out)"
     agents = counted(len(report.agents), "agent")
     trials = counted(len(report.trials), "trial")
     return f"{tasks}, {agents}, {trials}"
@@ -103,6 +107,10 @@ def run_size(report: Report) -> str:
 
 def agent_title(agent: AgentReport) -> str:
     return f"{agent.name} (scripted)" if agent.scripted else agent.name
+
+
+def has_rewards(agents: list[AgentReport]) -> bool:
+    return any(agent.mean_reward is not None for agent in agents)
 
 
 def caveat_counts(figures: Figures) -> list[str]:
@@ -115,6 +123,8 @@ def trial_remarks(trial: TrialReport) -> list[str]:
     remarks = []
     if _stopped_abnormally(trial):
         remarks.append(f"stop: {trial.stop}")
+    if trial.reward not in (None, 0, 1):
+        remarks.append(f"reward {reward_text(trial.reward)}")
     remarks += trial.flags
     if trial.not_stored:
         remarks.append(f"not stored, as it held a secret: {listed(trial.not_stored)}")
@@ -166,11 +176,15 @@ def _rates_table(agents: list[AgentReport]) -> TextTable:
     # This is the largest k that every scored agent has a figure for.
     k = min((len(agent.pass_at_k) for agent in agents if agent.n), default=0)
     header = ["Agent", "Pass rate", "95% interval"]
+    if has_rewards(agents):
+        header.append("Mean reward")
     if k > 1:
         header += [f"pass@{k}", f"pass^{k}"]
     rows = []
     for agent in agents:
         row = [agent_title(agent), percent(agent.pass_rate), percent_range(agent.interval)]
+        if has_rewards(agents):
+            row.append(reward_text(agent.mean_reward))
         if k > 1:
             row += [percent(agent.pass_at_k.get(k)), percent(agent.pass_hat_k.get(k))]
         rows.append(row + caveat_counts(agent))
@@ -193,10 +207,13 @@ def _tasks_table(report: Report) -> TextTable:
             trials.append(counted(task.false_completions, "false completion"))
         if task.complete_timeouts:
             trials.append(f"{task.complete_timeouts} complete but late")
-        passed = f"{task.passes}/{task.n}"
+        scores = [f"{task.passes}/{task.n}"]
+        if has_rewards(report.agents):
+            scores.append(reward_text(task.mean_reward))
         time = duration(task.seconds.per_trial)
-        rows.append([name, agent.name_for(task), passed, _verdict(task), ", ".join(trials), time])
-    return TextTable(["Task", "Agent", "Passed", "Verdict", "Trials", "Time/trial"], rows)
+        rows.append([name, agent.name_for(task), *scores, _verdict(task), ", ".join(trials), time])
+    score_titles = ["Passed", "Mean reward"] if has_rewards(report.agents) else ["Passed"]
+    return TextTable(["Task", "Agent", *score_titles, "Verdict", "Trials", "Time/trial"], rows)
 
 
 def _all_passed(task: TaskReport) -> bool:

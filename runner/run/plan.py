@@ -25,6 +25,7 @@ from runner.run.settings import RunSettings, TaskOverrides
 from runner.secrets import expand
 from runner.store import AgentVariant, Manifest, Run, TaskEntry
 from runner.task.formats import native
+from runner.task.left_out import LeftOutTask
 from runner.task.model import Task
 from runner.task.tree import Tree, write_tree
 
@@ -44,6 +45,7 @@ class Plan:
     regrade_of: str | None = None
     # These are the paths of the agent's .env files on the host. By default, `agent_files` supplies them.
     env_files: Sequence[str] = ()
+    left_out: Sequence[LeftOutTask] = ()
 
     def check_host(self) -> None:
         """Raises BadInput for a key, a variable or a class that this host lacks, before anything is built."""
@@ -94,6 +96,7 @@ class Plan:
             started=datetime.now(UTC),
             airlock_version=__version__,
             tasks=entries,
+            left_out=list(self.left_out),
             agents=list(self.variants),
             trials=self.trials,
             first_trial=self.first_trial,
@@ -163,6 +166,7 @@ class StoredRun:
             first_trial=manifest.first_trial,
             agent_files=self.agent_files,
             env_files=manifest.env_files,
+            left_out=manifest.left_out,
         )
 
 

@@ -111,6 +111,7 @@ class StoredTrial:
             ),
             trials=1,
             first_trial=self.planned.number,
+            left_out=(),
         )
 
 

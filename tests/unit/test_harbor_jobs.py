@@ -132,3 +132,39 @@ def test_a_job_with_no_finished_trial_is_refused(tmp_path):
 def test_a_result_saved_on_windows_is_read_with_no_config_beside_it(tmp_path, encoding):
     write_files(tmp_path / "job", {"old-spelling__0/result.json": trial(1).encode(encoding)})
     assert [row["status"] for row in command_json("report", tmp_path / "job")["trials"]] == ["pass"]
+
+
+def test_a_jobs_mean_reward_leaves_out_its_errors(tmp_path):
+    folder = job(tmp_path / "job", trial(1), trial(0.5), trial(None, "ApiRateLimitError"))
+    (agent,) = command_json("report", folder)["agents"]
+    assert (agent["pass_rate"], agent["mean_reward"]) == (0.5, 0.75)
+
+
+@pytest.mark.parametrize(
+    ("mode", "grading", "code"),
+    [
+        ("separate", "snapshot", 0),
+        ("shared", "hardened", 0),
+        ("shared", "live", 0),
+        ("shared", "snapshot", 2),
+    ],
+)
+def test_a_job_is_compared_with_a_run_that_grades_in_its_way(tmp_path, mode, grading, code):
+    folder = job(tmp_path / "job", trial(1, verifier_environment_mode=mode))
+    run = stored_run(tmp_path / "out", {"a": {"old-spelling": "P"}}, {"old-spelling": {"grading": grading}})
+    command("compare", folder, run.folder, code=code)
+
+
+def test_a_baseline_that_calls_a_separate_verifier_sealed_still_fits_its_job(tmp_path):
+    folder = job(tmp_path / "job", trial(1, verifier_environment_mode="separate"))
+    command("baseline", "promote", folder)
+    file = Path("baseline.json")
+    file.write_text(file.read_text().replace('"snapshot"', '"sealed"'))
+    command("compare", file, folder)
+
+
+def test_a_comparison_says_if_only_one_side_was_hardened(tmp_path, passing_job):
+    run = stored_run(
+        tmp_path / "out", {"a": {"old-spelling": "P"}}, {"old-spelling": {"grading": "hardened"}}
+    )
+    assert "Only one side had hardened grading" in command("compare", passing_job, run.folder).stdout
