@@ -49,17 +49,16 @@ def test_a_failures_shell_has_the_files_outside_the_workspace(airlock, greet):
     assert done.stdout.split() == ["hi", "nobody"]
 
 
-def test_a_pass_keeps_no_snapshot_for_repro_or_regrade(airlock, greet):
-    for command in (("repro", greet.right.folder), ("regrade", greet.run)):
-        assert "none is kept of a trial that passed" in airlock(*command, code=2).stderr
+def test_a_pass_keeps_no_snapshot_for_repro(airlock, greet):
+    assert "none is kept of a trial that passed" in airlock("repro", greet.right.folder, code=2).stderr
 
 
 def test_a_failure_is_regraded_from_its_snapshot(airlock, greet):
     run = shutil.copytree(greet.run, airlock.folder / ".eval/results" / greet.run.name)
-    (airlock.trials(run)[0].folder / "result.json").unlink()
     edit(greet.task, checks=[{"run": "greet", "stdout": "hi"}])
     airlock("regrade", run, code=None)
-    assert [trial["status"] for trial in airlock.trials() if trial["trial"] == 2] == ["pass"]
+    verdicts = [(trial["status"], trial["flags"]) for trial in airlock.trials()]
+    assert verdicts == [("pass", ["not_regraded"]), ("pass", [])]
 
 
 @pytest.mark.parametrize("grading", ["snapshot", "live"])
