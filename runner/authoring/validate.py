@@ -1,7 +1,7 @@
 """Finds the problems of a task that show without running it: missing parts, useless probes and leaks."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -61,15 +61,26 @@ class Validation:
 
 
 def validate_all(
-    sources: Sequence[str], tags: Sequence[str] = (), names: Sequence[str] = ()
+    sources: Sequence[str],
+    tags: Sequence[str] = (),
+    names: Sequence[str] = (),
+    *,
+    exclude: Sequence[str] = (),
+    skip_unsupported: bool = False,
+    notify: Callable[[str], None] = lambda line: None,
 ) -> list[Validation]:
-    """Validates every task of the sources, going on past any that do not load. A source may be a preset."""
+    """Validates every task of the sources, going on past any that do not load. A source may be a preset.
+
+    `notify` is told which tasks are left out.
+    """
     presets = [source for source in sources if is_preset_file(source)]
     validations = [Validation(source, _lint_preset(Path(source))) for source in presets]
     task_sources = [source for source in sources if source not in presets]
     if presets and not task_sources:
         return validations
-    tasks, load_errors = load_each(task_sources, names)
+    tasks, load_errors = load_each(task_sources, names, exclude=exclude, skip_unsupported=skip_unsupported)
+    for line in tasks.describe_choice():
+        notify(line)
     chosen = [task for task in tasks if not tags or set(tags) & set(task.spec.tags)]
     if not chosen and not load_errors:
         known_tags = {tag for task in tasks for tag in task.spec.tags}

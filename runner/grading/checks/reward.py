@@ -5,6 +5,7 @@ import math
 
 from runner.grading.checks.context import OUTPUT_TAIL_LENGTH, CheckRunner
 from runner.grading.records import CheckOutcome
+from runner.grading.symptoms import failed_line
 from runner.sandbox.archive import Upload
 from runner.sandbox.protocols import Sandbox
 from runner.task.checks import RewardCheck
@@ -35,7 +36,7 @@ class RewardRunner(CheckRunner[RewardCheck]):
         except _NoReward as error:
             outcome = CheckOutcome(problem=str(error), lacks_reward=True)
         if outcome.problem and result.output.strip():
-            outcome.problem += f"\n{tail(result.output, OUTPUT_TAIL_LENGTH)}"
+            outcome.problem += f" ({failed_line(result)})\n{tail(result.output, OUTPUT_TAIL_LENGTH)}"
         return outcome
 
     def _harbor_folders(self) -> Upload:
