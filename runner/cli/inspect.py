@@ -15,14 +15,13 @@ from runner.cli.common import (
     PATH,
     TaskFilter,
     json_option,
-    name_option,
     notice,
     print_json,
     say,
-    tag_option,
     tasks_argument,
 )
 from runner.cli.gather import gather
+from runner.cli.options import filter_options
 from runner.files import require_new_folder, write_text
 from runner.task.discovery import DEFAULT_SUITE, locate
 from runner.text import counted
@@ -37,8 +36,7 @@ _MAX_METADATA_FIELDS_PRINTED = 12
 
 @click.command()
 @tasks_argument
-@tag_option
-@name_option
+@filter_options
 @json_option
 @gather("task_filter", TaskFilter)
 def validate_command(task_filter: TaskFilter, as_json: bool) -> None:
@@ -46,7 +44,7 @@ def validate_command(task_filter: TaskFilter, as_json: bool) -> None:
 
     A TASK may also be a preset's YAML file.
     """
-    validations = validate_all(task_filter.sources, task_filter.tags, task_filter.names)
+    validations = validate_chosen(task_filter)
     if as_json:
         print_json([validation.as_json() for validation in validations])
     else:
@@ -84,8 +82,7 @@ def audit_command(sources: Sequence[str], inventory: Path | None, as_json: bool)
     required=True,
     help="Export the tasks into this folder, which must be new or empty.",
 )
-@tag_option
-@name_option
+@filter_options
 @json_option
 @gather("task_filter", TaskFilter)
 def prepare_command(task_filter: TaskFilter, output: Path, as_json: bool) -> None:
@@ -105,6 +102,17 @@ def prepare_command(task_filter: TaskFilter, output: Path, as_json: bool) -> Non
         print_json([{"task": task.name, "folder": str(folder)} for task, folder in exported])
     else:
         say(f"Exported {counted(len(tasks), 'task')} to {output}.")
+
+
+def validate_chosen(task_filter: TaskFilter) -> list[Validation]:
+    return validate_all(
+        task_filter.sources,
+        task_filter.tags,
+        task_filter.names,
+        exclude=task_filter.exclude,
+        skip_unsupported=task_filter.skip_unsupported,
+        notify=notice,
+    )
 
 
 def audit_all(sources: Sequence[str]) -> list["Audit"]:
