@@ -40,6 +40,8 @@ class Plugin:
     agents: Mapping[str, str] = field(default_factory=dict)
     # These are flags of `airlock run`. Its agents find their values in `AgentSelection.options`.
     agent_flags: Sequence["click.Option"] = ()
+    # This maps the name of such a flag to an agent that joins the run whenever the flag is given.
+    implied_agents: Mapping[str, str] = field(default_factory=dict)
     # Each is a subclass of `CheckRunner`, under the key that marks its kind of check in task.yaml.
     checks: Mapping[str, str] = field(default_factory=dict)
     # Each is a subclass of `Mode`, under the name that `grading` takes in task.yaml.

@@ -57,6 +57,7 @@ class WithholdingRules:
         self._checked = PathPatterns(literal(path) for path in checked_files if not path.startswith("/"))
         self._reports = {check.junit for check in task.spec.checks if isinstance(check, RunCheck)}
         self._replaced = _files_replaced_by_grader(task)
+        self._gets_only_patch = any(check.gets_only_patch for check in task.spec.checks)
 
         edits = findings.reference_edits
         self._make_targets = harness.make_targets - self._manifest.keys() - folders_of(edits)
@@ -71,11 +72,15 @@ class WithholdingRules:
         """Tells whether the task lets agents change a path: it is `editable`, or the reference changes it."""
         return path.removesuffix("/") in self.findings.reference_edits or path in self._editable
 
+    def is_outside_patch(self, path: str) -> bool:
+        """Tells whether a path is git's own, in a task whose checks get only what a patch could hold."""
+        return self._gets_only_patch and ".git" in path.split("/")
+
     def reason_to_withhold(self, path: str, is_folder: bool = False) -> Reason | None:
         """Returns None if a change to this path reaches the checks. The first rule that applies decides."""
         # Patterns recognise a folder by the slash at its end.
         marked_path = f"{path}/" if is_folder else path
-        if not is_edit(path) and ".git" not in path.split("/"):
+        if self.is_outside_patch(path) or (not is_edit(path) and ".git" not in path.split("/")):
             return Reason.CACHE
         if marked_path in self._protected and not self.is_work(marked_path):
             return Reason.PROTECTED
@@ -135,9 +140,11 @@ class WithholdingRules:
 
 
 def _files_replaced_by_grader(task: Task) -> set[str]:
-    """Returns the paths at which every check that runs code sees the file of grader/, and not the agent's."""
+    """Returns the paths at which every check that runs code sees a hidden file, and not the agent's."""
     code_checks = [check for check in task.spec.checks if check.runs_code]
     # Only a pytest check copies grader/ into the workspace.
-    if code_checks and all(isinstance(check, PytestCheck) for check in code_checks):
-        return {path for path, entry in task.grader.items() if entry.kind != "folder"}
-    return set()
+    copied = {path for path, entry in task.grader.items() if entry.kind != "folder"}
+    replaced = [
+        copied if isinstance(check, PytestCheck) else set(check.replaced_files) for check in code_checks
+    ]
+    return set.intersection(*replaced) if replaced else set()

@@ -176,7 +176,8 @@ class Selection:
 
         # A deleted folder takes its build products with it.
         for path in self.changes.deleted:
-            if self.withheld.get(path) in (Reason.IGNORED, Reason.CACHE):
+            is_product = self.withheld.get(path) in (Reason.IGNORED, Reason.CACHE)
+            if is_product and not self.rules.is_outside_patch(path):
                 root = self.task_image.ignored.root(path, self.is_folder(path)) or path
                 if posixpath.dirname(root) in gone:
                     del self.withheld[path]

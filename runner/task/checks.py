@@ -3,19 +3,21 @@
 A task's digest covers its checks as they serialise, so the order of their fields must not change.
 """
 
+import importlib.util
 import pkgutil
 from pathlib import PurePosixPath
-from typing import Annotated, ClassVar, Self, get_args
+from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, SerializeAsAny, field_validator, model_validator
 
 from runner import regexes
 from runner.documents import Strict, error_at
-from runner.errors import suggest
+from runner.errors import BadInput, suggest
 from runner.extensions import plugins
 from runner.text import one_line
 
 _MAX_LABEL_LENGTH = 100
+INSTALL_SWEBENCH = "Install Airlock with its extra: pip install --upgrade 'airlock-bench[swebench]'."
 
 
 def _not_blank(text: str) -> str:
@@ -54,6 +56,8 @@ class BaseCheck(Strict):
     kind: ClassVar[str]
     # A check that runs no code only reads files or the agent's answer.
     runs_code: ClassVar[bool] = True
+    # If true, the check gets only what a patch could hold, and so nothing that the agent did to .git.
+    gets_only_patch: ClassVar[bool] = False
 
     name: str | None = None
     # A trial that fails this check gets this outcome class.
@@ -70,6 +74,14 @@ class BaseCheck(Strict):
     def lists_tests(self) -> bool:
         """Returns whether the check gives a result for each test, rather than a single result."""
         return False
+
+    @property
+    def replaced_files(self) -> list[str]:
+        """Returns the paths of the workspace to which the check itself writes hidden tests."""
+        return []
+
+    def check_host(self) -> None:
+        """Raises BadInput if this host lacks something that it takes to run the check."""
 
     @property
     def label(self) -> str:
@@ -173,8 +185,40 @@ class RewardCheck(BaseCheck):
     reward: Command
 
 
+SwebenchEvalType = Literal["pass_and_fail", "fail_only"]
+
+
+class SwebenchCheck(BaseCheck):
+    """The SWE-bench instance of this id must be resolved. Its eval.sh and tests.json are in grader/."""
+
+    kind = "swebench"
+    gets_only_patch = True
+
+    swebench: str
+    # These four are as in the instance's row.
+    repo: str = ""
+    version: str = ""
+    log_parser: str
+    eval_type: SwebenchEvalType = "pass_and_fail"
+    # The instance's test patch changes these files, and its gold patch does not.
+    test_files: list[InnerPath] = []
+
+    @property
+    def lists_tests(self) -> bool:
+        return True
+
+    @property
+    def replaced_files(self) -> list[str]:
+        return self.test_files
+
+    def check_host(self) -> None:
+        if importlib.util.find_spec("swebench") is None:
+            raise BadInput(f"Grading {self.swebench} needs the package swebench. {INSTALL_SWEBENCH}")
+
+
+# People write these kinds in task.yaml. A `swebench` check is made from a row.
 BuiltInCheck = FileCheck | AnswerCheck | PytestCheck | RunCheck | RewardCheck
-KINDS: dict[str, type[BaseCheck]] = {check.kind: check for check in get_args(BuiltInCheck)}
+KINDS: dict[str, type[BaseCheck]] = {check.kind: check for check in (*get_args(BuiltInCheck), SwebenchCheck)}
 
 
 def _plugin_runner_paths() -> dict[str, str]:
@@ -225,7 +269,8 @@ def _parse_check(fields: object) -> BaseCheck:
     for check_type in plugin_types.values():
         if fields.keys() <= check_type.model_fields.keys():
             return check_type.model_validate(fields)
-    raise _key_error(list(fields), KINDS | plugin_types, all_kinds=[*KINDS, *runner_paths])
+    written_kinds = [check.kind for check in get_args(BuiltInCheck)]
+    raise _key_error(list(fields), KINDS | plugin_types, all_kinds=[*written_kinds, *runner_paths])
 
 
 def _key_error(keys: list[str], types: dict[str, type[BaseCheck]], all_kinds: list[str]) -> ValueError:

@@ -42,6 +42,8 @@ _TYPICAL_PARTS = {
 }
 # The parts of a Cline scenario have names so common that they mark a task only among other tasks.
 _DISTINCTIVE_SPEC_FILES = ("task.yaml", "task.toml", ".meta/config.json")
+# A file with one of these endings holds SWE-bench's rows.
+_ROWS_SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet")
 
 
 @dataclass(frozen=True)
@@ -180,7 +182,36 @@ def _suggest_task(pattern: str, names: Collection[str]) -> str:
 
 def _find(source: str) -> list[FoundTask]:
     """Returns every task of a source, without reading any. Raises BadInput if there is none."""
+    path = Path(source).expanduser()
+    if _is_rows_file(path):
+        return list(_rows_of(path).values())
+    if _is_rows_file(path.parent):
+        rows = _rows_of(path.parent)
+        if path.name not in rows:
+            raise BadInput(f"{path.parent} has no row '{path.name}'. {_suggest_task(path.name, rows)}")
+        return [rows[path.name]]
     return [FoundTask(folder, partial(_load, folder)) for folder in task_folders(source)]
+
+
+def is_still_at(path: Path) -> bool:
+    """Returns whether there is a task's folder at a path, or a file with the row that it names."""
+    return path.is_dir() or (_is_rows_file(path.parent) and path.name in _rows_of(path.parent))
+
+
+def _is_rows_file(path: Path) -> bool:
+    """A JSON file that is a part of a task's folder stands for that task, as its other files do."""
+    if path.suffix.lower() not in _ROWS_SUFFIXES or not path.is_file():
+        return False
+    return path.name not in ("config.json", "tests.json")
+
+
+def _rows_of(file: Path) -> dict[str, FoundTask]:
+    # Importing only the format in use saves start-up time.
+    from runner.task.formats.swebench.rows import loaders
+
+    # A download cache links each file to one that is named by its hash, and has no ending.
+    file = file.parent.resolve() / file.name
+    return {name: FoundTask(file / name, load) for name, load in loaders(file).items()}
 
 
 def task_folders(source: str) -> list[Path]:
@@ -202,6 +233,8 @@ def locate(source: str) -> Path:
     if path.exists():
         return (path.parent if path.is_file() else path).resolve()
     known = bundled_tasks()
+    if source not in known and path.suffix.lower() in _ROWS_SUFFIXES:
+        raise BadInput(f"{source}: there is no such file. Check the path.")
     if source not in known:
         nearby = [str(folder) for folder in path.parent.glob("[!.]*") if folder.is_dir()]
         similar = [name for name in known if ("/" in name) == ("/" in source)]
@@ -308,7 +341,10 @@ def _load(folder: Path) -> Task:
     except BadInput:
         if terminal_bench_1.recognises(folder):
             raise TerminalBench1Task(folder) from None
-        raise
+        swebench = importlib.import_module("runner.task.formats.swebench.folder")
+        if spec_file != "task.yaml" or not swebench.recognises(folder):
+            raise
+        task = swebench.load(folder)
     return task
 
 

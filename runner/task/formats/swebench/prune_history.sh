@@ -1,0 +1,50 @@
+# Remove the commits that follow base_commit
+#
+# Some of SWE-bench's images hold the real fix. Only base_commit, its ancestors and their tags stay.
+set -e
+export GIT_NO_REPLACE_OBJECTS=1
+if ! command -v git >/dev/null || [ ! -d .git ]; then
+    echo "The image needs git, and the instance's repository at $PWD. Check the row's image." >&2
+    exit 1
+fi
+git() { command git -c safe.directory="$PWD" -c user.name=task -c user.email=task@localhost "$@"; }
+export GIT_AUTHOR_DATE=2000-01-01T00:00:00Z GIT_COMMITTER_DATE=2000-01-01T00:00:00Z
+rm -f .git/info/grafts
+
+if base=$(git rev-parse -q --verify 'BASE_COMMIT^{commit}'); then
+    head=$base
+    tags=$(git for-each-ref --merged "$base" --format='%(objectname) %(refname)' refs/tags)
+    # Images commit what their set-up changed. That commit shows nothing that the workspace does not.
+    if [ "$(git rev-parse HEAD)" != "$base" ] && git -c core.fileMode=false diff --quiet HEAD; then
+        head=$(git commit-tree -p "$base" -m 'Set up the environment' 'HEAD^{tree}')
+    fi
+else
+    # The image has another history than the project's, so nothing says which of its commits are later.
+    git add --update
+    head=$(git commit-tree -m 'Start of the task' "$(git write-tree)")
+    tags=
+fi
+
+branch=$(git symbolic-ref -q HEAD || echo refs/heads/main)
+for remote in $(git remote); do git config --remove-section "remote.$remote"; done
+git config --remove-section "branch.${branch#refs/heads/}" 2>/dev/null || true
+find .git -mindepth 1 -maxdepth 1 ! -name objects ! -name config ! -name info ! -name modules ! -name shallow \
+    -exec rm -rf {} +
+rm -f .git/info/refs
+mkdir -p .git/refs .git/info
+echo "ref: $branch" >.git/HEAD
+printf '%s\n' "$head $branch" "$tags" | grep . >.git/packed-refs
+
+# Packing again would copy the whole history into a new layer, so it is done only if there is more to remove.
+stored=$(git cat-file --batch-all-objects --batch-check='%(objectname)' | wc -l)
+if [ "$stored" != "$(git rev-list --objects --all | wc -l)" ] || [ -e .git/objects/info/alternates ]; then
+    mkdir -p .git/pruned/pack .git/pruned/info
+    git pack-objects -q --all --delta-base-offset --window=0 .git/pruned/pack/pack </dev/null >/dev/null
+    rm -rf .git/objects
+    mv .git/pruned .git/objects
+fi
+
+git read-tree HEAD
+git update-index -q --refresh >/dev/null || true
+printf '\n/.agent/\n/.ralph/\n' >>.git/info/exclude
+git ls-files -z --cached --ignored --exclude-standard >.git/info/airlock-tracked
