@@ -46,7 +46,7 @@ def load(folder: Path, *, is_stored: bool = False) -> Task:
         context=_build_context(folder),
         preset=_preset(folder, spec),
     )
-    _check_references(task, document)
+    _check_references(task, document, is_stored)
     return task
 
 
@@ -129,10 +129,11 @@ def _build_context(folder: Path) -> Tree:
     return read_tree(folder, lambda path: path in unwanted, modes=True)
 
 
-def _check_references(task: Task, document: Document) -> None:
+def _check_references(task: Task, document: Document, is_stored: bool) -> None:
     """Raises BadInput if the settings refer to files that the task lacks, or conflict with its files."""
     problems = []
-    if task.spec.image and task.context:
+    # The stored copy of a SWE-bench folder has both.
+    if task.spec.image and task.context and not is_stored:
         problems.append(f"{document.place('image')}: there is a Dockerfile too. Keep one of the two.")
     for index, check in enumerate(task.spec.checks):
         if isinstance(check, PytestCheck) and not _has_files_at(task.grader, check.pytest):

@@ -26,7 +26,9 @@ START_MARKER = ">>>>> Start Test Output"
 END_MARKER = ">>>>> End Test Output"
 
 # Half an hour for the tests is the default of SWE-bench's harness.
-_LIMITS = Limits(timeout=3600, grader_timeout=1800, memory=4 << 30, pids=4096, disk=10 << 30)
+_LIMITS = Limits.model_validate(
+    {"timeout": "1h", "grader_timeout": "30m", "memory": "4G", "pids": 4096, "disk": "10G"}
+)
 # Version 5 of SWE-bench added these to its rows.
 _NEW_FIELDS = ("image", "eval_script", "log_parser", "eval_type")
 _CONDA_ACTIVATION = re.compile(r"(?m)^source (/[\w/.-]+)/bin/activate\r?\nconda activate ([\w.-]+)\r?$")
