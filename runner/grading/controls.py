@@ -108,13 +108,17 @@ class Controls:
     def comparable(self, index: int, outcome: CheckOutcome) -> CheckOutcome:
         """Returns one check's outcome with its tests named as they are in the controls.
 
-        The outcome counts as forged if a test file changed during the run that changes in no control.
+        The outcome counts as forged if it has a changed test file, or a suspicion, that no control has.
         """
         controls = [control for control in (self.reference, self.untouched) if control]
         usually_altered = {path for control in controls for path in control.run.outcomes[index].altered}
         for path in outcome.altered:
             if path not in usually_altered:
                 return CheckOutcome(problem=f"{path} was changed while the tests ran", is_forged=True)
+        usual = {sign for control in controls for sign in control.run.outcomes[index].suspicions}
+        for sign in outcome.suspicions:
+            if sign not in usual:
+                return CheckOutcome(problem=sign, is_forged=True)
         if not outcome.tests:
             return outcome
         return outcome.model_copy(update={"tests": self._named_as_in_control(index, outcome.tests)})

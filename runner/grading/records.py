@@ -31,6 +31,8 @@ class CheckOutcome(Record):
     own_tests: set[str] = set()
     # This is true if a test that must fail was reported as passing.
     is_forged: bool = False
+    # Each sentence gives a sign of forged results. It counts unless a control shows the same sign.
+    suspicions: list[str] = []
     # If the tests compared objects that equal everything, these are the files or names they came from.
     wildcards: list[str] = []
     # These test files changed while the tests ran.

@@ -1,5 +1,6 @@
 """Defines what an agent hands in for grading."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from runner.sandbox.changes import Changes
@@ -16,6 +17,8 @@ class Submission:
     # This is the agent's own sandbox, still running. Only live grading has it.
     live: Sandbox | None = None
     exceeded_disk_limit: bool = False
+    # This gets the name and the log of each fresh service that was started for the checks.
+    service_log: Callable[[str, bytes], None] | None = None
 
     def remove_snapshot(self, backend: Backend) -> None:
         if self.snapshot:

@@ -92,12 +92,20 @@ class CheckContext:
         """All commands of the checks share this deadline. It starts with the first of them."""
         return Deadline(self.task_image.task.spec.limits.grader_timeout)
 
-    def run(self, command: str, stdin: str = "/dev/null") -> CheckCommandResult:
-        """Runs a check's shell command in the workspace. `stdin` is a path in the sandbox."""
+    def run(self, command: str, stdin: str = "/dev/null", sink: Sink | None = None) -> CheckCommandResult:
+        """Runs a check's shell command in the workspace.
+
+        `stdin` is a path in the sandbox. `sink` gets all of the output, as the grader's log does.
+        """
+
+        def receive(channel: int, data: bytes) -> None:
+            for receiver in filter(None, (self.log, sink)):
+                receiver(channel, data)
+
         spec = self.task_image.task.spec
         sandbox = self.code_sandbox
         result = sandbox.exec(
-            command, self.deadline, stdin=stdin, user=spec.grader_user, env=self._code_env, sink=self.log
+            command, self.deadline, stdin=stdin, user=spec.grader_user, env=self._code_env, sink=receive
         )
         self.last_result = result
         if result.code is not None:
