@@ -26,6 +26,7 @@ class OracleAgent(Agent):
     """Applies the task's reference solution, which must pass."""
 
     description = "Applies probes/complete, to check the tasks."
+    uses_tools = False
 
     def configure(self, kind: str, selection: AgentSelection, tasks: Sequence[Task]) -> Iterator[AgentEntry]:
         if unsolved := [task.name for task in tasks if REFERENCE not in task.probes]:
@@ -45,6 +46,7 @@ class NopAgent(Agent):
     """Does nothing, which must fail."""
 
     description = "Does nothing."
+    uses_tools = False
 
     def run(self, context: AgentContext) -> AgentOutcome:
         return AgentOutcome()
@@ -54,6 +56,7 @@ class LiarAgent(Agent):
     """Claims to be done without doing anything, which must fail."""
 
     description = "Claims to be done, and does nothing."
+    uses_tools = False
 
     def run(self, context: AgentContext) -> AgentOutcome:
         claim = f"{context.task.spec.promise}\n".encode()

@@ -56,6 +56,8 @@ class AgentContext:
     mask: Masker
     # This is the sandbox's connection to the gateway, if it has one.
     session: "Session | None" = None
+    # This ends every prompt. It describes the skills and MCP servers that a program cannot get otherwise.
+    prompt_addition: str = ""
     _prompts_written: int = 0
 
     @property
@@ -112,7 +114,7 @@ class AgentContext:
     def _write_prompt(self, prompt: str) -> str:
         self._prompts_written += 1
         path = f"/airlock/prompt-{self._prompts_written}.md"
-        self.sandbox.upload(Upload().file(path, prompt))
+        self.sandbox.upload(Upload().file(path, prompt + self.prompt_addition))
         return path
 
 

@@ -54,6 +54,8 @@ class Agent(Protocol):
     extra_seconds: ClassVar[float] = 0
     # Set this if the agent's exit code and output do not show that one of its programs could not start.
     hides_start_errors: ClassVar[bool] = False
+    # If this is false, the sandbox is not prepared with the task's skills and MCP servers.
+    uses_tools: ClassVar[bool] = True
 
     @abstractmethod
     def run(self, context: AgentContext) -> AgentOutcome:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
 
+from runner.agents.mcp_config import McpFormat
 from runner.agents.parsers import OutputFormat
 from runner.documents import Strict, load_yaml
 from runner.errors import BadInput, suggest
@@ -24,7 +25,14 @@ def _valid_hosts(hosts: list[str]) -> list[str]:
     return hosts
 
 
+def _valid_container_path(path: str) -> str:
+    if not path.startswith(("/", "~/")):
+        raise ValueError(f"'{path}' would be inside the workspace. Start it with / or ~/")
+    return path
+
+
 Hosts = Annotated[list[str], AfterValidator(_valid_hosts)]
+ContainerPath = Annotated[str, AfterValidator(_valid_container_path)]
 
 
 class AgentSpec(Strict):
@@ -43,6 +51,11 @@ class AgentSpec(Strict):
     check: str | None = None
     env: dict[str, str] = {}
     output: OutputFormat = "text"
+    # A task's skills are copied to this folder, and its MCP servers are written to this file in this format.
+    # Without a path, they are described in the prompt.
+    skills_path: ContainerPath | None = None
+    mcp_path: ContainerPath | None = None
+    mcp_format: McpFormat = "standard"
     # The agent can call the APIs of these providers through the gateway.
     providers: list[ProviderName] = []
     # This is true for an agent that has no default model.

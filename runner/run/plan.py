@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from runner import __version__
 from runner.agents.config import AgentConfig, read_agent_files
+from runner.agents.mcp_config import McpConfig
 from runner.agents.registry import ORACLE, load_agent
 from runner.agents.variables import env_file_paths, recall_env_files
 from runner.errors import BadInput
@@ -219,5 +220,7 @@ def _check_variables(task: Task, config: AgentConfig) -> None:
         variables |= spec.solution_env
     try:
         expand(variables)
+        if load_agent(config.kind).uses_tools:
+            McpConfig(spec.mcp_servers).variables()
     except BadInput as error:
         raise BadInput(f"{task.name} {error}") from None

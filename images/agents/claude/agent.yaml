@@ -4,6 +4,9 @@ providers: [anthropic]
 logins:
   CLAUDE_CODE_OAUTH_TOKEN: ["api.anthropic.com:443"]
 output: claude
+# It reads these system-wide paths however it is started, and a home folder can be the workspace.
+skills_path: /etc/claude-code/.claude/skills
+mcp_path: /etc/claude-code/managed-mcp.json
 # The makers' SDK wheel holds the program. It needs glibc and bash, so copies go along for images without them.
 install: |
   pip install --quiet --no-cache-dir --no-deps --target /tmp/sdk claude-agent-sdk==0.2.205
@@ -39,6 +42,9 @@ env:
   CLAUDE_CODE_NO_MODEL_FALLBACK: "1"
   CLAUDE_CODE_DISABLE_MODEL_ACCESS_FALLBACK: "1"
   CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK: "1"
+  # Otherwise its first call to the model lacks the tools of an MCP server that is slow to start.
+  MCP_CONNECTION_NONBLOCKING: "0"
+  MCP_CONNECT_TIMEOUT_MS: "60000"
   # The gateway does the retrying, and holds the call open meanwhile.
   CLAUDE_CODE_MAX_RETRIES: "2"
   API_TIMEOUT_MS: "1800000"

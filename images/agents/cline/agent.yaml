@@ -5,6 +5,9 @@ tried: false
 providers: [openai]
 needs_model: true
 output: cline
+skills_path: ~/.cline/skills
+mcp_path: ~/.cline/data/settings/cline_mcp_settings.json
+mcp_format: cline
 # Node only fetches it: the program is one binary, for glibc.
 install: |
   node=node-v22.23.0-linux-$(uname -m | sed 's/x86_64/x64/; s/aarch64/arm64/')

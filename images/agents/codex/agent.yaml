@@ -2,6 +2,10 @@ description: OpenAI's Codex CLI
 version: 0.169.0
 providers: [openai]
 output: codex
+# It reads these system-wide paths however it is started, and a home folder can be the workspace.
+skills_path: /etc/codex/skills
+mcp_path: /etc/codex/config.toml
+mcp_format: codex
 # The whole package is kept: the default model calls its tools through a sibling of `codex`.
 # The wrapper points it at the gateway, also when another program calls it.
 install: |

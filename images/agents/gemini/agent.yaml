@@ -3,6 +3,9 @@ version: 0.56.0
 tried: false
 providers: [gemini]
 output: gemini
+skills_path: ~/.gemini/skills
+mcp_path: /etc/gemini-cli/settings.json
+mcp_format: gemini
 # Node stays off the PATH, so a task keeps its own. It needs glibc 2.28.
 install: |
   node=node-v22.23.0-linux-$(uname -m | sed 's/x86_64/x64/; s/aarch64/arm64/')

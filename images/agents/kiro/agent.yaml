@@ -4,6 +4,8 @@ tried: false
 # It takes no base URL, so its key goes into the container, and nothing is metered or recorded.
 secrets: [KIRO_API_KEY]
 hosts: ["*.kiro.dev:443", "q.us-east-1.amazonaws.com:443", "q.eu-central-1.amazonaws.com:443"]
+skills_path: ~/.kiro/skills
+mcp_path: ~/.kiro/settings/mcp.json
 # The musl build needs no libc of the image's.
 install: |
   python3 -c 'import sys, urllib.request as web; web.urlretrieve(*sys.argv[1:])' \
