@@ -25,6 +25,10 @@ _REGISTERED_PREFIX = "AIRLOCK_SECRET_"
 
 
 def expand(values: Mapping[str, str]) -> dict[str, str]:
+    return {name: expand_text(value) for name, value in values.items()}
+
+
+def expand_text(text: str) -> str:
     """Fills ${VAR} and ${VAR:-fallback} from the host. $${ is a literal ${."""
 
     def fill(reference: re.Match[str]) -> str:
@@ -35,7 +39,7 @@ def expand(values: Mapping[str, str]) -> dict[str, str]:
             raise BadInput(f"needs the variable {variable}. Export it, and run again.")
         return os.environ.get(variable) or fallback or ""
 
-    return {name: _REFERENCE.sub(fill, value) for name, value in values.items()}
+    return _REFERENCE.sub(fill, text)
 
 
 def referenced_in(texts: Iterable[str]) -> list[str]:

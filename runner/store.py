@@ -115,6 +115,16 @@ class TrialPaths:
         return self.folder / "error.log"
 
     @property
+    def service_logs(self) -> Path:
+        """This folder holds the output of each service that ran beside the agent."""
+        return self.folder / "services"
+
+    @property
+    def grader_service_logs(self) -> Path:
+        """This folder holds the output of each fresh service that ran beside the checks."""
+        return self.folder / "grader-services"
+
+    @property
     def events(self) -> Path:
         return self.folder / "session.jsonl"
 

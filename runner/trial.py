@@ -2,7 +2,7 @@
 
 import tempfile
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner.agents.config import AgentConfig
@@ -11,6 +11,7 @@ from runner.agents.logs import OutputLog
 from runner.agents.notes import NoteWriter
 from runner.agents.records import read_output
 from runner.agents.registry import run_agent
+from runner.agents.service_logs import service_log_writer
 from runner.agents.start import start_agent
 from runner.errors import Fault
 from runner.gateway.gateway import Gateway
@@ -152,7 +153,10 @@ class Trial:
     def _grade(self, grader: Grader, submission: Submission) -> Verdict:
         """Runs the task's checks. A failure that suggests a broken grader is tried without the work too."""
         job, result = self._job, self._record.result
-        log = OutputLog(job.paths.grader_log, job.task.spec.limits.output, echo=self._options.echo)
+        limit = job.task.spec.limits.output
+        log = OutputLog(job.paths.grader_log, limit, echo=self._options.echo)
+        service_log = service_log_writer(job.paths.grader_service_logs, limit, self._mask)
+        submission = replace(submission, service_log=service_log)
         with self._record.timing("grade"), closing(log):
             try:
                 if checks_decide(result.stop, result.error):

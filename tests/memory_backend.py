@@ -7,15 +7,27 @@ tests/contract/test_sandbox.py. It runs no real programs: see memory_shell.py fo
 import io
 import posixpath
 import secrets
+import shlex
 import tarfile
 import threading
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 
-from runner.errors import Fault
+from runner.errors import Fault, Interrupted
 from runner.files import digest
 from runner.sandbox.archive import Upload, members
-from runner.sandbox.model import BuiltImage, ExecResult, Layout, UploadRefused, Volume
+from runner.sandbox.clock import Deadline
+from runner.sandbox.model import (
+    BuiltImage,
+    ExecResult,
+    Layout,
+    SandboxSpec,
+    ServiceState,
+    UploadRefused,
+    Volume,
+)
 from runner.sandbox.protocols import Backend, FileSource, Sandbox
+from runner.sandbox.services import start_group
+from runner.task.service_files import files_under, single_file
 from tests.memory_shell import File, Shell
 
 IMPORT_PATH = "tests.memory_backend:MemoryBackend"
@@ -58,11 +70,16 @@ class MemoryFiles(FileSource):
 
 
 class MemorySandbox(MemoryFiles, Sandbox):
+    services = local_hosts = None
+
     def __init__(self, backend, spec):
         super().__init__(backend.images[spec.snapshot or spec.image])
         self.backend = backend
         self.env = dict(spec.env)
         self.is_removed = False
+        self.services, self.local_hosts = {}, ()
+        # These are its mounts of a service group's volumes, and all sandboxes that may have those too.
+        self.mounts, self.peers = [], []
         self._spec = spec
         self._is_running = True
         self._halted = None
@@ -107,7 +124,9 @@ class MemorySandbox(MemoryFiles, Sandbox):
 
     def write(self, path, file, uid):
         """Writes a file as a process of this user would."""
-        if any(_is_inside(path, volume.path) for volume in self._spec.volumes):
+        if any(_is_inside(path, volume.path) for volume in self._spec.volumes) or any(
+            mount.is_read_only and _is_inside(path, mount.path) for mount in self.mounts
+        ):
             raise OSError(f"{path}: Read-only file system")
         guard = self.files.get(path) or self.files.get(posixpath.dirname(path))
         if guard is None:
@@ -115,9 +134,31 @@ class MemorySandbox(MemoryFiles, Sandbox):
         if uid not in (0, guard.owner[0]) and not guard.mode & 0o002:
             raise PermissionError(f"{path}: Permission denied")
         self.files[path] = file
+        self._share(path, file)
         self._sizes_written[path] = len(file.content)
         if self._disk_limit is not None and self.bytes_written(self._disk_limit) > self._disk_limit:
             self.kill("disk")
+
+    def mount(self, mounts, files, peers):
+        """Mounts a service's volumes, with what the task copies into them and what `peers` have written."""
+        self.mounts, self.peers = mounts, peers
+        for mount in mounts:
+            if file := single_file(files, mount):
+                self.upload(Upload().entry(mount.path, file))
+            else:
+                copied = files_under(files, mount.source) if mount.kind == "copy" else {}
+                self.upload(Upload().folder(mount.path).tree(mount.path, copied))
+        peers.append(self)
+        for peer in peers:
+            for path, file in list(peer.files.items()):
+                peer._share(path, file)
+
+    def _share(self, path, file):
+        for own in self.mounts:
+            for peer in self.peers if own.source and _is_inside(path, own.path) else ():
+                for mount in peer.mounts:
+                    if (mount.kind, mount.source) == (own.kind, own.source):
+                        peer.files[mount.path + path.removeprefix(own.path)] = file
 
     def delete(self, path):
         self.files = {name: file for name, file in self.files.items() if not _is_inside(name, path)}
@@ -139,6 +180,10 @@ class MemorySandbox(MemoryFiles, Sandbox):
     def kill(self, reason=None):
         self._halted = self._halted or reason
         self._is_running = False
+
+    def remove(self):
+        self.kill()
+        self.is_removed = True
 
     def restart(self):
         self._halted = None
@@ -175,6 +220,47 @@ class MemorySandbox(MemoryFiles, Sandbox):
         return name
 
 
+class MemoryService(MemorySandbox):
+    """Runs a service's command on a thread, and its health check whenever its state is asked for."""
+
+    def __init__(self, backend, service):
+        spec = SandboxSpec(
+            service.image, 0, user=service.user or "0", workdir=service.workdir or "/", env=service.env
+        )
+        super().__init__(backend, spec)
+        self._service = service
+        self._output = bytearray()
+        self._exit_code = None
+        self._failed_checks = 0
+
+    def start(self):
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def _run(self):
+        words = [*(self._service.entrypoint or ()), *(self._service.command or ())]
+        with suppress(Interrupted, Fault):
+            done = self.exec(_script(words), Deadline(3600), sink=lambda _, data: self._output.extend(data))
+            self._exit_code = done.code
+
+    def service_state(self):
+        check = self._service.healthcheck
+        if not check or not check.command:
+            return ServiceState(self._exit_code)
+        done = self.exec(_script(check.command), Deadline(check.timeout))
+        self._failed_checks += done.code != 0
+        failing = "unhealthy" if self._failed_checks >= check.retries else "starting"
+        return ServiceState(self._exit_code, failing if done.code else "healthy", done.output.decode())
+
+    def log(self):
+        return bytes(self._output)
+
+
+def _script(command):
+    if isinstance(command, str):
+        return command
+    return command[2] if command[:2] == ["sh", "-c"] else shlex.join(command)
+
+
 class MemoryBackend(Backend):
     cpus = 4
     memory_bytes = 64 << 30
@@ -201,6 +287,12 @@ class MemoryBackend(Backend):
         self.images.setdefault(name, _files_of(upload.tree(layout.workdir, task.template, layout.owner)))
         return BuiltImage(name, layout)
 
+    def build_service(self, source):
+        """Every image is the same here, and has no program of its own."""
+        name = "memory:service"
+        self.images.setdefault(name, _files_of(Upload().folder("/").folder("/tmp", mode=0o1777)))
+        return name
+
     def base_image(self):
         raise Fault("build", "the in-memory back end has no Python")
 
@@ -217,11 +309,27 @@ class MemoryBackend(Backend):
     def start(self, specs, network="none"):
         self.check_open()
         sandboxes = {name: MemorySandbox(self, spec) for name, spec in specs.items()}
-        try:
+        with ExitStack() as stack:
+            for name, sandbox in sandboxes.items():
+                stack.callback(sandbox.remove)
+                if group := specs[name].services:
+                    self._attach_services(sandbox, group, network, stack)
             yield sandboxes
-        finally:
-            for sandbox in sandboxes.values():
-                sandbox.is_removed = True
+
+    def _attach_services(self, sandbox, group, network, stack):
+        sandbox.local_hosts = group.host_names
+        if isinstance(network, MemorySandbox):
+            sandbox.services = network.services
+            sandbox.mount(group.main.mounts, group.files, network.peers)
+            return
+        sandbox.mount(group.main.mounts, group.files, [])
+        for name, settings in group.others.items():
+            service = sandbox.services[name] = MemoryService(self, settings)
+            service.mount(settings.mounts, group.files, sandbox.peers)
+            stack.callback(service.remove)
+            if group.log:
+                stack.callback(lambda name=name, service=service: group.log(name, service.log()))
+        start_group(group, sandbox.services, lambda: None, self.closing)
 
     def install(self, name, script, path):
         raise Fault("build", "the in-memory back end cannot install programs")

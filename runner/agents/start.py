@@ -9,6 +9,8 @@ from runner.agents.context import AgentContext
 from runner.agents.install import AgentInstall
 from runner.agents.logs import EventLog, OutputLog
 from runner.agents.registry import load_agent
+from runner.agents.service_logs import service_log_writer
+from runner.agents.tools import give_tools
 from runner.gateway.calls import HaltReason
 from runner.gateway.gateway import PATIENCE_SECONDS, Access, Gateway
 from runner.gateway.providers import PROVIDERS
@@ -71,7 +73,10 @@ def start_agent(
     if access.providers:
         extra_seconds += PATIENCE_SECONDS
     spec = task_image.agent_sandbox_spec(
-        extra_seconds=extra_seconds, graded_in_place=graded_in_place, volumes=install.volumes
+        extra_seconds=extra_seconds,
+        graded_in_place=graded_in_place,
+        volumes=install.volumes,
+        service_log=service_log_writer(paths.service_logs, limits.output, mask),
     )
     env = trial_variables(config, trial_number)
     if config.programs:
@@ -91,11 +96,22 @@ def start_agent(
             sandbox = stack.enter_context(backend.start_one(spec, network))
         task_image.wait_until_healthy(sandbox)
         sandbox.env = install.sandbox_env(task_image, sandbox.env | env | users_variables)
+        addition = give_tools(task_image, sandbox, agent.model_callers(config)) if agent.uses_tools else ""
         sandbox.set_disk_limit(limits.disk)
         output = stack.enter_context(closing(OutputLog(paths.output_log, limits.output, mask, echo)))
         events = stack.enter_context(closing(EventLog(agent.events_file(paths), mask)))
         yield AgentContext(
-            task_image, config, trial_number, sandbox, deadline, paths, output, events, mask, session
+            task_image,
+            config,
+            trial_number,
+            sandbox,
+            deadline,
+            paths,
+            output,
+            events,
+            mask,
+            session,
+            addition,
         )
 
 

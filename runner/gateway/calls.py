@@ -134,6 +134,11 @@ class Call:
                 offered += objects_in(tool.get(key))
         return {str(tool["name"]): tool for tool in offered if "name" in tool}
 
+    def namespace_of(self, full_name: str) -> str | None:
+        """Returns the offered namespace in a name like NAMESPACE__TOOL. Codex has one per MCP server."""
+        namespaces = (name for name, tool in self.tools.items() if tool.get("type") == "namespace")
+        return next((name for name in namespaces if full_name.startswith(f"{name}__")), None)
+
 
 @dataclass
 class ModelReply:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -64,18 +64,18 @@ class HostList:
         is_listed_by_name = any(rule.host == host and rule.covers(host, port) for rule in self.rules)
         return is_listed_by_name or ip_address(address).is_global or self.allows(address, port)
 
-    @property
-    def env(self) -> dict[str, str]:
-        """Returns the proxy variables for a container.
+    def env(self, local_hosts: Sequence[str] = ()) -> dict[str, str]:
+        """Returns the proxy variables for a container that reaches `local_hosts` by itself.
 
         Loopback means the container's own, unless the list has a loopback address. Then it means the host's.
         """
         lists_loopback = any(is_loopback(rule.host.partition("/")[0]) for rule in self.rules)
+        loopback = [] if lists_loopback else ["localhost", "127.0.0.1", "::1"]
         proxy = f"http://127.0.0.1:{PROXY_PORT}"
         env = {
             "http_proxy": proxy,
             "https_proxy": proxy,
-            "no_proxy": "" if lists_loopback else "localhost,127.0.0.1,::1",
+            "no_proxy": ",".join([*loopback, *local_hosts]),
         }
         return env | {name.upper(): value for name, value in env.items()}
 

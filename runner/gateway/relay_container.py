@@ -20,12 +20,14 @@ def start_with_relay(
     backend: Backend, spec: SandboxSpec, gateway: Gateway, access: Access
 ) -> Iterator[tuple[Sandbox, Session]]:
     """Starts a sandbox that reaches the gateway on localhost, and yields it with its gateway session."""
-    specs = {"relay": _relay_spec(backend, spec.lifetime, PORTS), "main": spec}
+    seconds = spec.lifetime + (spec.services.start_timeout if spec.services else 0)
+    specs = {"relay": _relay_spec(backend, seconds, PORTS), "main": spec}
     with (
         backend.start(specs, network_mode(access.network, access.afterwards)) as sandboxes,
         closing(Session(gateway, access, sandboxes["relay"].stdio, PORTS)) as session,
     ):
         session.set_online = sandboxes["main"].set_online
+        session.local_hosts = sandboxes["main"].local_hosts
         yield sandboxes["main"], session
 
 
@@ -43,6 +45,7 @@ def add_relay(
         backend.start_one(_relay_spec(backend, seconds, ports), sandbox) as relay_sandbox,
         closing(Session(gateway, access, relay_sandbox.stdio, ports)) as session,
     ):
+        session.local_hosts = sandbox.local_hosts
         yield session
 
 

@@ -111,6 +111,8 @@ def _responses(call: Call, turn: ScriptedTurn) -> _Rendering:
     if turn.tool:
         name, arguments = turn.tool
         tool_item = {"id": f"fc_{turn.id}", "call_id": turn.tool_call_id, "name": name}
+        if namespace := call.namespace_of(name):
+            tool_item |= {"namespace": namespace, "name": name.removeprefix(f"{namespace}__")}
         if isinstance(arguments, str):
             items.append(tool_item | {"type": "custom_tool_call", "input": arguments})
         else:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import socket
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Protocol
@@ -60,6 +60,8 @@ class Session:
         self.ports = ports
         # Connects the container to the open network, or disconnects it. Whoever starts the container sets it.
         self.set_online: Callable[[bool], None] = lambda _: None
+        # The container reaches these hosts without the proxy. Whoever starts the container sets this too.
+        self.local_hosts: Sequence[str] = ()
         self._stdio = stdio
         self._model_port = ports[0]
         self._hosts = _listed_hosts(access.network)
@@ -74,7 +76,7 @@ class Session:
         """Returns the variables that point the container's programs at the relay."""
         env = container_env(self.access.providers)
         if self._hosts.rules:
-            env |= self._hosts.env
+            env |= self._hosts.env(self.local_hosts)
         return env
 
     @property

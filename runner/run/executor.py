@@ -57,7 +57,7 @@ class LocalExecutor:
         backend.prepare()
 
     def prepare(self, stored: StoredRun, tasks: Sequence[Task]) -> int:
-        fitting = max(self._capacity.room_for(task.spec.limits) for task in tasks)
+        fitting = max(self._capacity.room_for(task.spec.total_limits) for task in tasks)
         wanted = self._settings.jobs
         if wanted and wanted > fitting and not self._settings.overcommit:
             self.backend.notify(
@@ -68,7 +68,7 @@ class LocalExecutor:
         return wanted or fitting
 
     def run(self, job: TrialJob) -> Result:
-        limits = job.task.spec.limits
+        limits = job.task.spec.total_limits
         reservation = nullcontext() if self._settings.overcommit else self._capacity.holding(limits)
         with reservation:
             # Grading costs nothing, so a job that only grades still runs when the money has run out.

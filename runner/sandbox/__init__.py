@@ -5,6 +5,7 @@ The rest of Airlock sees only the `Backend` and `Sandbox` protocols. The package
 The boundary:
     protocols        defines Backend and Sandbox.
     model            defines the values that they take and return.
+    services         starts a sandbox's services in order, and waits for them.
     backends         chooses the back end.
     clock            defines Deadline, the time limit of a command.
     archive, sparse  read and write the tar streams that carry files.

@@ -7,9 +7,12 @@ from typing import Literal, NamedTuple
 from pydantic import Field
 
 from runner.errors import Fault
+from runner.masking import Masker
 from runner.results import Record
 from runner.sandbox.archive import Owner, Upload
 from runner.task.limits import Limits, Network
+from runner.task.services import MAIN, Service
+from runner.task.tree import Tree
 
 STDOUT = 1
 STDERR = 2
@@ -21,6 +24,8 @@ Sink = Callable[[int, bytes], None]
 # `offline` reaches nothing, as `none` does, but `Sandbox.set_online` can connect it later.
 NetworkMode = Literal["none", "offline", "open"]
 PathChange = Literal["edited", "added", "deleted"]
+# Receives the name of a service and the end of its output, just before the service is removed.
+ServiceLogSink = Callable[[str, bytes], None]
 
 
 def network_mode(network: Network, later: Network | None = None) -> NetworkMode:
@@ -65,6 +70,68 @@ class Volume:
 
 
 @dataclass(frozen=True)
+class ImageSource:
+    """Says where an image comes from: a build context, or else a name, or else Airlock's base image."""
+
+    # Notices and errors call the image by this.
+    title: str
+    image: str | None
+    context: Tree
+    build_timeout: float
+
+
+@dataclass(frozen=True)
+class ServiceGroup:
+    """Describes the services that run beside a sandbox, and the volumes that it shares with them."""
+
+    # Each `image` is one that the back end has, and the host's variables are filled in. The entry `main`,
+    # if there is one, describes the sandbox itself.
+    services: Mapping[str, Service]
+    # These are the files that the services' `volumes` copy.
+    files: Tree = field(default_factory=dict)
+    # All services must be ready within this many seconds.
+    start_timeout: float = 600
+    # This hides secrets where an error quotes a service's output.
+    mask: Masker = field(default_factory=Masker)
+    log: ServiceLogSink | None = None
+
+    @property
+    def main(self) -> Service:
+        return self.services.get(MAIN) or Service()
+
+    @property
+    def others(self) -> dict[str, Service]:
+        return {name: service for name, service in self.services.items() if name != MAIN}
+
+    @property
+    def host_names(self) -> list[str]:
+        """These are all names by which the containers reach each other."""
+        names = [MAIN, *self.main.aliases] if self.others else []
+        for name, service in self.others.items():
+            names += names_of(name, service)
+        return names
+
+
+def names_of(name: str, service: Service) -> list[str]:
+    """Returns the names by which other containers reach a service."""
+    return list(dict.fromkeys([name, service.hostname or name, *service.aliases]))
+
+
+@dataclass(frozen=True)
+class ServiceState:
+    """Says what a service that has been started is doing."""
+
+    # This is None while the service runs, or is about to be restarted.
+    exit_code: int | None = None
+    # This is None if the service has no health check.
+    health: Literal["starting", "healthy", "unhealthy"] | None = None
+    # This is what the last health check printed.
+    health_output: str = ""
+    restarts: int = 0
+    ran_out_of_memory: bool = False
+
+
+@dataclass(frozen=True)
 class SandboxSpec:
     """Describes one sandbox for `Backend.start`."""
 
@@ -94,6 +161,9 @@ class SandboxSpec:
     # A sandbox that joins the network of another can also see that one's processes. They cannot reach into
     # its own processes that run as root.
     sees_processes: bool = False
+    # These start with the sandbox, and go with it. One that joins another's network starts none, and gets
+    # the services and the shared volumes of that other.
+    services: ServiceGroup | None = None
 
 
 @dataclass
@@ -151,7 +221,7 @@ class CleanOptions:
 
 
 class Removed(NamedTuple):
-    """Names a container, an image or a volume that `airlock clean` removed."""
+    """Names a container, a network, an image or a volume that `airlock clean` removed."""
 
     kind: str
     name: str

@@ -20,6 +20,7 @@ from runner.sandbox.model import (
     CleanOptions,
     Diagnosis,
     ExecResult,
+    ImageSource,
     NetworkMode,
     PathChange,
     Removed,
@@ -120,6 +121,7 @@ class Sandbox(FileSource, Protocol):
     def set_online(self, online: bool) -> None:
         """Connects or disconnects the network of this sandbox, and so of all that share it.
 
+        Its services are connected or disconnected with it, and stay within its reach either way.
         A network of the mode `none` cannot be connected.
         """
 
@@ -150,6 +152,16 @@ class Sandbox(FileSource, Protocol):
     @abstractmethod
     def snapshot(self) -> str:
         """Saves the files of a stopped or paused sandbox as an image, and returns that image's name."""
+
+    @property
+    def services(self) -> Mapping[str, "Sandbox"]:
+        """These are the services that the sandbox reaches. Their commands run as the service's own user."""
+        return {}
+
+    @property
+    def local_hosts(self) -> Sequence[str]:
+        """These names lead to the sandbox or its services, so they must not go through a proxy."""
+        return ()
 
     @property
     def disturbance(self) -> Fault | None:
@@ -199,6 +211,10 @@ class Backend(Protocol):
     def build(self, task: Task) -> BuiltImage:
         """Returns the image that holds the task's workspace, and builds it first if need be."""
 
+    def build_service(self, source: ImageSource) -> str:
+        """Returns the id of a service's image, and pulls or builds it first if need be."""
+        raise Fault("engine", "this sandbox back end cannot run services")
+
     @abstractmethod
     def base_image(self) -> str:
         """Returns the name of Airlock's own image, which has Python, and builds it first if need be."""
@@ -221,6 +237,10 @@ class Backend(Protocol):
 
         They share one network, and so reach each other on localhost. If `network` is a running sandbox, they
         join the network of that one.
+
+        At most one of the specs has `services`. Those are ready when the block begins, and `start_group` of
+        runner.sandbox.services says what that means. Each has a network of its own, which reaches the
+        outside only while the set's does.
         """
 
     @abstractmethod

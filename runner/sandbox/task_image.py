@@ -14,11 +14,13 @@ from runner.sandbox.archive import Member, drop_top_folder
 from runner.sandbox.clock import Deadline, awake_time
 from runner.sandbox.ignored import IgnoredPaths
 from runner.sandbox.manifest import FileInfo, FileScan, member_of, scan_files, sha256
-from runner.sandbox.model import SandboxSpec, Volume, network_mode
+from runner.sandbox.model import ImageSource, SandboxSpec, ServiceGroup, ServiceLogSink, Volume, network_mode
 from runner.sandbox.protocols import Backend, FileSource, Sandbox
-from runner.secrets import expand
+from runner.secrets import expand, expand_text
 from runner.task.checks import RewardCheck
 from runner.task.model import Task
+from runner.task.service_files import files_under
+from runner.task.services import MAIN, Service
 from runner.task.tree import Entry
 from runner.text import tail
 
@@ -53,6 +55,9 @@ class TaskImage:
         self.backend = backend
         self.task = task
         self.id, self.layout = backend.build(task)
+        self._services = {
+            name: self._with_image(name, service) for name, service in task.spec.services.items()
+        }
         self._scan: FileScan | None = None
         self._lock = threading.Lock()
 
@@ -63,6 +68,7 @@ class TaskImage:
         snapshot: str | None = None,
         volumes: Sequence[Volume] = (),
         files: Mapping[str, str] | None = None,
+        service_log: ServiceLogSink | None = None,
     ) -> SandboxSpec:
         """Describes a sandbox under the task's limits and user, in which commands may run for `seconds`."""
         spec = self.task.spec
@@ -86,7 +92,16 @@ class TaskImage:
             entrypoint=layout.entrypoint,
             volumes=volumes,
             files=files or {},
+            services=self.service_group(service_log),
         )
+
+    def service_group(self, log: ServiceLogSink | None = None) -> ServiceGroup | None:
+        """Describes the task's services with their images and the host's variables, if it has any."""
+        if not self._services:
+            return None
+        task = self.task
+        services = {name: service.with_texts(expand_text) for name, service in self._services.items()}
+        return ServiceGroup(services, task.service_files, task.spec.limits.build_timeout, task.masker(), log)
 
     def agent_sandbox_spec(
         self,
@@ -95,6 +110,7 @@ class TaskImage:
         graded_in_place: bool = False,
         snapshot: str | None = None,
         volumes: Sequence[Volume] = (),
+        service_log: ServiceLogSink | None = None,
     ) -> SandboxSpec:
         """Describes the sandbox that an agent gets. With `graded_in_place`, it also outlasts the checks."""
         spec = self.task.spec
@@ -102,7 +118,11 @@ class TaskImage:
         if graded_in_place:
             seconds += spec.limits.grader_timeout
         return self.sandbox_spec(
-            seconds, snapshot=snapshot, volumes=volumes, files={PROMPT_FILE: spec.prompt}
+            seconds,
+            snapshot=snapshot,
+            volumes=volumes,
+            files={PROMPT_FILE: spec.prompt},
+            service_log=service_log,
         )
 
     @contextmanager
@@ -213,6 +233,25 @@ class TaskImage:
                         self._scan = scan_files(self.workspace(image))
                     write_text(cache_file, json.dumps(self._scan))
             return self._scan
+
+    def _with_image(self, name: str, service: Service) -> Service:
+        """Returns the service with the id of its image, which is pulled or built if need be."""
+        if name == MAIN:
+            return service
+        task, layout = self.task, self.layout
+        if not service.image and not service.build:
+            user = service.user or layout.user
+            return service.model_copy(
+                update={"image": self.id, "user": user, "workdir": service.workdir or layout.workdir}
+            )
+        title = f"the service '{name}' of {task.name}"
+        context = files_under(task.service_files, service.build) if service.build else {}
+        source = ImageSource(title, service.image, context, task.spec.limits.build_timeout)
+        try:
+            image = self.backend.build_service(source)
+        except Fault as fault:
+            raise Fault(fault.category, f"the service '{name}': {fault}", transient=fault.transient) from None
+        return service.model_copy(update={"image": image, "build": None})
 
     def _health_check_seconds(self) -> float:
         check = self.task.spec.healthcheck

@@ -24,6 +24,8 @@ class Limits(Strict):
     cpus: float = Field(default=1.0, ge=0.01)
     pids: int = Field(default=512, ge=8)
     disk: Size = 2 << 30
+    # This is the size of /dev/shm, which counts as memory. Without it, the engine's default holds.
+    shm: Size | None = None
     output: Size = 64 << 20
     # The cost of the agent's model calls is in US dollars.
     cost: float | None = Field(default=None, gt=0)

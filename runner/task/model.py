@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
@@ -12,9 +12,11 @@ from runner.extensions import plugins
 from runner.files import digest
 from runner.masking import Masker
 from runner.secrets import masker_for, referenced_in
-from runner.task.checks import AnyCheck, FileCheck
+from runner.task.checks import AnyCheck, FileCheck, RewardCheck
 from runner.task.limits import Limits, Network
+from runner.task.mounts import absolute_path
 from runner.task.patterns import PathPattern
+from runner.task.services import MAIN, Services
 from runner.task.tree import Tree, tree_digest
 from runner.units import Duration
 
@@ -29,13 +31,7 @@ ANSWER_FILE = ".answer"
 NOTE_FOLDERS = (".agent", ".ralph")
 
 
-def _absolute(path: str) -> str:
-    if not path.startswith("/") or ".." in PurePosixPath(path).parts:
-        raise ValueError(f"'{path}' is not an absolute path. Write it like /workspace")
-    return str(PurePosixPath(path))
-
-
-AbsolutePath = Annotated[str, AfterValidator(_absolute)]
+AbsolutePath = Annotated[str, AfterValidator(absolute_path)]
 
 
 def grading_mode_names() -> list[str]:
@@ -140,6 +136,8 @@ class TaskSpec(Strict):
     solution_env: dict[str, str] = {}
     required_env: list[str] = []
     healthcheck: HealthCheck | None = None
+    # These containers run beside the agent's and the checks'. The entry `main` connects those to them.
+    services: Services = {}
     # This folder of the image holds skills for the agent, each in a folder with a SKILL.md.
     skills_dir: str | None = None
     mcp_servers: list[McpServer] = []
@@ -183,8 +181,35 @@ class TaskSpec(Strict):
             return f"It belongs under 'limits'. Write it like limits: {{{key}: ...}}."
         return super().fix_for_unknown_key(key)
 
+    @property
+    def total_limits(self) -> Limits:
+        """These are the task's limits, with the CPUs and the memory of its services added."""
+        parts = [service.limits for name, service in self.services.items() if name != MAIN]
+        cpus = self.limits.cpus + sum(part.cpus for part in parts)
+        memory = self.limits.memory + sum(part.memory for part in parts)
+        return self.limits.model_copy(update={"cpus": cpus, "memory": memory})
+
+    @property
+    def service_texts(self) -> list[str]:
+        """These settings of the services may name variables of the host."""
+        return [text for service in self.services.values() for text in service.texts]
+
+    @model_validator(mode="after")
+    def _has_verifier_for_artifacts(self) -> Self:
+        for name, service in self.services.items():
+            if service.artifacts and not self.verifier:
+                raise ValueError(
+                    f"the artifacts of the service '{name}' go to a verifier. Add one, or drop them"
+                )
+        return self
+
     @model_validator(mode="after")
     def _is_gradable(self) -> Self:
+        if self.grading == "hardened" and not any(isinstance(check, RewardCheck) for check in self.checks):
+            raise ValueError(
+                "hardened grading protects a 'reward' check, and this task has none. "
+                "Use grading: sealed or snapshot"
+            )
         if self.grading != "sealed":
             return self
         if self.workdir == "/":
@@ -242,6 +267,8 @@ class Task:
     origin: str = "airlock"
     # A run prints these warnings once. They cover another format's unknown keys and its looser defaults.
     notices: tuple[str, ...] = ()
+    # These are the services' build contexts and copied files, at the paths that their settings name.
+    service_files: Tree = field(default_factory=dict)
 
     @cached_property
     def digest(self) -> str:
@@ -252,7 +279,10 @@ class Task:
             spec = spec.model_copy(update={"grading": "live"})
         settings = spec.model_dump_json(exclude_defaults=True, exclude=_SETTINGS_OUTSIDE_DIGEST)
         reference = self.probes.get(REFERENCE, {})
-        return digest(settings, self.visible_digest, tree_digest(self.grader), tree_digest(reference))
+        parts = [settings, self.visible_digest, tree_digest(self.grader), tree_digest(reference)]
+        if self.service_files:
+            parts.append(tree_digest(self.service_files))
+        return digest(*parts)
 
     @cached_property
     def visible_digest(self) -> str:
@@ -273,7 +303,8 @@ class Task:
         """Returns a masker for the values that the task takes from this host."""
         spec = self.spec
         values = [*spec.env.values(), *spec.grader_env.values(), *spec.solution_env.values()]
-        return masker_for(referenced_in(values))
+        values += [value for server in spec.mcp_servers for value in server.headers.values()]
+        return masker_for(referenced_in([*values, *spec.service_texts]))
 
     def with_spec(self, **changes: object) -> "Task":
         """Returns a copy with some settings replaced. They are validated as those of task.yaml are."""

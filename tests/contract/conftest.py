@@ -17,8 +17,9 @@ _USERS = ("agent", "root")
 
 
 def pytest_generate_tests(metafunc):
-    """Runs each test on each of its module's SYSTEMS, as root and as an unprivileged user."""
-    cases = [(system, user) for system in metafunc.module.SYSTEMS for user in _USERS]
+    """Runs each test on each of its module's SYSTEMS, as each of its USERS or else as both kinds of user."""
+    users = getattr(metafunc.module, "USERS", _USERS)
+    cases = [(system, user) for system in metafunc.module.SYSTEMS for user in users]
     metafunc.parametrize("case", cases, ids="-".join, scope="session")
 
 

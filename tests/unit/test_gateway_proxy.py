@@ -78,5 +78,5 @@ def test_a_private_address_is_allowed_only_for_an_exact_name_or_if_it_is_listed(
 
 
 def test_loopback_bypasses_the_proxy_unless_the_list_names_it():
-    assert "localhost" in HOSTS.env["NO_PROXY"]
-    assert HostList(["localhost:80"]).env["no_proxy"] == ""
+    assert "localhost" in HOSTS.env()["NO_PROXY"]
+    assert HostList(["localhost:80"]).env()["no_proxy"] == ""

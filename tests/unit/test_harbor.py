@@ -127,7 +127,7 @@ def test_unknown_keys_are_warnings_with_a_line_and_a_fix(load, tmp_path):
         ('[environment]\nos = "windows"', "does not support Windows"),
         ('[environment.tpu]\ntype = "v4"', "does not support TPUs"),
         ('[[environment.mcp_servers]]\nname = "a"', "the transport sse needs a 'url'"),
-        ('artifacts = [{source = "/a", service = "db"}]', r"does not support sidecars \(the service 'db'\)"),
+        ('artifacts = [{source = "/a", service = "db"}]', "names the service 'db', which the task lacks"),
     ],
 )
 def test_a_bad_or_unsupported_setting_is_refused_by_name(load, toml, message):
@@ -171,11 +171,10 @@ def test_a_compose_file_chooses_the_dockerfile_and_its_arguments(load):
 @pytest.mark.parametrize(
     ("services", "message"),
     [
-        ("{main: {}, db: {image: postgres}}", r"sidecars \(the service 'db'\)"),
         ("{main: {privileged: true}}", "'privileged'"),
         ("{main: {build: {target: test}}}", "'target'"),
         ("{main: {deploy: {resources: {reservations: {devices: []}}}}}", "'reservations'"),
-        ("{main: {volumes: ['./data:/data']}}", "volumes"),
+        ("{main: {volumes: ['/data:/data']}}", "host paths in volumes"),
         ("{main: {command: nginx}}", "more than idle"),
         ("{main: {network_mode: host}}", "network_mode: host"),
         ("{main: {platform: windows/amd64}}", "windows/amd64"),
@@ -183,6 +182,6 @@ def test_a_compose_file_chooses_the_dockerfile_and_its_arguments(load):
         ("{main: {build: /etc}}", "outside the task"),
     ],
 )
-def test_compose_features_that_need_more_than_one_plain_container_are_refused(load, services, message):
+def test_compose_features_that_main_cannot_have_are_refused(load, services, message):
     with pytest.raises(BadInput, match=message):
         load(compose=f"services: {services}")

@@ -118,6 +118,7 @@ class Mode(ABC):
     ) -> Submission:
         """Stops the agent's processes and returns its submission. The Changes go to `changes_file`."""
         with self.agent_stopped(sandbox):
+            self.run_service_collect_commands(sandbox)
             limit = self.spec.limits.disk
             sandbox.set_disk_limit(None)
             is_over_limit = sandbox.halted == "disk" or sandbox.bytes_written(limit) > limit
@@ -154,11 +155,18 @@ class Mode(ABC):
             for command in self.spec.verifier.collect:
                 sandbox.exec(command, Deadline(_COLLECT_COMMAND_SECONDS))
 
+    def run_service_collect_commands(self, sandbox: Sandbox) -> None:
+        """Runs the services' `collect` commands. No process of the agent's can interfere by then."""
+        for name, service in sandbox.services.items():
+            for command in self.spec.services[name].collect:
+                service.exec(command, Deadline(_COLLECT_COMMAND_SECONDS))
+
     def start_fresh(
         self, task_image: TaskImage, request: StartRequest, snapshot: str | None = None
     ) -> tuple[Sandbox, Upload]:
         """Starts a new sandbox of `task_image`, or of a snapshot of it, with the grader's network.
 
+        The task's services start afresh beside it.
         Returns the sandbox, and the upload that the caller must still make for it to have the grader's files.
         """
         spec = self.spec
@@ -170,7 +178,12 @@ class Mode(ABC):
             volume = backend.create_volume(files, GRADER_ROOT, task_image.id, is_cached=False)
             request.cleanup.callback(backend.remove_volume, volume)
             volumes.append(volume)
-        sandbox_spec = task_image.sandbox_spec(spec.limits.grader_timeout, snapshot=snapshot, volumes=volumes)
+        sandbox_spec = task_image.sandbox_spec(
+            spec.limits.grader_timeout,
+            snapshot=snapshot,
+            volumes=volumes,
+            service_log=request.submission.service_log,
+        )
         if isinstance(spec.grader_network, list):
             # This imports aiohttp, which is slow to load.
             from runner.grading.modes.network import start_with_proxy

@@ -10,6 +10,12 @@ Containers and commands:
     stream, terminal  carry a command's input and output.
     space, measure    enforce the disk limit.
 
+Services:
+    services          creates a sandbox's services, and keeps their logs.
+    service_container runs one of them, for no longer than Airlock's process lives.
+    networks          makes the private networks that connect them.
+    service_volumes   makes the volumes that they share.
+
 Images and volumes:
     images            names a task's image, and decides what must be built or pulled.
     image_build       builds that image, with the user and folders that image_layout plans.

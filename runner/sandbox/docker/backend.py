@@ -2,20 +2,26 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import partial
+
+from docker.types import Mount
 
 from runner.sandbox.docker import cleanup, doctor, volumes
 from runner.sandbox.docker.base_image import ensure_base
 from runner.sandbox.docker.container import Container, ContainerOptions, read_only
 from runner.sandbox.docker.engine import Engine
 from runner.sandbox.docker.image_store import remove_image
-from runner.sandbox.docker.images import ensure_image
+from runner.sandbox.docker.images import ensure_image, ensure_service_image
 from runner.sandbox.docker.sandbox import DockerSandbox, SharedNetwork
-from runner.sandbox.docker.snapshots import restore_volumes
+from runner.sandbox.docker.services import RunningServices
+from runner.sandbox.docker.snapshots import is_snapshot, restore_volumes
 from runner.sandbox.docker.space import warn_of_low_disk
 from runner.sandbox.model import (
     BuiltImage,
     CleanOptions,
     Diagnosis,
+    ImageSource,
     NetworkMode,
     Removed,
     SandboxSpec,
@@ -23,6 +29,7 @@ from runner.sandbox.model import (
 )
 from runner.sandbox.protocols import Backend, FileSource, Sandbox
 from runner.task.model import Task
+from runner.task.services import MAIN
 from runner.task.tree import Tree
 
 _DESCRIBED_KEYS = ("ServerVersion", "Architecture", "CgroupVersion", "NCPU")
@@ -51,6 +58,9 @@ class DockerBackend(Backend):
     def build(self, task: Task) -> BuiltImage:
         return ensure_image(self.engine, task)
 
+    def build_service(self, source: ImageSource) -> str:
+        return ensure_service_image(self.engine, source)
+
     def base_image(self) -> str:
         return ensure_base(self.engine)
 
@@ -70,25 +80,35 @@ class DockerBackend(Backend):
     def start(
         self, specs: Mapping[str, SandboxSpec], network: NetworkMode | Sandbox = "none"
     ) -> Iterator[Mapping[str, Sandbox]]:
-        # The first container owns the network, and each later one joins it.
-        shared = network.network if isinstance(network, DockerSandbox) else None
-        joined = network.container_name if isinstance(network, DockerSandbox) else None
-        own_mode = "none" if network == "none" else "open"
+        joined = network if isinstance(network, DockerSandbox) else None
+        shared = joined.network if joined else None
         sandboxes = {}
         with ExitStack() as stack:
+            services = shared.services if shared else self._prepare_services(specs, network, stack)
             for name, spec in specs.items():
-                mode = f"container:{shared.owner.name}" if shared else own_mode
+                options = self._options(spec, joined)
+                if shared:
+                    options = replace(options, network=f"container:{shared.owner.name}")
+                else:
+                    own_mode = "none" if network == "none" else "open"
+                    options = replace(options, network=own_mode, shares_network=len(specs) > 1)
+                mounts = self._cached_volumes(spec)
+                if services:
+                    options = services.options_for_main(options)
+                    mounts += services.volumes.mounts_of(MAIN) if spec.services else []
                 container = stack.enter_context(
-                    self._create(spec, mode, joined, shares_network=len(specs) > 1)
+                    Container(self.engine, spec.snapshot or spec.image, options, mounts=mounts)
                 )
                 if shared is None:
-                    shared = SharedNetwork(container, is_online=mode == "open")
+                    container.join_further_networks()
+                    shared = SharedNetwork(container, is_online=options.network == "open", services=services)
                     shared.set_online(network == "open")
-                restore_volumes(container)
-                if spec.first_upload:
-                    container.upload(spec.first_upload)
                 sandboxes[name] = stack.enter_context(closing(DockerSandbox(container, spec, shared)))
-                container.start()
+                start = partial(_start, container, spec, services, is_joining=joined is not None)
+                if services and spec.services and not joined:
+                    services.start_around(start)
+                else:
+                    start()
             yield sandboxes
 
     def install(self, name: str, script: str, path: str) -> Volume:
@@ -111,7 +131,7 @@ class DockerBackend(Backend):
 
     def prepare(self) -> None:
         doctor.require_limits(self.engine)
-        cleanup.remove_abandoned_containers(self.engine)
+        cleanup.remove_abandoned(self.engine)
         warn_of_low_disk(self.engine)
 
     def is_reachable(self) -> bool:
@@ -126,30 +146,44 @@ class DockerBackend(Backend):
     def clean(self, options: CleanOptions) -> Sequence[Removed]:
         return cleanup.clean(self.engine, options)
 
-    def _create(
-        self, spec: SandboxSpec, network: str, joined: str | None, *, shares_network: bool
-    ) -> Container:
-        mounts = []
-        volumes_from = []
-        for volume in spec.volumes:
-            if volume.name in self._volume_holders:
-                volumes_from.append(f"{volume.name}:ro")
-            else:
-                mounts.append(read_only(volume.name, volume.path))
-        options = ContainerOptions(
+    def _prepare_services(
+        self, specs: Mapping[str, SandboxSpec], network: NetworkMode | Sandbox, stack: ExitStack
+    ) -> RunningServices | None:
+        """Creates the services of a new set of sandboxes, if it has any. They start with their sandbox."""
+        for spec in specs.values():
+            if spec.services and isinstance(network, str):
+                return RunningServices(self.engine, spec.services, spec, network, stack)
+        return None
+
+    def _cached_volumes(self, spec: SandboxSpec) -> list[Mount]:
+        cached = [volume for volume in spec.volumes if volume.name not in self._volume_holders]
+        return [read_only(volume.name, volume.path) for volume in cached]
+
+    def _options(self, spec: SandboxSpec, joined: DockerSandbox | None) -> ContainerOptions:
+        held = [volume for volume in spec.volumes if volume.name in self._volume_holders]
+        return ContainerOptions(
             lifetime=spec.lifetime,
             limits=spec.limits,
-            network=network,
-            shares_network=shares_network,
             has_hosts_file=True,
             has_capabilities=spec.has_capabilities,
             allows_sudo=spec.allows_sudo,
-            volumes_from=volumes_from,
-            sees_processes_of=joined if spec.sees_processes else None,
+            volumes_from=[f"{volume.name}:ro" for volume in held],
+            sees_processes_of=joined.container_name if joined and spec.sees_processes else None,
             # The idle command runs as root where it can, so that an unprivileged agent cannot signal it.
             user=spec.user if spec.entrypoint else "0",
             entrypoint=spec.entrypoint,
             has_stdio=spec.has_stdio,
             files=spec.files,
         )
-        return Container(self.engine, spec.snapshot or spec.image, options, mounts=mounts)
+
+
+def _start(
+    container: Container, spec: SandboxSpec, services: RunningServices | None, *, is_joining: bool
+) -> None:
+    """Copies in what a sandbox must have before its first program runs, and starts it."""
+    restore_volumes(container, is_joining=is_joining)
+    if services and spec.services and not is_snapshot(container.image):
+        services.volumes.copy_single_files(MAIN, container)
+    if spec.first_upload:
+        container.upload(spec.first_upload)
+    container.start()

@@ -1,4 +1,4 @@
-"""Removes the containers that dead runs left, and on request Airlock's images and volumes."""
+"""Removes the containers, networks and volumes of dead runs, and on request Airlock's images and agents."""
 
 import math
 import time
@@ -21,7 +21,7 @@ from runner.text import counted
 
 @dataclass(frozen=True)
 class _Leftover:
-    """Describes a container, an image or a volume that may be removed."""
+    """Describes a container, a network, an image or a volume that may be removed."""
 
     kind: str
     name: str
@@ -29,12 +29,16 @@ class _Leftover:
     remove: Callable[[], object]
 
 
-def remove_abandoned_containers(engine: Engine) -> None:
-    """Removes dead runs' containers. One that the engine cannot remove does not hold up this run."""
+def remove_abandoned(engine: Engine) -> None:
+    """Removes what dead runs left. Anything that the engine cannot remove does not hold up this run."""
     with engine.calling("list containers") as api:
         names = [leftover.name for leftover in _abandoned_containers(api)]
     for name in names:
         engine.remove_container(name)
+    with engine.calling("list networks and volumes") as api:
+        for leftover in _abandoned_attachments(api):
+            with suppress(APIError):
+                leftover.remove()
 
 
 def clean(engine: Engine, options: CleanOptions) -> list[Removed]:
@@ -48,7 +52,7 @@ def clean(engine: Engine, options: CleanOptions) -> list[Removed]:
     snapshot_cutoff = cutoff if options.snapshots else -math.inf
     removed = []
     with engine.calling("clean up", timeout="long") as api:
-        leftovers = list(_abandoned_containers(api))
+        leftovers = [*_abandoned_containers(api), *_abandoned_attachments(api)]
         if removes_images:
             leftovers += _unused_images(api, snapshot_cutoff)
             leftovers += _unused_volumes(api)
@@ -100,6 +104,19 @@ def _abandoned_containers(api: Any) -> Iterator[_Leftover]:
         if is_abandoned(name):
             remove = partial(api.remove_container, name, force=True, v=True)
             yield _Leftover("container", name, container["Created"], remove)
+
+
+def _abandoned_attachments(api: Any) -> Iterator[_Leftover]:
+    """Yields the networks and volumes of dead runs' services, which are named as containers are."""
+    filters = {"name": "airlock-", "label": f"{IMAGE_LABEL}={scope()}"}
+    for network in api.networks(filters=filters):
+        if is_abandoned(name := network["Name"]):
+            created = datetime.fromisoformat(network["Created"]).timestamp()
+            yield _Leftover("network", name, created, partial(api.remove_network, name))
+    for volume in api.volumes(filters=filters)["Volumes"] or []:
+        if is_abandoned(name := volume["Name"]):
+            created = datetime.fromisoformat(volume["CreatedAt"]).timestamp()
+            yield _Leftover("volume", name, created, partial(api.remove_volume, name))
 
 
 def _unused_images(api: Any, snapshot_cutoff: float) -> Iterator[_Leftover]:

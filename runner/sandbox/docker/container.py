@@ -23,12 +23,14 @@ from runner.sandbox.docker.owner import IMAGE_LABEL, OWNER_LABEL, container_name
 from runner.sandbox.docker.stream import Stream
 from runner.sandbox.protocols import FileSource
 from runner.task.limits import Limits
+from runner.task.services import ServiceLimits
 
 _HOSTNAME = "airlock"
 _HOSTS_FILE = f"127.0.0.1 localhost {_HOSTNAME}\n::1 localhost\n"
 # On cgroup v2, older runtimes turn this into the weight that a container has by default.
 _SHARES_PER_CPU = 2560
 _MAX_SHARES = 1 << 18
+_LOG_ROTATION = {"max-size": "2m", "max-file": "2"}
 _DOWNLOAD_PURPOSE = "copy files out of a container"
 # The engine reports these as errors of its own, although they only mean that there is no such path.
 _BAD_PATH_ERRORS = ("not a directory", "too many links", "too many levels")
@@ -45,21 +47,38 @@ def writable(volume: str | None, path: str) -> Mount:
 
 
 @dataclass(frozen=True)
+class PrivateNetworks:
+    """Says how a container takes part in the networks of a trial's services."""
+
+    names: Sequence[str]
+    # The other containers reach this one by these names.
+    aliases: Sequence[str]
+    # The engine passes a question about any other name on to these addresses.
+    name_servers: Sequence[str]
+    extra_hosts: Mapping[str, str]
+    hostname: str | None = None
+
+
+@dataclass(frozen=True)
 class ContainerOptions:
     """Says how a container runs. By default it has no network, no capabilities and no limits."""
 
     # The container ends by itself this many seconds after its start.
     lifetime: float = 3600
     # Only Airlock's own work runs without limits.
-    limits: Limits | None = None
+    limits: Limits | ServiceLimits | None = None
     # This is `none`, `open`, or one of Docker's own network modes.
     network: str = "none"
+    # With this set, `network` is the first of these, and only `set_online` leads to the outside.
+    private: PrivateNetworks | None = None
     # Set this if other containers will join the network of this one.
     shares_network: bool = False
     # With this set, localhost and the host name resolve even without a network.
     has_hosts_file: bool = False
     # This keeps Docker's default capabilities.
     has_capabilities: bool = False
+    # Without this, root cannot write packets by hand, and so cannot address the host on a private network.
+    allows_raw_sockets: bool = True
     # This lets set-uid programs work.
     allows_sudo: bool = False
     # The container mounts the volumes of these others. Each is NAME or NAME:ro.
@@ -75,6 +94,8 @@ class ContainerOptions:
     # These text files exist once the container has started. The keys are absolute paths.
     files: Mapping[str, str] = field(default_factory=dict)
     has_owner_label: bool = True
+    # With this set, `Container.log` returns the end of what the main process printed.
+    keeps_log: bool = False
 
     @property
     def disables_networking(self) -> bool:
@@ -128,6 +149,7 @@ class Container(FileSource):
         if self.options.disables_networking and self.options.has_hosts_file:
             # The engine writes this file only for a container with networking.
             self._files["/etc/hosts"] = _HOSTS_FILE
+        self.mounts = mounts
         engine.create_container(self.name, self._config(mounts))
 
     def __enter__(self) -> Self:
@@ -145,7 +167,7 @@ class Container(FileSource):
         has_nul = any("\0" in text for text in self._files.values())
         return bool(self._files) and not self.options.entrypoint and not has_nul
 
-    def _config(self, mounts: Sequence[Mount]) -> dict[str, object]:
+    def _config(self, mounts: Sequence[Mount]) -> dict[str, Any]:
         """Returns the arguments for the SDK's `create_container`."""
         options = self.options
         script = f"exec sleep {math.ceil(options.lifetime)}"
@@ -155,15 +177,19 @@ class Container(FileSource):
         labels = {IMAGE_LABEL: scope()}
         if options.has_owner_label:
             labels[OWNER_LABEL] = this_process()
+        private = options.private
+        hostname = (private and private.hostname) or _HOSTNAME
+        endpoints = {options.network: {"Aliases": list(private.aliases)}} if private else None
         has_own_hostname = not options.network.startswith(("container:", "host"))
         return {
             "image": self.image,
             "host_config": _host_config(self.engine, options, mounts),
+            "networking_config": {"EndpointsConfig": endpoints} if endpoints else None,
             "entrypoint": [*options.entrypoint, "sh", "-c", script],
             "command": [],
             "stdin_open": options.has_stdio or self._main_process_writes_files,
             "user": options.user,
-            "hostname": _HOSTNAME if has_own_hostname else None,
+            "hostname": hostname if has_own_hostname else None,
             "network_disabled": options.disables_networking,
             "healthcheck": {"test": ["NONE"]},
             "labels": labels,
@@ -198,10 +224,10 @@ class Container(FileSource):
                 upload.file(path, text)
             self.upload(upload)
 
-    def attach(self) -> Stream:
+    def attach(self, *, has_output: bool = True) -> Stream:
         """Connects to the standard streams of the main process. Call this before `start`."""
         with self.engine.calling("attach to a container") as api:
-            streams = {"stream": 1, "stdin": 1, "stdout": 1, "stderr": 1}
+            streams = {"stream": 1, "stdin": 1, "stdout": int(has_output), "stderr": int(has_output)}
             return Stream(api, f"/containers/{self.name}/attach", params=streams)
 
     @retry(
@@ -237,12 +263,23 @@ class Container(FileSource):
                 api.unpause(self.name)
 
     def set_online(self, online: bool) -> None:
-        """Connects or disconnects a container that was created with the open network."""
+        """Connects or disconnects a container that was created with the open network or a private one."""
         with self.engine.calling("change a container's network") as api:
             if online:
                 api.connect_container_to_network(self.name, "bridge")
             else:
                 api.disconnect_container_from_network(self.name, "bridge")
+
+    def join_further_networks(self) -> None:
+        """Connects the container to the rest of its private networks. Older engines create it with one."""
+        if private := self.options.private:
+            with self.engine.calling("connect a container to a network") as api:
+                for network in private.names[1:]:
+                    api.connect_container_to_network(self.name, network, aliases=list(private.aliases))
+
+    def log(self) -> bytes:
+        with self.engine.calling("read a container's log", timeout="short") as api:
+            return bytes(api.logs(self.name))
 
     def inspect(self) -> dict[str, Any]:
         """Returns the engine's description of the container."""
@@ -359,22 +396,28 @@ class _DownloadBody(io.RawIOBase):
 
 def _host_config(engine: Engine, options: ContainerOptions, mounts: Sequence[Mount]) -> object:
     inspected = options.sees_processes_of
+    private = options.private
+    dropped = None if options.allows_raw_sockets else ["NET_RAW"]
     resource_limits = _resource_limits(engine, options.limits) if options.limits else {}
     return engine.api.create_host_config(
         init=True,
         network_mode="default" if options.network == "open" else options.network,
-        cap_drop=None if options.has_capabilities else ["ALL"],
+        dns=list(private.name_servers) if private else None,
+        extra_hosts=dict(private.extra_hosts) if private else None,
+        cap_drop=dropped if options.has_capabilities else ["ALL"],
         cap_add=["SYS_PTRACE"] if inspected else None,
         pid_mode=f"container:{inspected}" if inspected else None,
         security_opt=None if options.allows_sudo else ["no-new-privileges"],
-        log_config=LogConfig(type="none"),
+        log_config=LogConfig(type="json-file", config=_LOG_ROTATION)
+        if options.keeps_log
+        else LogConfig(type="none"),
         mounts=list(mounts),
         volumes_from=list(options.volumes_from),
         **resource_limits,
     )
 
 
-def _resource_limits(engine: Engine, limits: Limits) -> dict[str, int]:
+def _resource_limits(engine: Engine, limits: Limits | ServiceLimits) -> dict[str, int | None]:
     # The engine refuses a CPU limit above what it has.
     cpus = min(limits.cpus, float(engine.info["NCPU"]))
     return {
@@ -384,4 +427,5 @@ def _resource_limits(engine: Engine, limits: Limits) -> dict[str, int]:
         # Otherwise a trial of four CPUs would get no more of a busy engine than a trial of one.
         "cpu_shares": min(int(cpus * _SHARES_PER_CPU), _MAX_SHARES),
         "pids_limit": limits.pids,
+        "shm_size": limits.shm,
     }

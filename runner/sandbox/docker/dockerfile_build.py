@@ -96,6 +96,20 @@ def _instructions_for(config: Mapping[str, Any]) -> Iterator[str]:
     for instruction, key in (("ENTRYPOINT", "Entrypoint"), ("CMD", "Cmd"), ("VOLUME", "Volumes")):
         if config.get(key):
             yield f"{instruction} {json.dumps(list(config[key]))}"
+    if check := config.get("Healthcheck"):
+        yield _healthcheck_instruction(check)
+
+
+def _healthcheck_instruction(check: Mapping[str, Any]) -> str:
+    kind, *words = check.get("Test") or ["NONE"]
+    if kind == "NONE":
+        return "HEALTHCHECK NONE"
+    durations = {"interval": "Interval", "timeout": "Timeout", "start-period": "StartPeriod"}
+    flags = [f"--{flag}={check[key]}ns" for flag, key in durations.items() if check.get(key)]
+    if check.get("Retries"):
+        flags.append(f"--retries={check['Retries']}")
+    command = ["/bin/sh", "-c", *words] if kind == "CMD-SHELL" else words
+    return " ".join(["HEALTHCHECK", *flags, "CMD", json.dumps(command)])
 
 
 def _build(

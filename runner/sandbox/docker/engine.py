@@ -40,6 +40,8 @@ _REMOVAL_RETRY_SECONDS = 0.02
 _NOTICE_SECONDS = 0.1
 _MAX_CONNECTIONS = 256
 
+AttachmentKind = Literal["network", "volume"]
+
 
 def connect(timeout: int = _NORMAL_TIMEOUT_SECONDS, version: str = "auto") -> Any:
     """Returns the SDK's low-level client, for DOCKER_HOST or else the current Docker context."""
@@ -82,6 +84,8 @@ class Engine:
         self._notice_thread = ThreadPoolExecutor(1, "notices")
         self._containers: set[str] = set()
         self._being_created: set[str] = set()
+        # These networks and volumes go with this process. Each is a kind and a name.
+        self._attachments: set[tuple[AttachmentKind, str]] = set()
         try:
             # A client has one timeout for all its requests, so there are three.
             self._short_api = connect(_SHORT_TIMEOUT_SECONDS)
@@ -158,6 +162,22 @@ class Engine:
                 self._short_api.remove_container(name, force=True, v=True)
             self._containers.discard(name)
 
+    @contextmanager
+    def owning(self, kind: AttachmentKind, name: str) -> Iterator[None]:
+        """Removes a network or a volume when the block ends, or else in `close`. Create it in the block."""
+        self._attachments.add((kind, name))
+        try:
+            yield
+        finally:
+            self._remove_attachment(kind, name)
+
+    def _remove_attachment(self, kind: AttachmentKind, name: str) -> None:
+        remove = self._short_api.remove_network if kind == "network" else self._short_api.remove_volume
+        with suppress(*ENGINE_ERRORS):
+            with suppress(NotFound):
+                remove(name)
+            self._attachments.discard((kind, name))
+
     def close(self) -> None:
         self.closing.set()
         wait_until = time.monotonic() + _CLOSING_SECONDS
@@ -178,6 +198,9 @@ class Engine:
         if any(thread.is_alive() for thread in threads) and self._answers_at_once():
             for thread in threads:
                 thread.join()
+        if self._attachments and self._answers_at_once():
+            for kind, name in list(self._attachments):
+                self._remove_attachment(kind, name)
 
     def _remove_with_retries(self, name: str, retry_until: float) -> None:
         while name in self._containers and time.monotonic() < retry_until:

@@ -17,7 +17,7 @@ from runner.sandbox.docker.image_build import ImageDetails, build_task_image
 from runner.sandbox.docker.image_store import BASE_REPOSITORY, DOCKERFILE_REPOSITORY, TASK_REPOSITORY, pull
 from runner.sandbox.docker.owner import scope
 from runner.sandbox.docker.space import warn_of_low_disk
-from runner.sandbox.model import BuiltImage, Layout
+from runner.sandbox.model import BuiltImage, ImageSource, Layout
 from runner.sandbox.task_image import uses_harbor_paths
 from runner.task.model import Task
 from runner.task.tree import modes_of, tree_digest
@@ -30,20 +30,29 @@ _IMAGE_SETTINGS = {"setup", "workdir", "user", "git"}
 
 def ensure_image(engine: Engine, task: Task) -> BuiltImage:
     """Returns the task's image. If it must be built, only one thread or process of this machine does so."""
-    parent = _parent_name(engine, task)
+    source = ImageSource(task.name, task.spec.image, task.context, task.spec.limits.build_timeout)
+    parent = _parent_name(engine, source)
     name = _image_name(task, parent)
-    image = _inspect_if_current(engine, task, name)
+    image = _inspect_if_current(engine, source, name)
     if image is None:
         with engine.lock(name):
-            if _inspect_if_current(engine, task, name) is None:
+            if _inspect_if_current(engine, source, name) is None:
                 warn_of_low_disk(engine)
-                parent = _ensure_parent(engine, task, parent)
+                parent = _ensure_parent(engine, source, parent)
                 engine.notify(f"Building the image of {task.name}.")
-                build_task_image(engine, task, parent, name, lambda: _source_ids(engine, task))
+                build_task_image(engine, task, parent, name, lambda: _source_ids(engine, source))
         image = engine.inspect_image(name)
     if image is None:
         raise Fault("engine", f"the image of {task.name} was removed as soon as it was built", transient=True)
     return BuiltImage(image["Id"], Layout.model_validate_json(image["Comment"]))
+
+
+def ensure_service_image(engine: Engine, source: ImageSource) -> str:
+    """Returns the id of a service's image. That is like a parent image, to which nothing is added."""
+    image = engine.inspect_image(_ensure_parent(engine, source, _parent_name(engine, source)))
+    if image is None:
+        raise Fault("engine", "its image was removed as soon as it was built", transient=True)
+    return str(image["Id"])
 
 
 def _image_name(task: Task, parent: str) -> str:
@@ -53,22 +62,22 @@ def _image_name(task: Task, parent: str) -> str:
     return f"{TASK_REPOSITORY}:{tag}"
 
 
-def _inspect_if_current(engine: Engine, task: Task, name: str) -> dict[str, Any] | None:
+def _inspect_if_current(engine: Engine, source: ImageSource, name: str) -> dict[str, Any] | None:
     """Describes the image, unless the engine lacks it or an image that its Dockerfile names was replaced."""
     image = engine.inspect_image(name)
     if image is None:
         return None
     built_from = ImageDetails.model_validate_json(image["Comment"]).sources
-    is_current = _source_ids(engine, task).items() <= built_from.items()
+    is_current = _source_ids(engine, source).items() <= built_from.items()
     return image if is_current else None
 
 
-def _source_ids(engine: Engine, task: Task) -> dict[str, str]:
-    """Returns the id of each image that the task's Dockerfile names and the engine has."""
-    if not task.context:
+def _source_ids(engine: Engine, source: ImageSource) -> dict[str, str]:
+    """Returns the id of each image that the Dockerfile names and the engine has."""
+    if not source.context:
         return {}
     ids = {}
-    for name in dockerfile.source_images(task.context):
+    for name in dockerfile.source_images(source.context):
         # The base image's digest is already a part of the parent's name.
         if name.removesuffix(":latest") == BASE_REPOSITORY:
             continue
@@ -79,21 +88,21 @@ def _source_ids(engine: Engine, task: Task) -> dict[str, str]:
     return ids
 
 
-def _needs_base(task: Task) -> bool:
-    if task.context:
-        return dockerfile.starts_from(task.context, BASE_REPOSITORY)
-    return task.spec.image in (None, BASE_REPOSITORY, f"{BASE_REPOSITORY}:latest")
+def _needs_base(source: ImageSource) -> bool:
+    if source.context:
+        return dockerfile.starts_from(source.context, BASE_REPOSITORY)
+    return source.image in (None, BASE_REPOSITORY, f"{BASE_REPOSITORY}:latest")
 
 
-def _parent_name(engine: Engine, task: Task) -> str:
+def _parent_name(engine: Engine, source: ImageSource) -> str:
     """Returns a name that changes when the parent image does. This may pull an image, but builds none."""
-    if task.context:
+    if source.context:
         # Existing images are named by a digest of exactly these values, including the False.
-        base = base_name() if _needs_base(task) else False
-        return f"{DOCKERFILE_REPOSITORY}:{digest(scope(), tree_digest(task.context), base)}"
-    if _needs_base(task):
+        base = base_name() if _needs_base(source) else False
+        return f"{DOCKERFILE_REPOSITORY}:{digest(scope(), tree_digest(source.context), base)}"
+    if _needs_base(source):
         return base_name()
-    return _ensure_pulled(engine, str(task.spec.image))
+    return _ensure_pulled(engine, str(source.image))
 
 
 def _ensure_pulled(engine: Engine, name: str) -> str:
@@ -108,16 +117,16 @@ def _ensure_pulled(engine: Engine, name: str) -> str:
     return str(image["Id"])
 
 
-def _ensure_parent(engine: Engine, task: Task, parent: str) -> str:
+def _ensure_parent(engine: Engine, source: ImageSource, parent: str) -> str:
     """Builds the parent image if need be, and returns its full name."""
-    if _needs_base(task):
+    if _needs_base(source):
         ensure_base(engine)
-    if task.context:
-        further_inputs = [*_source_ids(engine, task).items(), *modes_of(task.context)]
+    if source.context:
+        further_inputs = [*_source_ids(engine, source).items(), *modes_of(source.context)]
         if further_inputs:
             parent += f"-{digest(further_inputs)}"
         with engine.lock(parent):
             if not engine.has_image(parent):
-                engine.notify(f"Building the Dockerfile of {task.name}.")
-                build_dockerfile(engine, task.context, parent, task.spec.limits.build_timeout)
+                engine.notify(f"Building the Dockerfile of {source.title}.")
+                build_dockerfile(engine, source.context, parent, source.build_timeout)
     return parent

@@ -136,7 +136,7 @@ class DiskMeter:
 
     def _network_file_bytes(self) -> int:
         # Only root can write to these files, and an agent that can become root keeps its capabilities.
-        if self._description["HostConfig"].get("CapDrop"):
+        if "ALL" in (self._description["HostConfig"].get("CapDrop") or ()):
             return 0
         with self._engine.calling("measure a container") as api:
             paths = [path for key, path in _NETWORK_FILES.items() if self._description.get(key)]

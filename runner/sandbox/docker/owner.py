@@ -33,6 +33,11 @@ def scope() -> str:
     return os.environ.get("AIRLOCK_SCOPE") or "default"
 
 
+def labels() -> dict[str, str]:
+    """Returns the labels of a container, a network or a volume that goes with this process."""
+    return {IMAGE_LABEL: scope(), OWNER_LABEL: this_process()}
+
+
 def this_process() -> str:
     """Identifies this process by its machine, its id and its start time, since ids are reused."""
     pid = os.getpid()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from docker.errors import APIError
 
@@ -17,6 +18,9 @@ from runner.sandbox.docker.snapshots import paths_in_volumes, take_snapshot
 from runner.sandbox.model import ExecResult, PathChange, SandboxSpec, Sink, UploadRefused
 from runner.sandbox.protocols import Sandbox, Stdio
 
+if TYPE_CHECKING:
+    from runner.sandbox.docker.services import RunningServices
+
 # The engine numbers the kinds of change in this order.
 _PATH_CHANGES: tuple[PathChange, ...] = ("edited", "added", "deleted")
 
@@ -27,10 +31,13 @@ class SharedNetwork:
 
     owner: Container
     is_online: bool
+    services: "RunningServices | None" = None
 
     def set_online(self, online: bool) -> None:
         if online != self.is_online:
             self.owner.set_online(online)
+            if self.services:
+                self.services.set_online(online)
             self.is_online = online
 
 
@@ -131,7 +138,16 @@ class DockerSandbox(Sandbox):
 
     @property
     def disturbance(self) -> Fault | None:
-        return self._container.disturbance
+        services = self.network.services
+        return self._container.disturbance or (services.disturbance() if services else None)
+
+    @property
+    def services(self) -> Mapping[str, Sandbox]:
+        return self.network.services.sandboxes if self.network.services else {}
+
+    @property
+    def local_hosts(self) -> Sequence[str]:
+        return self.network.services.group.host_names if self.network.services else ()
 
     def resources(self) -> Resources:
         container = self._container

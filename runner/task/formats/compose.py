@@ -1,171 +1,213 @@
-"""Reads a Harbor task's Compose file, and refuses one that needs more than a single plain container."""
+"""Reads a Harbor task's Compose file, and refuses by name whatever in it Airlock cannot run safely."""
 
 import re
-from pathlib import Path
-from typing import Annotated, Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
 
-from pydantic import BeforeValidator, Field
-
-from runner.documents import read_yaml
+from runner.documents import Document, Location, read_yaml
 from runner.errors import BadInput
-from runner.task.checks import InnerPath
+from runner.files import read_text
+from runner.task.formats.compose_config import ComposeBuild, ComposeFile, ComposeService, ComposeVolume
+from runner.task.formats.compose_variables import fill_variables, read_env_file
 from runner.task.formats.foreign import LenientModel, unsupported
-from runner.task.model import AbsolutePath
-from runner.units import Size
+from runner.task.mounts import is_host_path
+from runner.task.services import MAIN
+from runner.task.tree import Entry, Tree, read_tree
 
-FILE_NAMES = ("docker-compose.yaml", "docker-compose.yml", "compose.yaml", "compose.yml")
-# Harbor fills these variables from task.toml, so a setting that is just one of them is left to that file.
-_VARIABLES_FROM_TASK_TOML = ("${CPUS}", "${MEMORY}", "${MAIN_IMAGE_NAME}", "${PREBUILT_IMAGE_NAME}")
-# Harbor always gives these variables the same values.
-_HARBOR_VARIABLES = {
-    "CONTEXT_DIR": ".",
-    "TEST_DIR": "/tests",
-    "ENV_AGENT_LOGS_PATH": "/logs/agent",
-    "ENV_VERIFIER_LOGS_PATH": "/logs/verifier",
-    "ENV_ARTIFACTS_PATH": "/logs/artifacts",
+# Harbor reads no other name, so a docker-compose.yml is only data for the agent.
+FILE_NAME = "docker-compose.yaml"
+# These keys make no difference to a trial. No port is published on the host.
+_HARMLESS_KEYS = {
+    "attachable",
+    "expose",
+    "init",
+    "labels",
+    "logging",
+    "ports",
+    "pull_policy",
+    "stdin_open",
+    "stop_grace_period",
+    "stop_signal",
+    "tty",
 }
-# These keys of a service make no difference to a trial.
-_HARMLESS_KEYS = {"container_name", "expose", "init", "labels", "pull_policy", "restart", "stdin_open", "tty"}
 _IDLE_COMMAND = re.compile(r"""((/bin/)?(ba)?sh -c )?["']?(sleep infinity|tail -f /dev/null)["']?""")
 _LOG_VOLUME = re.compile(r"\$\{HOST_(\w+_LOGS|ARTIFACTS)_PATH\}")
-# This matches an escaped dollar sign, ${NAME} or $NAME.
-_VARIABLE = re.compile(r"\$\$|\$\{(\w+)\}|\$([A-Za-z_]\w*)")
+
+# This is the location of a key in the file, and a description of the feature that it asks for.
+_Feature = tuple[Location, str]
 
 
-def _as_mapping(value: object) -> object:
-    """Turns a list of `NAME=value` lines into a mapping. A name with no value takes the host's value."""
-    if isinstance(value, list):
-        value = dict(_split_assignment(str(line)) for line in value)
-    if not isinstance(value, dict):
-        return value
-    return {name: "${" + name + ":-}" if text is None else text for name, text in value.items()}
+@dataclass(frozen=True)
+class Compose:
+    """Holds a Compose file whose variables are filled in. A task without one has only an empty `main`."""
+
+    document: Document
+    content: ComposeFile
+    # These are the variables that task.toml and the .env file define.
+    variables: Mapping[str, str]
+
+    @property
+    def folder(self) -> Path:
+        return self.document.path.parent
+
+    @property
+    def main(self) -> ComposeService:
+        return self.services[MAIN]
+
+    @property
+    def services(self) -> dict[str, ComposeService]:
+        """These are the services that Harbor starts, which leaves out those of a profile."""
+        started = {name: service for name, service in self.content.services.items() if not service.profiles}
+        return {MAIN: ComposeService()} | started
+
+    def environment_of(self, service: ComposeService) -> dict[str, str]:
+        """Returns a service's variables, as task.yaml writes them."""
+        env: dict[str, str] = {}
+        for file in service.env_file:
+            path = self.folder / file.path
+            if not path.resolve().is_relative_to(self.folder.resolve()):
+                raise unsupported(self.document.path, "host paths in env_file")
+            if file.required or path.exists():
+                env |= read_env_file(path)
+        for name, value in service.environment.items():
+            env[name] = self.variables.get(name, f"${{{name}:-}}") if value is None else value
+        return env
+
+    def build_context(self, build: ComposeBuild) -> Tree:
+        """Returns the files to build an image from, with the build arguments written into the Dockerfile."""
+        folder = self.folder / build.context
+        dockerfile = folder / build.dockerfile
+        task_folder = self.folder.parent.resolve()
+        if not all(path.resolve().is_relative_to(task_folder) for path in (folder, dockerfile)):
+            raise unsupported(self.folder, "a Dockerfile outside the task's folder")
+        if not dockerfile.is_file():
+            raise BadInput(f"{folder}: has no {build.dockerfile}. Add one, or name an image that is built.")
+        text = read_text(dockerfile)
+        for name, value in build.args.items():
+            text = _with_argument_default(text, name, value or "")
+
+        # The settings hold what the Compose file means, so how it was saved must not change the digest.
+        def is_unused_compose_file(path: str) -> bool:
+            return path == FILE_NAME and path not in text
+
+        return read_tree(folder, is_unused_compose_file, modes=True) | {"Dockerfile": Entry(text.encode())}
 
 
-def _split_assignment(line: str) -> tuple[str, str | None]:
-    name, equals_sign, text = line.partition("=")
-    return name, text if equals_sign else None
-
-
-ComposeVariables = Annotated[dict[str, str], BeforeValidator(_as_mapping)]
-
-
-class ComposeBuild(LenientModel):
-    """Holds a service's `build` key."""
-
-    context: InnerPath = "."
-    dockerfile: InnerPath = "Dockerfile"
-    args: ComposeVariables = {}
-
-
-class ComposeLimits(LenientModel):
-    """Holds a service's `deploy.resources.limits` key."""
-
-    cpus: float | None = Field(default=None, gt=0)
-    memory: Size | None = None
-
-
-class ComposeResources(LenientModel):
-    """Holds a service's `deploy.resources` key."""
-
-    limits: ComposeLimits = Field(default_factory=ComposeLimits)
-
-
-class ComposeDeploy(LenientModel):
-    """Holds a service's `deploy` key."""
-
-    resources: ComposeResources = Field(default_factory=ComposeResources)
-
-
-def _expand_short_build(value: object) -> object:
-    """Reads `build: FOLDER` as `build: {context: FOLDER}`."""
-    return {"context": value} if isinstance(value, str) else value
-
-
-class ComposeService(LenientModel):
-    """Holds the keys of a Compose service that Airlock understands."""
-
-    image: str | None = None
-    build: Annotated[ComposeBuild, BeforeValidator(_expand_short_build)] = Field(default_factory=ComposeBuild)
-    platform: str = "linux"
-    command: str | list[str] = "sleep infinity"
-    environment: ComposeVariables = {}
-    working_dir: AbsolutePath | None = None
-    user: str | None = None
-    network_mode: str | None = None
-    volumes: list[str | dict[str, Any]] = []
-    cpus: float | None = Field(default=None, gt=0)
-    mem_limit: Size | None = None
-    deploy: ComposeDeploy = Field(default_factory=ComposeDeploy)
-
-
-class ComposeFile(LenientModel):
-    """Holds the content of a Compose file."""
-
-    services: dict[str, ComposeService]
-
-
-def find(folder: Path) -> Path | None:
-    """Returns the Compose file in a folder, if there is one."""
-    found = [folder / name for name in FILE_NAMES if (folder / name).is_file()]
-    if len(found) > 1:
-        raise BadInput(f"{folder}: holds both {found[0].name} and {found[1].name}. Keep one of them.")
-    return found[0] if found else None
-
-
-def main_service(folder: Path) -> ComposeService:
-    """Returns the `main` service of the folder's Compose file, or the defaults if there is none."""
-    path = find(folder)
-    if not path:
-        return ComposeService()
+def read(folder: Path, task_variables: Mapping[str, str]) -> Compose:
+    """Reads the folder's Compose file, in which Harbor lets the variables of task.toml be used."""
+    path = folder / FILE_NAME
+    if not path.is_file():
+        return Compose(Document(path), ComposeFile(), {})
+    defaults = read_env_file(folder / ".env") if (folder / ".env").is_file() else {}
+    # An empty value in a .env file is a place for the user's own, which then comes from the host.
+    variables = {name: value for name, value in defaults.items() if value} | dict(task_variables)
     document = read_yaml(path)
-    document.data = _fill_harbor_variables(document.data)
-    services = document.parse(ComposeFile).services
-    for name in services:
-        if name != "main":
-            raise unsupported(document.place("services", name), f"sidecars (the service '{name}')")
-    main = services.get("main") or ComposeService()
-    if features := _unsupported_features(main):
-        first_key = next(iter(features))
-        raise unsupported(document.place("services", "main", first_key), " or ".join(features.values()))
-    return main
+    document.data = fill_variables(document.data, variables)
+    compose = Compose(document, document.parse(ComposeFile), variables)
+    if features := list(_unsupported_features(compose)):
+        descriptions = dict.fromkeys(description for _, description in features)
+        raise unsupported(document.place(*features[0][0]), " or ".join(descriptions))
+    return compose
 
 
-def _unsupported_features(service: ComposeService) -> dict[str, str]:
-    """Describes what a service needs beyond one plain container, by the key that asks for it."""
-    features = {}
-    resources = service.deploy.resources
-    for part in (service, service.build, service.deploy, resources, resources.limits):
-        for key in part.model_extra or {}:
-            if key not in _HARMLESS_KEYS and not key.startswith("x-"):
-                features[key] = f"the Compose key '{key}'"
+def volumes_of(service: ComposeService) -> list[str]:
+    """Returns a service's volumes in the short spelling, without those of the type tmpfs."""
+    entries = []
+    for volume in service.volumes:
+        if isinstance(volume, str):
+            entries.append(volume)
+        elif volume.type != "tmpfs":
+            entries.append(_short_spelling(volume))
+    return entries
+
+
+def _short_spelling(volume: ComposeVolume) -> str:
+    if not volume.source:
+        return volume.target
+    is_relative = volume.type == "bind" and not is_host_path(volume.source)
+    source = f"./{PurePosixPath(volume.source)}" if is_relative else volume.source
+    options = [name for name, is_set in {"ro": volume.read_only, **volume.volume}.items() if is_set]
+    return ":".join([source, volume.target, ",".join(options)]).removesuffix(":")
+
+
+def is_log_volume(entry: str) -> bool:
+    """Returns True for a volume of Harbor's own log folders, which `main` has without asking."""
+    return _LOG_VOLUME.match(entry) is not None
+
+
+def _unsupported_features(compose: Compose) -> Iterator[_Feature]:
+    content = compose.content
+    yield from _unknown_keys(content, ())
+    for name, service in compose.services.items():
+        location = ("services", name)
+        yield from _unknown_keys(service, location)
+        for key, description in _unsupported_values(name, service):
+            yield (*location, key), description
+    for name, volume in content.volumes.items():
+        yield from _unknown_keys(volume, ("volumes", name))
+        if volume.driver != "local":
+            yield ("volumes", name), f"the volume driver {volume.driver}"
+    for name, network in content.networks.items():
+        yield from _unknown_keys(network, ("networks", name))
+        if network.driver != "bridge":
+            yield ("networks", name), f"the network driver {network.driver}"
+
+
+def _unknown_keys(part: object, location: Location) -> Iterator[_Feature]:
+    """Yields the keys that Airlock does not know, at any depth of one part of the file."""
+    if isinstance(part, list | dict):
+        for key, item in part.items() if isinstance(part, dict) else enumerate(part):
+            yield from _unknown_keys(item, (*location, key))
+    if not isinstance(part, LenientModel):
+        return
+    for key in part.model_extra or {}:
+        if key not in _HARMLESS_KEYS and not key.startswith("x-"):
+            yield (*location, key), f"the Compose key '{key}'"
+    # The parts of the file itself are walked one by one, since a service may never start.
+    if not isinstance(part, ComposeFile):
+        for key in sorted(part.model_fields_set & type(part).model_fields.keys()):
+            yield from _unknown_keys(getattr(part, key), (*location, key))
+
+
+def _unsupported_values(name: str, service: ComposeService) -> Iterator[tuple[str, str]]:
+    """Yields each key of a service whose value is refused, with a description of that."""
+    if service.privileged:
+        yield "privileged", "the Compose key 'privileged'"
     if not service.platform.startswith("linux"):
-        features["platform"] = f"the platform {service.platform}"
-    command = service.command if isinstance(service.command, str) else " ".join(service.command)
-    if not _IDLE_COMMAND.fullmatch(command):
-        features["command"] = "a command that does more than idle"
+        yield "platform", f"the platform {service.platform}"
     if service.network_mode not in (None, "none", "bridge"):
-        features["network_mode"] = f"network_mode: {service.network_mode}"
-    if not all(_LOG_VOLUME.search(str(volume)) for volume in service.volumes):
-        features["volumes"] = "volumes other than Harbor's log folders"
-    if any("$" in value for value in service.build.args.values()):
-        features["build"] = "build arguments taken from the host"
-    return features
+        yield "network_mode", f"network_mode: {service.network_mode}"
+    if "host-gateway" in service.extra_hosts.values():
+        yield "extra_hosts", "the host's network (host-gateway)"
+    if "$" in (service.image or ""):
+        yield "image", "an image that a variable of the host names"
+    if any(value is None or "$" in value for value in service.build.args.values()):
+        yield "build", "build arguments taken from the host"
+    for volume in service.volumes:
+        if isinstance(volume, ComposeVolume) and volume.type not in ("volume", "bind", "tmpfs"):
+            yield "volumes", f"volumes of the type {volume.type}"
+    for entry in volumes_of(service):
+        source, colon, _ = entry.partition(":")
+        if colon and is_host_path(source) and not (name == MAIN and is_log_volume(entry)):
+            yield "volumes", f"host paths in volumes ({source})"
+    if name == MAIN:
+        yield from _unsupported_in_main(service)
+    elif service.depends_on.get(MAIN, "service_started") != "service_started":
+        yield "depends_on", "a service that waits for more than the start of 'main'"
 
 
-def _fill_harbor_variables(value: Any) -> Any:
-    """Substitutes Harbor's own variables throughout the data. Others stay, and are written as ${NAME}."""
-    if isinstance(value, dict):
-        kept = {key: item for key, item in value.items() if item not in _VARIABLES_FROM_TASK_TOML}
-        return {key: _fill_harbor_variables(item) for key, item in kept.items()}
-    if isinstance(value, list):
-        return [_fill_harbor_variables(item) for item in value]
-    if isinstance(value, str):
-        return _VARIABLE.sub(_fill_variable, value)
-    return value
+def _unsupported_in_main(main: ComposeService) -> Iterator[tuple[str, str]]:
+    command = " ".join(main.command) if isinstance(main.command, list) else main.command
+    if command is not None and not _IDLE_COMMAND.fullmatch(command):
+        yield "command", "a command of 'main' that does more than idle"
+    for key in ("entrypoint", "hostname"):
+        if getattr(main, key) is not None:
+            yield key, f"the Compose key '{key}' for 'main'"
 
 
-def _fill_variable(found: re.Match[str]) -> str:
-    if found[0] == "$$":
-        return found[0]
-    name = found[1] or found[2]
-    return _HARBOR_VARIABLES.get(name, "${" + name + "}")
+def _with_argument_default(dockerfile: str, name: str, value: str) -> str:
+    """Makes `value` the default in each `ARG name` line of a Dockerfile's text."""
+    escaped = value.replace("\\", "\\\\").replace('"', '\\"')
+    declaration = re.compile(rf"^(\s*(?i:ARG)\s+{re.escape(name)})(=.*)?$", re.MULTILINE)
+    return declaration.sub(lambda found: f'{found[1]}="{escaped}"', dockerfile)

@@ -5,6 +5,7 @@ The loader translates task.toml and the Compose file into the settings of a task
 
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -12,19 +13,22 @@ from typing import NamedTuple
 from pathspec import GitIgnoreSpec
 
 from runner.documents import Document
-from runner.errors import BadInput
+from runner.errors import BadInput, suggest
 from runner.files import read_text
-from runner.task.formats import compose
-from runner.task.formats.compose import ComposeBuild, ComposeService
+from runner.task.formats import compose, compose_services
+from runner.task.formats.compose import Compose
+from runner.task.formats.compose_config import ComposeService
 from runner.task.formats.foreign import read_toml, starting_files, unknown_keys, unsupported
 from runner.task.formats.harbor_config import (
+    HarborArtifact,
     HarborConfig,
     HarborEnvironment,
     HarborHealthCheck,
     HarborMcpServer,
 )
 from runner.task.model import REFERENCE, SOLVE_SCRIPT, McpServer, Task, TaskSpec
-from runner.task.tree import Entry, Tree, read_tree, with_runnable_scripts
+from runner.task.services import MAIN
+from runner.task.tree import Tree, read_tree, with_runnable_scripts
 from runner.units import format_size
 
 # Harbor sets no limit where a task names none. Every Airlock trial has limits, so these generous ones apply.
@@ -44,14 +48,19 @@ def load(folder: Path) -> Task:
     if feature := next(_unsupported_features(config, folder), None):
         raise unsupported(document.place(*feature.key.split(".")), feature.description)
     environment = folder / "environment"
-    service = compose.main_service(environment)
+    composed = compose.read(environment, _escape_variables(config.environment.env))
+    image = _prebuilt_image(config, composed.main)
+    services, service_files = compose_services.translate(
+        composed, image, _collected_from_services(config, composed, document)
+    )
     settings = {
         "prompt": _prompt(folder),
-        "image": _prebuilt_image(config, service),
-        "limits": _limits(config, service),
+        "image": image,
+        "services": services,
+        "limits": _limits(config, composed.main),
         **_descriptive_settings(config),
-        **_agent_settings(config, service),
-        **_grader_settings(config, service),
+        **_agent_settings(config, composed),
+        **_grader_settings(config, composed),
     }
     spec = Document(document.path, settings).parse(TaskSpec)
     grader = _uploaded_files(folder / "tests")
@@ -61,7 +70,7 @@ def load(folder: Path) -> Task:
     if not has_test_script and not tests_are_in_image:
         raise BadInput(f"{folder}: tests/test.sh is missing or empty, so nothing grades the task. Add it.")
     # With neither a Dockerfile nor a Compose file, environment/ holds the workspace's first files.
-    describes_image = (environment / "Dockerfile").exists() or compose.find(environment)
+    describes_image = (environment / "Dockerfile").exists() or (environment / compose.FILE_NAME).exists()
     notices = list(unknown_keys(config, document))
     if spec.grading == "live":
         notices.append(LIVE_NOTICE)
@@ -74,7 +83,8 @@ def load(folder: Path) -> Task:
         template={} if describes_image else starting_files(environment),
         grader=grader,
         probes={REFERENCE: solution} if SOLVE_SCRIPT in solution else {},
-        context={} if spec.image else _build_context(environment, service.build),
+        context={} if spec.image else composed.build_context(composed.main.build),
+        service_files=service_files,
         origin="harbor",
         notices=tuple(notices),
     )
@@ -98,15 +108,13 @@ def _unsupported_features(config: HarborConfig, folder: Path) -> Iterator[_Unsup
         if verifier.environment.healthcheck:
             description = "a health check of the verifier's container"
             yield _UnsupportedFeature("verifier.environment.healthcheck", description)
-    services = [artifact.service for artifact in config.artifacts]
-    services += [command.service for command in verifier.collect]
-    for service in services:
-        if service != "main":
-            yield _UnsupportedFeature("artifacts", f"sidecars (the service '{service}')")
     agent_user = config.agent.user or "root"
-    if any(command.user not in (None, agent_user) for command in verifier.collect):
+    if any(
+        command.user not in (None, agent_user if command.service == MAIN else None)
+        for command in verifier.collect
+    ):
         yield _UnsupportedFeature("verifier.collect", "a collect command with a user of its own")
-    if verifier.is_separate and compose.find(folder / "tests"):
+    if verifier.is_separate and (folder / "tests" / compose.FILE_NAME).exists():
         yield _UnsupportedFeature("verifier", "a Compose file in tests/")
     if (folder / "trajectory.json").exists():
         yield _UnsupportedFeature("", "a history for the agent (trajectory.json)")
@@ -132,8 +140,27 @@ def _prebuilt_image(config: HarborConfig, service: ComposeService) -> str | None
     """Returns the image that the task names, or None if the task's image has to be built."""
     if config.environment.docker_image:
         return config.environment.docker_image
-    # Beside `build`, Compose's `image` only names the result.
-    return None if "build" in service.model_fields_set else service.image
+    return None if service.is_built else service.image
+
+
+def _collected_from_services(
+    config: HarborConfig, composed: Compose, document: Document
+) -> dict[str, dict[str, list[str]]]:
+    """Returns the `collect` commands and the `artifacts` of each service other than `main`."""
+    collected: dict[str, dict[str, list[str]]] = defaultdict(lambda: {"collect": [], "artifacts": []})
+    for step in config.verifier.collect:
+        collected[step.service]["collect"].append(step.command)
+    for artifact in config.artifacts:
+        settings = collected[artifact.service]
+        # Only a separate verifier gets artifacts.
+        if config.verifier.is_separate:
+            settings["collect"] += _exclusion_commands(artifact)
+            settings["artifacts"].append(artifact.source)
+    collected.pop(MAIN, None)
+    for name in sorted(collected.keys() - composed.services.keys()):
+        hint = suggest(name, composed.services)
+        raise BadInput(f"{document.path}: names the service '{name}', which the task lacks. {hint}")
+    return collected
 
 
 def _limits(config: HarborConfig, service: ComposeService) -> dict[str, object]:
@@ -142,10 +169,6 @@ def _limits(config: HarborConfig, service: ComposeService) -> dict[str, object]:
     cpus = max(environment.cpus or 0 for environment in environments)
     memory = max(environment.memory_mb or environment.memory or 0 for environment in environments)
     disk = max(environment.storage_mb or environment.storage or 0 for environment in environments)
-    # The Compose file counts only where task.toml says nothing.
-    deploy_limits = service.deploy.resources.limits
-    cpus = cpus or service.cpus or deploy_limits.cpus or 0
-    memory = memory or service.mem_limit or deploy_limits.memory or 0
     stated = {
         "timeout": config.agent.timeout_sec,
         "grader_timeout": config.verifier.timeout_sec,
@@ -154,7 +177,9 @@ def _limits(config: HarborConfig, service: ComposeService) -> dict[str, object]:
         "memory": format_size(memory) if memory else None,
         "disk": format_size(disk) if disk else None,
     }
-    return _DEFAULT_LIMITS | {key: value for key, value in stated.items() if value}
+    # The Compose file counts only where task.toml says nothing.
+    limits = _DEFAULT_LIMITS | compose_services.limits_of(service)
+    return limits | {key: value for key, value in stated.items() if value}
 
 
 def _descriptive_settings(config: HarborConfig) -> dict[str, object]:
@@ -167,17 +192,19 @@ def _descriptive_settings(config: HarborConfig) -> dict[str, object]:
     return {"tags": list(dict.fromkeys(tags)), "metadata": metadata, "version": config.task.version}
 
 
-def _agent_settings(config: HarborConfig, service: ComposeService) -> dict[str, object]:
+def _agent_settings(config: HarborConfig, composed: Compose) -> dict[str, object]:
     environment = config.environment
+    service = composed.main
+    own_check = environment.healthcheck and _healthcheck(environment.healthcheck)
     network = config.agent.network(environment.default_network)
     return {
         "workdir": environment.workdir or service.working_dir,
         "user": config.agent.user or service.user,
         "git": False,
-        "env": service.environment | _escape_variables(environment.env),
+        "env": composed.environment_of(service) | _escape_variables(environment.env),
         "solution_env": {"DEBIAN_FRONTEND": "noninteractive"} | _escape_variables(config.solution.env),
-        "network": "none" if service.network_mode == "none" else network,
-        "healthcheck": _healthcheck(environment.healthcheck) if environment.healthcheck else None,
+        "network": "none" if compose_services.is_offline(service, composed) else network,
+        "healthcheck": own_check or compose_services.healthcheck_of_main(service),
         "skills_dir": environment.skills_dir,
         "mcp_servers": [_mcp_server(server) for server in environment.mcp_servers],
     }
@@ -198,11 +225,12 @@ def _healthcheck(check: HarborHealthCheck) -> dict[str, object]:
     }
 
 
-def _grader_settings(config: HarborConfig, service: ComposeService) -> dict[str, object]:
+def _grader_settings(config: HarborConfig, composed: Compose) -> dict[str, object]:
+    service = composed.main
     verifier = config.verifier
     environment = verifier.environment or HarborEnvironment()
     network = verifier.network((verifier.environment or config.environment).default_network)
-    if service.network_mode == "none" and not verifier.is_separate:
+    if compose_services.is_offline(service, composed) and not verifier.is_separate:
         network = "none"
     user = verifier.user or service.user
     # Harbor's verifier does not inherit the agent's user.
@@ -214,17 +242,20 @@ def _grader_settings(config: HarborConfig, service: ComposeService) -> dict[str,
         "grader_user": user,
     }
 
-    collect_commands = [_in_bash(step.command) for step in verifier.collect]
+    collect_commands = [_in_bash(step.command) for step in verifier.collect if step.service == MAIN]
     test_script = "/tests/test.sh"
     if environment.workdir:
         test_script = f"cd {shlex.quote(environment.workdir)} && {test_script}"
     if verifier.is_separate:
         command = _in_bash(test_script)
-        artifacts = [artifact.source for artifact in config.artifacts]
+        artifacts = [artifact for artifact in config.artifacts if artifact.service == MAIN]
+        exclusions = [command for artifact in artifacts for command in _exclusion_commands(artifact)]
         settings["grading"] = "snapshot"
         settings["verifier"] = {
-            "artifacts": list(dict.fromkeys([*artifacts, "/logs/artifacts"])),
-            "collect": [*collect_commands, *_exclusion_commands(config)],
+            "artifacts": list(
+                dict.fromkeys([*(artifact.source for artifact in artifacts), "/logs/artifacts"])
+            ),
+            "collect": [*collect_commands, *exclusions],
             "image": environment.docker_image,
         }
     else:
@@ -234,12 +265,11 @@ def _grader_settings(config: HarborConfig, service: ComposeService) -> dict[str,
     return settings
 
 
-def _exclusion_commands(config: HarborConfig) -> Iterator[str]:
-    """Yields commands that delete what the artifacts exclude, so that the verifier does not get it."""
-    for artifact in config.artifacts:
-        for pattern in artifact.exclude:
-            excluded = shlex.quote("*/" + pattern.removeprefix("./").rstrip("/"))
-            yield f"cd {shlex.quote(artifact.source)} && find . -path {excluded} -prune -exec rm -rf {{}} +"
+def _exclusion_commands(artifact: HarborArtifact) -> Iterator[str]:
+    """Yields commands that delete what an artifact excludes, so that the verifier does not get it."""
+    for pattern in artifact.exclude:
+        excluded = shlex.quote("*/" + pattern.removeprefix("./").rstrip("/"))
+        yield f"cd {shlex.quote(artifact.source)} && find . -path {excluded} -prune -exec rm -rf {{}} +"
 
 
 def _escape_variables(values: dict[str, str]) -> dict[str, str]:
@@ -263,29 +293,3 @@ def _uploaded_files(folder: Path) -> Tree:
         ignored = GitIgnoreSpec.from_lines([*read_text(ignore_file).splitlines(), "/.harborignore"])
         files = {path: entry for path, entry in files.items() if not ignored.match_file(path)}
     return with_runnable_scripts(files)
-
-
-def _build_context(environment: Path, build: ComposeBuild) -> Tree:
-    """Returns the files to build the image from, with the build arguments written into the Dockerfile."""
-    folder = environment / build.context
-    dockerfile = folder / build.dockerfile
-    if not dockerfile.resolve().is_relative_to(environment.parent.resolve()):
-        raise unsupported(environment, "a Dockerfile outside the task's folder")
-    if not dockerfile.is_file():
-        raise BadInput(f"{folder}: has no {build.dockerfile}. Add one, or name a docker_image in task.toml.")
-    text = read_text(dockerfile)
-    for name, value in build.args.items():
-        text = _with_argument_default(text, name, value)
-
-    # The settings hold what the Compose file means, so how it was saved must not change the task's digest.
-    def is_unused_compose_file(path: str) -> bool:
-        return path in compose.FILE_NAMES and path not in text
-
-    return read_tree(folder, is_unused_compose_file, modes=True) | {"Dockerfile": Entry(text.encode())}
-
-
-def _with_argument_default(dockerfile: str, name: str, value: str) -> str:
-    """Makes `value` the default in each `ARG name` line of a Dockerfile's text."""
-    escaped = value.replace("\\", "\\\\").replace('"', '\\"')
-    declaration = re.compile(rf"^(\s*(?i:ARG)\s+{re.escape(name)})(=.*)?$", re.MULTILINE)
-    return declaration.sub(lambda found: f'{found[1]}="{escaped}"', dockerfile)

@@ -10,6 +10,8 @@ from runner.task.formats.migrations import migrate
 from runner.task.git import PRUNED_MARKER
 from runner.task.git_template import PinnedCommit
 from runner.task.model import NOTE_FOLDERS, Task, TaskSpec
+from runner.task.service_files import read_service_files
+from runner.task.services import Service
 from runner.task.tree import Entry, Tree, folders_of, read_tree, with_runnable_scripts, write_tree
 
 SPEC_FILES = ("task.yaml", "task.yml")
@@ -36,15 +38,17 @@ def load(folder: Path, *, is_stored: bool = False) -> Task:
         migrate(document.data)
     spec = document.parse(TaskSpec)
     probes = sorted(path for path in (folder / "probes").glob("[!._]*") if path.is_dir())
+    services, service_files = _services(folder, spec, document)
     task = Task(
         name=folder.name,
         folder=folder,
-        spec=spec.model_copy(update={"prompt": _prompt(folder, spec, document)}),
+        spec=spec.model_copy(update={"prompt": _prompt(folder, spec, document), "services": services}),
         template=_template(folder, spec, document),
         grader=with_runnable_scripts(read_tree(folder / "grader")),
         probes={probe.name: read_tree(probe, modes=True) for probe in probes},
         context=_build_context(folder),
         preset=_preset(folder, spec),
+        service_files=service_files,
     )
     _check_references(task, document, is_stored)
     return task
@@ -64,6 +68,7 @@ def save(task: Task, folder: Path) -> None:
     for name, tree in parts.items():
         if tree:
             write_tree(tree, folder / name)
+    write_tree(task.service_files, folder)
     for name, tree in task.probes.items():
         write_tree(tree, folder / "probes" / name)
 
@@ -127,6 +132,29 @@ def _build_context(folder: Path) -> Tree:
         return {}
     unwanted = _HIDDEN_FROM_IMAGE | {f"template/{name}" for name in (*NOTE_FOLDERS, ".git")}
     return read_tree(folder, lambda path: path in unwanted, modes=True)
+
+
+def _services(folder: Path, spec: TaskSpec, document: Document) -> tuple[dict[str, Service], Tree]:
+    """Returns the services with their files, none of which may be one that grades the task."""
+    for name, service in spec.services.items():
+        sources = [("volumes", mount.source) for mount in service.mounts if mount.kind == "copy"]
+        for key, source in [*sources, *([("build", service.build)] if service.build else [])]:
+            path = (folder / source).resolve()
+            parts = path.relative_to(folder.resolve()).parts if path.is_relative_to(folder.resolve()) else ()
+            if not parts or parts[0] in _HIDDEN_FROM_IMAGE:
+                raise BadInput(
+                    f"{document.place('services', name, key)}: the service '{name}' cannot have '{source}', "
+                    f"which holds hidden files or lies outside the task. Give it a folder like {name}/."
+                )
+
+    def read_context(name: str) -> Tree:
+        context = folder / str(spec.services[name].build)
+        if not (context / "Dockerfile").is_file():
+            place = document.place("services", name, "build")
+            raise BadInput(f"{place}: {context} has no Dockerfile. Add one, or name an image.")
+        return read_tree(context, modes=True)
+
+    return read_service_files(spec.services, folder, document, read_context)
 
 
 def _check_references(task: Task, document: Document, is_stored: bool) -> None:
