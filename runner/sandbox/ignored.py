@@ -1,11 +1,15 @@
 """Separates a workspace's build products from its source, by the ignore rules that its image has."""
 
 import posixpath
+from collections.abc import Collection
 
 from runner.sandbox.manifest import FileScan
 from runner.task.patterns import IGNORE_FILE, IgnoreRules, literal
-from runner.task.tree import Tree, folders_of
+from runner.task.tree import folders_of
 
+# An image that brings its own repository may list here the files that git tracks although it would ignore
+# them. A NUL ends each path.
+TRACKED_LIST = ".git/info/airlock-tracked"
 CACHES = ("__pycache__", ".pytest_cache")
 # Python loads plugins from these in any letter case, and through a link.
 _PACKAGE_METADATA = ("*.[Ee][Gg][Gg]-[Ii][Nn][Ff][Oo]", "*.[Dd][Ii][Ss][Tt]-[Ii][Nn][Ff][Oo]")
@@ -14,9 +18,9 @@ _PACKAGE_METADATA = ("*.[Ee][Gg][Gg]-[Ii][Nn][Ff][Oo]", "*.[Dd][Ii][Ss][Tt]-[Ii]
 class IgnoredPaths:
     """Matches the paths that a commit would leave out, and the paths that package installers write."""
 
-    def __init__(self, workspace: FileScan, template: Tree) -> None:
+    def __init__(self, workspace: FileScan, tracked: Collection[str]) -> None:
         # As in git, ignore rules do not apply to what a checkout holds.
-        self._tracked = template.keys() | folders_of(template)
+        self._tracked = {*tracked, *folders_of(tracked)}
         self._git_rules = IgnoreRules(workspace.ignore_files)
         self._installer_rules = _installer_rules(workspace)
 

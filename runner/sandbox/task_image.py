@@ -12,7 +12,7 @@ from runner.files import cache_dir, write_text
 from runner.sandbox import sparse
 from runner.sandbox.archive import Member, drop_top_folder
 from runner.sandbox.clock import Deadline, awake_time
-from runner.sandbox.ignored import IgnoredPaths
+from runner.sandbox.ignored import TRACKED_LIST, IgnoredPaths
 from runner.sandbox.manifest import FileInfo, FileScan, member_of, scan_files, sha256
 from runner.sandbox.model import ImageSource, SandboxSpec, ServiceGroup, ServiceLogSink, Volume, network_mode
 from runner.sandbox.protocols import Backend, FileSource, Sandbox
@@ -162,7 +162,11 @@ class TaskImage:
 
     @cached_property
     def ignored(self) -> IgnoredPaths:
-        return IgnoredPaths(self._scan_workspace(), self.task.template)
+        tracked = set(self.task.template)
+        if (listing := self.manifest.get(TRACKED_LIST)) and listing.size:
+            paths = self.original(TRACKED_LIST, listing.size) or b""
+            tracked.update(paths.decode(errors="surrogateescape").split("\0"))
+        return IgnoredPaths(self._scan_workspace(), tracked)
 
     def workspace(self, source: FileSource) -> Iterator[Member]:
         """Yields the workspace of a sandbox or an image, by relative path."""

@@ -119,7 +119,8 @@ def _run_setup(root: Shell, task: Task, layout: Layout, deadline: Deadline) -> N
         env["SUDO_UID"] = str(layout.uid)
     shell = replace(root, env=env)
     for command in task.spec.setup:
-        run_step(shell, command, deadline, f"the setup command `{command}`")
+        first_line, _, rest = command.strip().partition("\n")
+        run_step(shell, command, deadline, f"the setup command `{first_line}{' …' if rest else ''}`")
     if user_owns_home and layout.uid != 0:
         # With --from, which BusyBox lacks, the image's files are not copied into the new layer.
         arguments = f'-hR {layout.uid}:{layout.gid} "$HOME/"'

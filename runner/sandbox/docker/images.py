@@ -5,6 +5,7 @@ image that the task names, or is Airlock's base image.
 """
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from runner.errors import Fault
@@ -30,6 +31,11 @@ _IMAGE_SETTINGS = {"setup", "workdir", "user", "git"}
 
 def ensure_image(engine: Engine, task: Task) -> BuiltImage:
     """Returns the task's image. If it must be built, only one thread or process of this machine does so."""
+    if task.context and task.spec.image:
+        # A SWE-bench folder names its published image, and has a Dockerfile for when that cannot be had.
+        with suppress(Fault):
+            _ensure_pulled(engine, task.spec.image)
+            task = replace(task, context={})
     source = ImageSource(task.name, task.spec.image, task.context, task.spec.limits.build_timeout)
     parent = _parent_name(engine, source)
     name = _image_name(task, parent)
