@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 
 from runner.report.formatting import TextList, TextTable, plain_line
 
@@ -60,12 +61,13 @@ class Terminal:
         self.lines(text_list.footer)
 
     def columns(self, header: Sequence[str], rows: Iterable[Sequence[str]], indent: int) -> None:
-        from rich.table import Table
+        # rich's own Table takes seconds to lay out a suite of thousands of tasks.
+        from rich.cells import cell_len, set_cell_size
 
-        grid = Table.grid(padding=(0, 2))
-        all_rows = [header, *rows] if header else rows
-        for row in all_rows:
-            grid.add_row(*map(plain_line, row))
-        for number, segments in enumerate(self._console.render_lines(grid, pad=False)):
-            line = " " * indent + "".join(segment.text for segment in segments)
-            self._console.out(line.rstrip(), style="dim" if header and number == 0 else None)
+        all_rows = [list(map(plain_line, row)) for row in ([header, *rows] if header else rows)]
+        widths = [max(map(cell_len, column)) for column in zip_longest(*all_rows, fillvalue="")]
+        lines = [(" " * indent + "  ".join(map(set_cell_size, row, widths))).rstrip() for row in all_rows]
+        if header:
+            self._console.out(lines.pop(0), style="dim")
+        if lines:
+            self._console.out("\n".join(lines))
