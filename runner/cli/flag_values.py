@@ -11,6 +11,7 @@ import click
 from runner.agents.protocol import AgentSelection
 from runner.cli.gather import Callback, gather
 from runner.cli.value_types import NO_LIMIT, CostLimit
+from runner.extensions import plugins
 from runner.gateway.gateway import Prices
 from runner.run.settings import RunSettings, TaskOverrides
 
@@ -76,7 +77,15 @@ def gather_selection(plugin_flags: Sequence[click.Parameter] = ()) -> Callable[[
         def call(selection: AgentSelection, **flags: Any) -> None:
             values = {str(flag.name): flags.pop(str(flag.name)) for flag in plugin_flags}
             options = {name: value for name, value in values.items() if value not in (None, ())}
-            callback(selection=replace(selection, options=options), **flags)
+            implied = [
+                agent
+                for plugin in plugins()
+                for flag, agent in plugin.implied_agents.items()
+                if flag in options
+            ]
+            callback(
+                selection=replace(selection, agents=(*selection.agents, *implied), options=options), **flags
+            )
 
         return call
 

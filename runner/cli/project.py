@@ -40,7 +40,10 @@ def with_project_env(given: Sequence[str]) -> tuple[str, ...]:
 
 
 def _names_an_agent(arguments: Sequence[str]) -> bool:
-    return any(word.partition("=")[0] in ("--agent", "--agent-cmd") for word in arguments)
+    spellings = {"--agent", "--agent-cmd"}
+    for plugin in plugins():
+        spellings.update(flag.opts[0] for flag in plugin.agent_flags if flag.name in plugin.implied_agents)
+    return any(word.partition("=")[0] in spellings for word in arguments)
 
 
 def _without_agent(defaults: Defaults) -> Defaults:

@@ -36,8 +36,9 @@ from runner.run.progress import Progress
 from runner.run.regrade import changed_verdicts, plan_regrade
 from runner.run.settings import RunSettings
 from runner.sandbox.backends import open_backend
-from runner.store import Run
+from runner.store import AgentVariant, Run
 from runner.task.discovery import TaskList
+from runner.task.left_out import LeftOutTask
 from runner.task.model import Task
 
 # Two plug-ins may share a flag.
@@ -113,7 +114,8 @@ def run_command(
 ) -> None:
     """Run agents on tasks, and grade their work.
 
-    A TASK is a task's folder, a folder of tasks, a bundled name or a git URL. The default is `smoke`.
+    A TASK is a task's folder, a folder of tasks, a file of SWE-bench rows, a bundled name or a git URL.
+    The default is `smoke`.
     """
     if settings_flags.baseline:
         # A bad baseline is refused before any agent is paid for.
@@ -135,6 +137,7 @@ def run_command(
     else:
         tasks[:] = [overridden(task, settings.overrides) for task in tasks]
         variants = select_agents(selection, tasks)
+        _leave_out_tasks_without_agent(tasks, variants)
         plan = Plan(tasks, variants, settings, trials, agent_files=read_agent_files(selection.folder))
     plan = replace(plan, left_out=tasks.left_out)
     if earlier:
@@ -208,6 +211,14 @@ def _tasks_that_failed(earlier: StoredRun, task_filter: TaskFilter) -> TaskList:
             f"None of these tasks failed in that run. Name one of: {', '.join(failed_names[:10])}."
         )
     return TaskList(tasks, [*earlier.run.manifest.left_out, *tasks.left_out])
+
+
+def _leave_out_tasks_without_agent(tasks: TaskList, variants: Sequence[AgentVariant]) -> None:
+    """An agent may take only some tasks, as one that applies stored patches does."""
+    names = [task.name for task in tasks if not any(variant.runs_task(task.name) for variant in variants)]
+    reason = "no agent of the run has a patch or other work for it"
+    tasks.left_out += [LeftOutTask(task=name, cause="excluded", reason=reason) for name in names]
+    tasks[:] = [task for task in tasks if task.name not in names]
 
 
 def _refuse_agent_flags() -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from runner.errors import BadInput
+from runner.files import write_text
 from runner.masking import Masker
 from runner.masking.files import treatment_of
 from runner.sandbox.changes import Changes, is_edit
@@ -62,7 +63,7 @@ def patch_of(template: Tree, changes: Changes, notes: Tree, repo: Path) -> Patch
         after[path] = notes[path]
     before = {path: template[path] for path in after if path in template}
 
-    text, files = _diff(before, after)
+    text, files = diff_files(before, after)
     binaries = [entry for entry in (*before.values(), *after.values()) if entry and b"\0" in entry.read()]
     return Patch(text, files, ignored, sorted(notes.keys() - after.keys()), binaries)
 
@@ -108,16 +109,21 @@ def _notes_that_belong_to_project(notes: Tree, repo: Path) -> list[str]:
     return [path for path in in_tracked_folders if not os.path.lexists(repo / path)]
 
 
-def _diff(before: Mapping[str, Entry | None], after: Mapping[str, Entry | None]) -> tuple[bytes, list[str]]:
+def diff_files(
+    before: Mapping[str, Entry | None], after: Mapping[str, Entry | None], *, as_binary: bool = False
+) -> tuple[bytes, list[str]]:
     """Returns the patch between two sets of files, and the paths that it changes.
 
     The files go straight into a temporary bare repository, so no config or hook among them has any effect.
+    With `as_binary`, text files too are written in git's encoding for binary ones.
     """
     commits = b"".join([*_fast_import_commit("old", before), *_fast_import_commit("new", after)])
     compare = ("--git-dir=.", "diff-tree", "-r", "--no-renames", "old", "new")
     with tempfile.TemporaryDirectory() as scratch_name:
         scratch = Path(scratch_name)
         git(scratch, "init", "--quiet", "--bare", "--template=")
+        if as_binary:
+            write_text(scratch / "info" / "attributes", "* -diff\n")
         git(scratch, "fast-import", "--quiet", stdin=commits)
         text = git(scratch, *compare, "--patch", "--binary")
         names = git(scratch, *compare, "--name-only", "-z")

@@ -50,6 +50,10 @@ class Plan:
 
     def check_host(self) -> None:
         """Raises BadInput for a key, a variable or a class that this host lacks, before anything is built."""
+        if self.settings.runs_on_this_host:
+            for task in self.tasks:
+                for check in task.spec.checks:
+                    check.check_host()
         for variant in self.variants:
             config = AgentConfig.of(variant)
             load_agent(config.kind)

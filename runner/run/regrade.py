@@ -15,7 +15,7 @@ from runner.run.stored_trial import require_snapshot
 from runner.sandbox.changes import Changes
 from runner.sandbox.protocols import Backend
 from runner.store import PlannedTrial, Run, TrialPaths
-from runner.task.discovery import load_task, load_tasks
+from runner.task.discovery import is_still_at, load_task, load_tasks
 from runner.task.model import Task
 from runner.text import counted, listed
 
@@ -127,7 +127,7 @@ def _plan_with_current_graders(old: StoredRun, sources: Sequence[str]) -> Plan:
     moved = {task.name: task for task in load_tasks(sources, only=names)} if sources else {}
     tasks = []
     for stored in plan.tasks:
-        if stored.name not in moved and not stored.folder.is_dir():
+        if stored.name not in moved and not is_still_at(stored.folder):
             notices.append(f"{stored.name} is no longer at {stored.folder}, so its stored grader was used.")
             tasks.append(stored)
             continue
