@@ -8,17 +8,15 @@ import click
 
 from runner.authoring.calibrate.calibrator import CalibrationOptions, calibrate
 from runner.authoring.calibrate.results import DISCLAIMER, Calibration, CalibrationCase, Mutation
-from runner.authoring.validate import is_preset_file, validate_all
+from runner.authoring.validate import is_preset_file
 from runner.authoring.workspace_probe import workspace_probe
 from runner.cli.common import (
     PATH,
     TaskFilter,
     json_option,
-    name_option,
     notice,
     print_json,
     say,
-    tag_option,
     tasks_argument,
 )
 from runner.cli.echo import Echo, wait_for_echo
@@ -31,9 +29,10 @@ from runner.cli.inspect import (
     print_findings,
     print_status,
     print_validations,
+    validate_chosen,
     validation_exit_code,
 )
-from runner.cli.options import build_network_option, together, verbose_option
+from runner.cli.options import build_network_option, filter_options, together, verbose_option
 from runner.cli.value_types import COUNT
 from runner.errors import BadInput, suggest
 from runner.grading.grader import Grader, Verdict
@@ -67,8 +66,7 @@ _calibration_flags = together(
         type=COUNT,
         help="Grade at most this many probes at once. The default is as many as fit the engine.",
     ),
-    tag_option,
-    name_option,
+    filter_options,
     build_network_option,
     json_option,
 )
@@ -96,7 +94,7 @@ def check_command(
     task_filter: TaskFilter, options: CalibrationOptions, build_network: str | None, as_json: bool
 ) -> None:
     """Run `validate`, `calibrate` and `audit` on tasks, and exit 0 only if all three pass."""
-    validations = validate_all(task_filter.sources, task_filter.tags, task_filter.names)
+    validations = validate_chosen(task_filter)
     folders = [source for source in task_filter.sources if not is_preset_file(source)]
     has_only_presets = bool(task_filter.sources) and not folders
     audits = [] if has_only_presets else audit_all(folders)
