@@ -12,6 +12,7 @@ from runner.grading.checks.file import FileRunner
 from runner.grading.checks.pytest import PytestRunner
 from runner.grading.checks.reward import RewardRunner
 from runner.grading.checks.run import CommandRunner
+from runner.grading.checks.swebench import SwebenchRunner
 from runner.grading.modes import mode_of
 from runner.grading.records import CheckOutcome, GradingRun
 from runner.grading.selection import Selection
@@ -25,7 +26,7 @@ _MAX_NOTE_LENGTH = 2000
 
 BUILT_IN_RUNNERS: dict[str, type[CheckRunner[Any]]] = {
     runner.check_type.kind: runner
-    for runner in (FileRunner, AnswerRunner, PytestRunner, CommandRunner, RewardRunner)
+    for runner in (FileRunner, AnswerRunner, PytestRunner, CommandRunner, RewardRunner, SwebenchRunner)
 }
 
 

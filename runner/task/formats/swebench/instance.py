@@ -98,6 +98,13 @@ class Instance(BaseModel):
             raise ValueError("is empty")
         return text.replace("\r\n", "\n").encode(errors="replace").decode()
 
+    @field_validator("repo", "version", "image", "log_parser", "split", "datasets")
+    @classmethod
+    def _is_printable(cls, value: str | list[str]) -> str | list[str]:
+        if not "".join(value).isprintable():
+            raise ValueError("has a character that cannot be printed")
+        return value
+
     @field_validator("eval_script")
     @classmethod
     def _has_markers(cls, script: str) -> str:

@@ -8,11 +8,12 @@ if ! command -v git >/dev/null || [ ! -d .git ]; then
     exit 1
 fi
 git() { command git -c safe.directory="$PWD" -c user.name=task -c user.email=task@localhost "$@"; }
-export GIT_AUTHOR_DATE=2000-01-01T00:00:00Z GIT_COMMITTER_DATE=2000-01-01T00:00:00Z
 rm -f .git/info/grafts
 
 if base=$(git rev-parse -q --verify 'BASE_COMMIT^{commit}'); then
     head=$base
+    date=$(git show -s --format=%cI "$base")
+    export GIT_AUTHOR_DATE="$date" GIT_COMMITTER_DATE="$date"
     tags=$(git for-each-ref --merged "$base" --format='%(objectname) %(refname)' refs/tags)
     # Images commit what their set-up changed. That commit shows nothing that the workspace does not.
     if [ "$(git rev-parse HEAD)" != "$base" ] && git -c core.fileMode=false diff --quiet HEAD; then
