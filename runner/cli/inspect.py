@@ -97,6 +97,8 @@ def prepare_command(task_filter: TaskFilter, output: Path, as_json: bool) -> Non
     for task in tasks:
         if task.spec.setup or task.context or task.spec.image:
             notice(f"{task.name}: the export lacks what the task's image and `setup` provide.")
+        if task.spec.services:
+            notice(f"{task.name}: the export lacks the task's services.")
     if as_json:
         exported = zip(tasks, folders, strict=True)
         print_json([{"task": task.name, "folder": str(folder)} for task, folder in exported])

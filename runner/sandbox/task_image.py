@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cached_property
 
 from runner.errors import Fault
-from runner.files import cache_dir, write_text
+from runner.files import cache_dir, digest, write_text
 from runner.sandbox import sparse
 from runner.sandbox.archive import Member, drop_top_folder
 from runner.sandbox.clock import Deadline, awake_time
@@ -102,6 +102,12 @@ class TaskImage:
         task = self.task
         services = {name: service.with_texts(expand_text) for name, service in self._services.items()}
         return ServiceGroup(services, task.service_files, task.spec.limits.build_timeout, task.masker(), log)
+
+    @property
+    def services_digest(self) -> str:
+        """This hash changes with a service's image, and with a value that it takes from the host."""
+        group = self.service_group()
+        return digest([service.model_dump_json() for service in group.services.values()] if group else [])
 
     def agent_sandbox_spec(
         self,
@@ -264,6 +270,6 @@ class TaskImage:
         return (check.start_period or 0) + (check.retries + 1) * (check.interval + check.timeout)
 
 
-def _has_digest(entry: Entry, digest: str) -> bool:
+def _has_digest(entry: Entry, expected: str) -> bool:
     with entry.open() as content:
-        return sha256(content) == digest
+        return sha256(content) == expected
