@@ -59,6 +59,7 @@ class ControlCache:
             task.spec.limits.model_dump(exclude={"timeout"}),
             expand(task.spec.env),
             expand(task.spec.grader_env),
+            self._mode.task_image.services_digest,
         )
         return cache_dir("controls") / f"{key}.json"
 

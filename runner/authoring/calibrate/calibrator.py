@@ -46,7 +46,7 @@ def calibrate(backend: Backend, tasks: Sequence[Task], options: CalibrationOptio
     The caller closes the back end, which ends any grading that is still running.
     """
     capacity = Capacity(backend)
-    jobs = options.jobs or max(capacity.room_for(task.spec.limits) for task in tasks)
+    jobs = options.jobs or max(capacity.room_for(task.spec.total_limits) for task in tasks)
     grading_threads = ThreadPoolExecutor(jobs)
     # A task's thread only waits for its gradings, so one more of them keeps the grading threads busy.
     task_threads = ThreadPoolExecutor(jobs + 1)
@@ -73,7 +73,7 @@ class _GradingPool:
         self, function: Callable[Arguments, Value], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Future[Value]:
         def within_capacity() -> Value:
-            with self.capacity.holding(self.task.spec.limits):
+            with self.capacity.holding(self.task.spec.total_limits):
                 return function(*args, **kwargs)
 
         return self.threads.submit(within_capacity)
