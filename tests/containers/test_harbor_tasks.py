@@ -12,7 +12,6 @@ from runner.sandbox.backends import open_backend
 from runner.sandbox.task_image import TaskImage
 from runner.task.discovery import load_task
 from runner.task.tree import Entry
-from tests.engine import tiny_image
 from tests.support import ROOT, write_files
 
 FIXTURES = ROOT / "tests/fixtures/harbor"
@@ -144,7 +143,7 @@ def test_dockerignore_rules_hold(airlock, grade):
     context = dict.fromkeys(("a.txt", "a.log", "deep/er/b.log", "deep/er/keep.log", "cache/c.txt"), "x")
     context[".dockerignore"] = "**/*.log\r\n!deep/**/keep.log\r\ncache\r\n.dockerignore\r\nDockerfile"
     listing = '[ "$(cd /srv; find . -type f | sort | xargs)" = "./a.txt ./deep/er/keep.log" ]'
-    task = with_dockerfile(airlock, f"FROM {tiny_image()}\nCOPY . /srv\n", listing, context)
+    task = with_dockerfile(airlock, "FROM airlock-base\nCOPY . /srv\n", listing, context)
     assert grade(task, "#!/bin/sh\ntouch done.txt")[0] == "pass"
 
 
