@@ -23,7 +23,7 @@ from runner.run.attempts import is_due
 from runner.run.cost_limits import check_cost_limits, login_notices
 from runner.run.inputs import index_file, store_masked, unmasked_folder
 from runner.run.settings import RunSettings, TaskOverrides
-from runner.secrets import expand
+from runner.secrets import expand, expand_text
 from runner.store import AgentVariant, Manifest, Run, TaskEntry
 from runner.task.formats import native
 from runner.task.left_out import LeftOutTask
@@ -224,6 +224,8 @@ def _check_variables(task: Task, config: AgentConfig) -> None:
         variables |= spec.solution_env
     try:
         expand(variables)
+        for text in spec.service_texts:
+            expand_text(text)
         if load_agent(config.kind).uses_tools:
             McpConfig(spec.mcp_servers).variables()
     except BadInput as error:

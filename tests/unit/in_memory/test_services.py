@@ -27,3 +27,8 @@ def test_a_run_resumes_with_its_own_copy_of_the_services_files(airlock):
     shutil.rmtree(trial.folder)
     airlock("resume", airlock.latest)
     assert statuses(airlock.trials()) == ["pass"]
+
+
+def test_a_variable_that_a_service_lacks_stops_the_run_before_it_starts(airlock):
+    task = airlock.task(services={"db": IDLE | {"env": {"KEY": "${NOT_EXPORTED}"}}})
+    assert "task needs the variable NOT_EXPORTED" in airlock("run", task, "--agent=nop", code=2).stderr
