@@ -44,6 +44,9 @@ def find_symptom(
     lacks_tests = check.lists_tests and not outcome.tests
     if outcome.is_forged or (outcome.passed and not lacks_tests):
         return None
+    # A verifier that gives part of a reward has worked, even if the reference gets no more.
+    if outcome.reward is not None and outcome.reward > 0:
+        return None
     if command.code is None:
         return GraderSymptom(kind="halted", evidence=outcome.problem or "")
 
@@ -123,7 +126,17 @@ def _is_named_in_task(task: Task, module: str) -> bool:
 
 def _is_needed_by(check: BaseCheck, program: str | None, module: str | None) -> bool:
     """Tells whether the check's own command names a program or a test runner that the image should have."""
-    words = _SHELL_WORD.findall(check.run) if isinstance(check, RunCheck) else []
+    words = _SHELL_WORD.findall(_command_of(check))
     if program:
         return program in words and "/" not in program
     return module in words and bool(_TEST_RUNNER_NAME.search(module or ""))
+
+
+def _command_of(check: BaseCheck) -> str:
+    """Returns the text that may name a check's programs. Any of a plug-in's own fields may hold it."""
+    if isinstance(check, RunCheck):
+        return check.run
+    if isinstance(check, RewardCheck):
+        return ""
+    own_fields = check.model_dump(exclude=set(BaseCheck.model_fields))
+    return " ".join(value for value in own_fields.values() if isinstance(value, str))

@@ -146,3 +146,9 @@ def test_new_writes_its_example_although_the_project_sets_a_build_network(airloc
     (airlock.folder / "airlock.yaml").write_text("build-network: host\n")
     airlock("new", "example")
     assert (airlock.folder / "example/task.yaml").exists()
+
+
+def test_a_plugins_check_whose_program_is_missing_is_an_error(airlock, monkeypatch):
+    monkeypatch.setenv("AIRLOCK_PLUGINS", __name__)
+    trial = airlock.trial(airlock.task(checks=[{"succeeds": "nolinter done.txt"}]), "touch done.txt")
+    assert trial["status"] == "error" and "the grader lacks a program" in trial.reason

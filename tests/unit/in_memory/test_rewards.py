@@ -52,3 +52,12 @@ def test_a_comparison_shows_the_change_in_the_mean_reward(airlock, task):
     airlock("run", task, "--agent-cmd=echo 0.25 > score", "--agent-cmd=echo 0.75 > score", code=1)
     rows = [line.split() for line in airlock("compare", ".eval").stdout.splitlines()]
     assert ["Mean", "reward", "0.250", "0.750", "+0.500"] in rows
+
+
+def test_a_partial_reward_that_the_reference_gets_too_is_no_error(airlock):
+    reference = {"probes/complete/score": "0.5"}
+    airlock(
+        "run", airlock.task(files=reference, checks=[{"reward": WRITE_REWARD}], grading="live"), code=None
+    )
+    (trial,) = airlock.trials()
+    assert (trial["status"], trial["grade"]["score"]) == ("fail", 0.5)
