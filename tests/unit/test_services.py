@@ -218,6 +218,17 @@ services:
     assert db.env == {"A": "toml", "B": "file", "C": "${C:-file}", "D": "$HOME", "E": "${E}", "F": "f f"}
 
 
+def test_a_value_of_an_env_file_uses_earlier_ones_unless_it_is_in_single_quotes(harbor):
+    files = {"environment/db.env": "A=1\nB=${A}2\nC='${A}3'\n"}
+    env = harbor("services: {db: {image: a, env_file: db.env}}", files).spec.services["db"].env
+    assert [expand_text(value) for value in env.values()] == ["1", "12", "${A}3"]
+
+
+def test_a_variable_in_a_command_is_empty_if_the_host_lacks_it(harbor):
+    db = harbor("services: {db: {image: a, command: [run, a$NOT_EXPORTED]}}").spec.services["db"]
+    assert db.with_texts(expand_text).command == ["run", "a"]
+
+
 def test_text_that_is_escaped_for_compose_reaches_the_service_as_it_was():
     generator = random.Random(1)
     for _ in range(500):

@@ -69,7 +69,7 @@ class Compose:
             if not path.resolve().is_relative_to(self.folder.resolve()):
                 raise unsupported(self.document.path, "host paths in env_file")
             if file.required or path.exists():
-                env |= read_env_file(path)
+                env |= read_env_file(path, self.variables)
         for name, value in service.environment.items():
             env[name] = self.variables.get(name, f"${{{name}:-}}") if value is None else value
         return env
@@ -99,7 +99,7 @@ def read(folder: Path, task_variables: Mapping[str, str]) -> Compose:
     path = folder / FILE_NAME
     if not path.is_file():
         return Compose(Document(path), ComposeFile(), {})
-    defaults = read_env_file(folder / ".env") if (folder / ".env").is_file() else {}
+    defaults = read_env_file(folder / ".env", task_variables) if (folder / ".env").is_file() else {}
     # An empty value in a .env file is a place for the user's own, which then comes from the host.
     variables = {name: value for name, value in defaults.items() if value} | dict(task_variables)
     document = read_yaml(path)

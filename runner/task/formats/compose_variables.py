@@ -4,11 +4,12 @@ import io
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from dotenv import dotenv_values
+from dotenv.parser import parse_stream
 
 from runner.documents import Location
+from runner.errors import BadInput
 from runner.files import read_text
 
 # Harbor fills these variables from task.toml, so a setting that is just one of them is left to that file.
@@ -26,14 +27,26 @@ _VARIABLE = re.compile(
     r"\$\$(?P<brace>\{)?|\$(?P<bare>[A-Za-z_]\w*)"
     r"|\$\{(?P<braced>\w+)(?:(?P<operator>:?[-?])(?P<argument>(?:[^{}]|\{[^{}]*\})*))?\}"
 )
-# Under these keys of a service, the host's variables are filled in when a trial starts.
-_KEYS_FILLED_LATER = (("environment",), ("command",), ("entrypoint",), ("healthcheck", "test"))
+_COMMAND_KEYS = (("command",), ("entrypoint",), ("healthcheck", "test"))
+
+# This says whether a text takes a variable from the host when a trial starts, and whether the host must then
+# have it. In a command, a variable that the host lacks is empty, as Compose has it.
+_HostUse = Literal["never", "optional", "required"]
 
 
-def read_env_file(path: Path) -> dict[str, str]:
-    """Returns the variables of a .env file, with each ${ escaped, so that it stays as it is written."""
-    values = dotenv_values(stream=io.StringIO(read_text(path)), interpolate=False)
-    return {name: value.replace("${", "$${") for name, value in values.items() if value is not None}
+def read_env_file(path: Path, known: Mapping[str, str]) -> dict[str, str]:
+    """Returns the variables of a .env file, as task.yaml writes them. A value may use those before it."""
+    values: dict[str, str] = {}
+    for line in parse_stream(io.StringIO(read_text(path))):
+        if line.error:
+            raise BadInput(f"{path}:{line.original.line}: is not a variable. Write it like NAME=value.")
+        if line.key is None or line.value is None:
+            continue
+        if line.original.string.partition("=")[2].lstrip().startswith("'"):
+            values[line.key] = line.value.replace("${", "$${")
+        else:
+            values[line.key] = _fill(line.value, {**values, **known}, "required")
+    return values
 
 
 def fill_variables(value: Any, known: Mapping[str, str], location: Location = ()) -> Any:
@@ -49,21 +62,24 @@ def fill_variables(value: Any, known: Mapping[str, str], location: Location = ()
         return [fill_variables(item, known, location) for item in value]
     if not isinstance(value, str):
         return value
-    is_filled_later = any(location[2 : 2 + len(keys)] == keys for keys in _KEYS_FILLED_LATER)
-    return _fill(value, {**known, **_HARBOR_VARIABLES}, is_filled_later)
+    host_use: _HostUse = "never"
+    if location[2:3] == ("environment",):
+        host_use = "required"
+    elif location[2:] in _COMMAND_KEYS:
+        host_use = "optional"
+    return _fill(value, {**known, **_HARBOR_VARIABLES}, host_use)
 
 
-def _fill(text: str, known: Mapping[str, str], is_filled_later: bool) -> str:
+def _fill(text: str, known: Mapping[str, str], host_use: _HostUse) -> str:
     def replacement(found: re.Match[str]) -> str:
-        name = found["bare"] or found["braced"]
+        name, operator = found["bare"] or found["braced"], found["operator"]
         if not name:
-            return found[0] if found["brace"] and is_filled_later else found[0][1:]
-        has_fallback = found["operator"] in ("-", ":-")
-        if known.get(name) or (name in known and found["operator"] != ":-"):
+            return found[0] if found["brace"] and host_use != "never" else found[0][1:]
+        if known.get(name) or (name in known and operator != ":-"):
             return known[name]
-        if not has_fallback:
-            return f"${{{name}}}"
-        fallback = _fill(found["argument"], known, is_filled_later=False)
-        return f"${{{name}:-{fallback}}}" if is_filled_later and name not in known else fallback
+        if operator not in ("-", ":-"):
+            return f"${{{name}:-}}" if host_use == "optional" and not operator else f"${{{name}}}"
+        fallback = _fill(found["argument"], known, "never")
+        return fallback if host_use == "never" or name in known else f"${{{name}:-{fallback}}}"
 
     return _VARIABLE.sub(replacement, text)
