@@ -32,7 +32,7 @@ class OracleAgent(Agent):
         if unsolved := [task.name for task in tasks if REFERENCE not in task.probes]:
             raise BadInput(
                 f"oracle applies probes/{REFERENCE}, and {', '.join(unsolved[:5])} has none. "
-                "Add it, or choose an agent with --agent or --agent-cmd."
+                "Add it, leave such tasks out with --exclude, or choose an agent with --agent or --agent-cmd."
             )
         return super().configure(kind, selection, tasks)
 

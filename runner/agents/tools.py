@@ -15,7 +15,7 @@ import yaml
 from runner.agents.mcp_config import McpConfig, can_describe
 from runner.agents.spec import AgentSpec
 from runner.files import decode
-from runner.sandbox.archive import ROOT, Upload, copy_of
+from runner.sandbox.archive import ROOT, Member, Upload, copy_of
 from runner.sandbox.protocols import Sandbox
 from runner.sandbox.task_image import PROMPT_FILE, TaskImage
 from runner.task.model import McpServer
@@ -69,8 +69,7 @@ class _ToolInstaller:
         for target in dict.fromkeys(targets):
             if target and target != folder:
                 self._make_parents(target)
-                # The dot follows `folder` if it is a link.
-                self._sandbox.upload(copy_of(self._sandbox.download(f"{folder}/."), target))
+                self._sandbox.upload(copy_of(self._files_in(folder), target))
         if all(targets) and self._reads_paths:
             return ""
         lines = [f"- {path}: {description}".rstrip(": ") for path, description in descriptions.items()]
@@ -102,9 +101,17 @@ class _ToolInstaller:
             ]
         )
 
+    def _files_in(self, folder: str) -> Iterator[Member]:
+        """Yields a folder's content. Each link points at its own original, so that it works from a copy."""
+        # The dot follows `folder` if that is a link itself.
+        for member, content in self._sandbox.download(f"{folder}/."):
+            if member.issym():
+                member.linkname = posixpath.join(folder, member.name.partition("/")[2])
+            yield member, content
+
     def _skills_in(self, folder: str) -> Iterator[tuple[str, str]]:
         """Yields the path and the description of each skill's file."""
-        for member, content in self._sandbox.download(f"{folder}/."):
+        for member, content in self._files_in(folder):
             parts = member.name.split("/")[1:]
             if len(parts) == 2 and parts[1] == _SKILL_FILE:
                 start = decode(content.read(_MAX_FRONT_MATTER_BYTES)) if content else ""
