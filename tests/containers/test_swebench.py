@@ -152,6 +152,17 @@ def test_the_gold_patch_passes_after_a_pip_install_with_no_network(airlock, make
     assert "Successfully installed calc" in airlock.trials()[0].text("grader.log")
 
 
+def test_an_editable_install_stays_if_the_image_lacks_a_build_tool(airlock, make_row):
+    install = [
+        "python -m pip install -q -e .",
+        """sed -i 's/"setuptools"]/"setuptools", "absent"]/; s/"1"/"0"/' pyproject.toml""",
+        "python -m pip install -e .",
+    ]
+    airlock("run", write_lines(airlock.folder / "rows.jsonl", make_row(install="\n".join(install))))
+    log = airlock.trials()[0].text("grader.log")
+    assert ("are missing: 'absent'" in log, "Successfully installed" in log) == (True, False)
+
+
 def test_a_folder_whose_image_cannot_be_had_is_built_from_its_dockerfile(airlock, make_row):
     fields = make_row()
     folder = write_folder(

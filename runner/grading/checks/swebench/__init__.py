@@ -33,8 +33,6 @@ from runner.text import tail
 _MAX_LOG_BYTES = 256 << 20
 _MAX_TEST_FILE_BYTES = 8 << 20
 _JUDGE_SECONDS = 300
-# pip then builds with the tools that the image has. It reads the second variable as "build isolation: no".
-_OFFLINE_PIP = {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 # The agent's sandbox has these, but SWE-bench's own container has them only if its image sets them.
 _ADDED_VARIABLES = ("LANG", "CONDA_PREFIX", "CONDA_DEFAULT_ENV")
 _FORGED = "the hidden tests were reported as passing even when they were made to fail"
@@ -72,6 +70,7 @@ class SwebenchRunner(CheckRunner[SwebenchCheck]):
             workdir=self.task_image.layout.workdir,
             test_files=check.test_files,
             assets_folder=f"{context.folder}/{self._folder}/{ASSETS_PREFIX}" if self._assets else None,
+            is_offline=self.task.spec.grader_network == "none",
         )
 
     def files(self) -> Tree:
@@ -149,9 +148,7 @@ class SwebenchRunner(CheckRunner[SwebenchCheck]):
     def _command(self, script_name: str) -> str:
         layout = self.task_image.layout
         words = ["env", *(f"-u{name}" for name in _ADDED_VARIABLES if name not in layout.variables)]
-        variables = {"PATH": layout.path} | (_OFFLINE_PIP if self.task.spec.grader_network == "none" else {})
-        words += [f"{name}={value}" for name, value in variables.items()]
-        words += ["bash", f"{self.context.folder}/{self._folder}/{script_name}"]
+        words += [f"PATH={layout.path}", "bash", f"{self.context.folder}/{self._folder}/{script_name}"]
         # The markers go to stderr, and must keep their places among the lines of stdout.
         return f"exec {shlex.join(words)} 2>&1"
 

@@ -1,5 +1,6 @@
 """Adapts an instance's eval script, which prepares the workspace and runs its tests between two markers."""
 
+import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,9 @@ from runner.task.formats.swebench.instance import END_MARKER, START_MARKER
 _SHELL_OPTIONS = "set -uxo pipefail"
 _KEEP_EXIT_CODE = "SWEBENCH_TEST_EXIT_CODE=$?"
 _PRINT_EXIT_CODE = 'echo ">>>>> Test Exit Code: $SWEBENCH_TEST_EXIT_CODE"'
+# pip then builds with the tools that the image has. It reads the second variable as "build isolation: no".
+_OFFLINE_PIP = "export PIP_NO_INDEX=1 PIP_NO_BUILD_ISOLATION=0 PIP_DISABLE_PIP_VERSION_CHECK=1"
+_PIP_INSTALL = re.compile(r"(?P<pip>(python[\d.]* -m )?pip[\d.]*) install [^;&|#\\]*")
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class EvalScript:
     test_files: Sequence[str]
     # The files in this folder of the sandbox are copied into the workspace for the tests.
     assets_folder: str | None
+    is_offline: bool
     _token: str = field(default_factory=lambda: secrets.token_hex(8))
 
     def whole(self) -> str:
@@ -32,10 +37,13 @@ class EvalScript:
         added = [f"cp -R {quote(self.assets_folder)}/. {workdir}"] if self.assets_folder else []
         added += [f"cp {workdir}/{quote(path)} {copy}" for path, copy in self.saved_test_files().items()]
         added.append(f"{{ export -p; declare -f; printf 'cd %q\\n' \"$PWD\"; }} >{self._state_file}")
+        preparation = self.lines[:start]
+        if self.is_offline:
+            preparation = [_OFFLINE_PIP, *map(_with_careful_install, preparation)]
         return "\n".join(
             [
                 _SHELL_OPTIONS,
-                *self.lines[:start],
+                *preparation,
                 *self._quietly(added),
                 *self.lines[start:end],
                 _KEEP_EXIT_CODE,
@@ -80,3 +88,15 @@ class EvalScript:
             max((number for number, line in enumerate(self.lines) if marker in line), default=0)
             for marker in (START_MARKER, END_MARKER)
         ]
+
+
+def _with_careful_install(line: str) -> str:
+    """Keeps a `pip install` that lacks its build tools from replacing the image's editable install.
+
+    Such a build may succeed and yet be wrong: without setuptools-scm, pytest gets the version 0.0.0.
+    """
+    install = _PIP_INSTALL.fullmatch(line)
+    if not install:
+        return line
+    is_editable = f'{install["pip"]} list --editable --verbose | grep -F "$PWD"'
+    return f"PIP_CHECK_BUILD_DEPENDENCIES=1 {line} || {is_editable} || {line}"
