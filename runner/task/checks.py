@@ -5,6 +5,7 @@ A task's digest covers its checks as they serialise, so the order of their field
 
 import importlib.util
 import pkgutil
+from difflib import get_close_matches
 from pathlib import PurePosixPath
 from typing import Annotated, ClassVar, Literal, Self, get_args
 
@@ -282,7 +283,13 @@ def _key_error(keys: list[str], types: dict[str, type[BaseCheck]], all_kinds: li
     allowed_keys = set(types[named_kinds[0]].model_fields) if len(named_kinds) == 1 else known_keys
     for key in keys:
         if key not in known_keys:
-            return error_at(key, f"unknown key '{key}'. {suggest(key, allowed_keys)}")
+            fix = suggest(key, allowed_keys)
+            if not named_kinds and not get_close_matches(key, allowed_keys, n=1):
+                fix = (
+                    f"A check needs one of {', '.join(all_kinds)}. "
+                    "If a plug-in defines this kind, name it in AIRLOCK_PLUGINS."
+                )
+            return error_at(key, f"unknown key '{key}'. {fix}")
         if key not in allowed_keys:
             owners = " or ".join(f"'{kind}'" for kind in types if key in types[kind].model_fields)
             return error_at(key, f"'{key}' goes with {owners}, not with '{named_kinds[0]}'. Remove it.")

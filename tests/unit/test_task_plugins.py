@@ -69,6 +69,7 @@ def test_the_fields_of_a_plugins_check_count_in_the_digest(load):
     ("check", "message"),
     [
         ("{line: a}", "unknown key 'line'. Did you mean 'lines'"),
+        ("{typos: a}", "unknown key 'typos'. A check needs one of file, .* name it in AIRLOCK_PLUGINS"),
         ("{lines: a, at_mots: 3}", "unknown key 'at_mots'. Did you mean 'at_most'"),
         ("{lines: a, at_most: many}", "at_most: should be a valid integer"),
         ("{lines: a, stdin: b}", "'stdin' goes with 'run', not with 'lines'"),
