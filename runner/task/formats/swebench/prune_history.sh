@@ -38,7 +38,9 @@ printf '%s\n' "$head $branch" "$tags" | grep . >.git/packed-refs
 
 # Packing again would copy the whole history into a new layer, so it is done only if there is more to remove.
 stored=$(git cat-file --batch-all-objects --batch-check='%(objectname)' | wc -l)
-if [ "$stored" != "$(git rev-list --objects --all | wc -l)" ] || [ -e .git/objects/info/alternates ]; then
+wanted=$(git rev-list --objects --all | wc -l)
+# Objects can also lie in another repository, or in a pack that has no index.
+if [ "$stored" != "$wanted" ] || git count-objects -v 2>/dev/null | grep -Eq '^(alternate|garbage: [1-9])'; then
     mkdir -p .git/pruned/pack .git/pruned/info
     git pack-objects -q --all --delta-base-offset --window=0 .git/pruned/pack/pack </dev/null >/dev/null
     rm -rf .git/objects
