@@ -24,7 +24,7 @@ ALL_TASKS = ""
 # A shorter value would be masked wherever it occurs by chance.
 _SHORTEST_SECRET = 4
 # A user may have written a secret into these fields of the config, and of each of its programs.
-_FREE_TEXT = ("env", "options", "script")
+_FREE_TEXT = ("env", "options", "task_options", "script")
 _FREE_TEXT_OF_PROGRAM = ("install", "command", "check", "env")
 
 
@@ -50,6 +50,8 @@ class AgentConfig(Record):
     cost_limits: dict[str, float] = {}
     # These are the settings of the agent's class, as JSON. The class parses them into a model of its own.
     options: dict[str, Any] = {}
+    # These are its settings for single tasks, by the task's name. No trial's folder repeats them.
+    task_options: dict[str, Any] = {}
 
     @classmethod
     def of(cls, variant: AgentVariant) -> Self:

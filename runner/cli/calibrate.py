@@ -39,7 +39,7 @@ from runner.grading.grader import Grader, Verdict
 from runner.report.terminal import print_table
 from runner.sandbox.backends import open_backend
 from runner.sandbox.task_image import TaskImage
-from runner.task.discovery import load_task
+from runner.task.discovery import load_task, names_rows
 from runner.task.model import Task
 from runner.task.tree import Tree
 from runner.text import counted, one_line
@@ -95,9 +95,9 @@ def check_command(
 ) -> None:
     """Run `validate`, `calibrate` and `audit` on tasks, and exit 0 only if all three pass."""
     validations = validate_chosen(task_filter)
-    folders = [source for source in task_filter.sources if not is_preset_file(source)]
-    has_only_presets = bool(task_filter.sources) and not folders
-    audits = [] if has_only_presets else audit_all(folders)
+    folders = [source for source in task_filter.sources if not (is_preset_file(source) or names_rows(source))]
+    has_only_files = bool(task_filter.sources) and not folders
+    audits = [] if has_only_files else audit_all(folders)
     if not as_json:
         print_validations(validations)
         print_audits(audits)

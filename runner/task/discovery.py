@@ -198,6 +198,12 @@ def is_still_at(path: Path) -> bool:
     return path.is_dir() or (_is_rows_file(path.parent) and path.name in _rows_of(path.parent))
 
 
+def names_rows(source: str) -> bool:
+    """Returns whether a source is a file of SWE-bench's rows, or one row of such a file."""
+    path = Path(source).expanduser()
+    return _is_rows_file(path) or _is_rows_file(path.parent)
+
+
 def _is_rows_file(path: Path) -> bool:
     """A JSON file that is a part of a task's folder stands for that task, as its other files do."""
     if path.suffix.lower() not in _ROWS_SUFFIXES or not path.is_file():

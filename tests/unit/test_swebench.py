@@ -184,6 +184,11 @@ def test_listing_rows_imports_neither_swebench_nor_pyarrow(airlock, rows):
     assert airlock.after(report, "list", rows).stdout.endswith("plus.\nset()\n")
 
 
+def test_check_does_not_audit_the_folder_around_the_rows(airlock, rows):
+    printed = airlock("check", rows, code=125).stdout
+    assert ("2 of 2 valid" in printed, "audit" in printed) == (True, False)
+
+
 def test_a_run_without_the_package_says_how_to_install_it(rows, monkeypatch):
     monkeypatch.setattr(cli, "_treat_signals_as_interrupts", lambda: None)
     monkeypatch.setitem(sys.modules, "swebench", None)

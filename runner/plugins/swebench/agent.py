@@ -34,7 +34,7 @@ class PredictionsAgent(Agent):
                 own_tasks = [task for task in tasks if instance_id(task) in patches]
                 by_task = {task.name: patches[instance_id(task)] for task in own_tasks}
                 if own_tasks:
-                    entries.append(AgentEntry(model, AgentConfig(kind=kind, options=by_task), own_tasks))
+                    entries.append(AgentEntry(model, AgentConfig(kind=kind, task_options=by_task), own_tasks))
             if not entries:
                 raise BadInput(
                     f"{file}: has no prediction for {listed([task.name for task in tasks])}. "
@@ -49,7 +49,7 @@ class PredictionsAgent(Agent):
             yield from entries
 
     def run(self, context: AgentContext) -> AgentOutcome:
-        probe = probe_of_patch(context.config.options[context.task.name])
+        probe = probe_of_patch(context.config.task_options[context.task.name])
         done = play_probe(context.task_image, context.sandbox, probe, context.deadline, context.output)
         return context.outcome(done, "The patch does not apply." if done.code else "")
 
