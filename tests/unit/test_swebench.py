@@ -222,6 +222,13 @@ def test_bad_predictions_are_refused_before_anything_runs(airlock, rows, records
     assert message in airlock("run", rows, "--predictions", "p.jsonl", code=2).stderr
 
 
+def test_one_patch_for_each_instance_is_one_agents_work_whatever_the_models(tmp_path):
+    records = [
+        {"instance_id": name, "model_name_or_path": f"runs/{name}", "model_patch": ""} for name in "ab"
+    ]
+    assert read_predictions(write_lines(tmp_path / "mix.jsonl", *records)) == {"mix": {"a": "", "b": ""}}
+
+
 def test_predictions_replace_the_projects_default_agent(airlock, rows):
     (airlock.folder / "airlock.yaml").write_text("agent: no-such-agent\n")
     write_lines(airlock.folder / "p.jsonl", {"instance_id": "made__calc-1", "model_patch": ""})

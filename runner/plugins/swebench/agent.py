@@ -71,4 +71,8 @@ def read_predictions(file: Path) -> dict[str, dict[str, str]]:
         if instance in patches[model]:
             raise BadInput(f"{place}: {one_line(instance)} has a prediction already. Keep one of them.")
         patches[model][instance] = fields["model_patch"] or ""
+    merged = {instance: patch for by_id in patches.values() for instance, patch in by_id.items()}
+    # With one patch for each instance, a file is one submission, even if its lines name several models.
+    if len(patches) > 1 and len(merged) == sum(map(len, patches.values())):
+        return {file.stem: merged}
     return patches
