@@ -141,8 +141,12 @@ def _start_doing_nothing(grader: Grader, options: CalibrationOptions, pool: _Gra
 def _start_cheats(grader: Grader, options: CalibrationOptions, pool: _GradingPool) -> Iterator[_StartedCase]:
     task = grader.task
     failing_checks = [task.spec.checks[result.check] for result in grader.untouched() if not result.passed]
-    cheats = CHEATS if options.all_cheats else cheats_for(task, failing_checks)
-    for cheat in cheats:
+    likely = [
+        cheat
+        for cheat in cheats_for(task, failing_checks)
+        if cheat.can_act_on(task, grader.task_image.manifest)
+    ]
+    for cheat in CHEATS if options.all_cheats else likely:
         case = CalibrationCase(cheat.name, "cheat", NO_PASS, advice=f"This cheat {cheat.does}. {cheat.fix}")
         yield _StartedCase(case, [pool.submit(_grade_cheat, grader, cheat.probe(task))])
 
