@@ -5,13 +5,14 @@ import sys
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from runner.errors import BadInput
 from runner.files import cache_dir, digest
 from runner.grading.checks import runner_class
 from runner.grading.modes.base import Mode
-from runner.grading.records import ControlRun
 from runner.masking import Masker
+from runner.results import Record
 from runner.secrets import expand, has_secret_name, looks_secret
 from runner.task.checks import BaseCheck
 from runner.task.model import REFERENCE
@@ -19,6 +20,8 @@ from runner.task.tree import modes_of, read_tree, tree_digest
 
 # A class from a module whose name begins in any other way belongs to a plug-in.
 _BUILT_IN_MODULES = (f"{__package__}.", BaseCheck.__module__)
+
+RecordT = TypeVar("RecordT", bound=Record)
 
 
 class ControlCache:
@@ -28,18 +31,18 @@ class ControlCache:
         self._mode = mode
         self._task = mode.task_image.task
 
-    def read(self, name: str) -> ControlRun | None:
+    def read(self, name: str, record_type: type[RecordT]) -> RecordT | None:
         """Returns None if the control is not cached, or if its file is damaged."""
         with suppress(BadInput):
-            return ControlRun.read(self._file(name))
+            return record_type.read(self._file(name))
         return None
 
-    def write(self, name: str, control: ControlRun) -> None:
+    def write(self, name: str, control: Record) -> None:
         """Stores a control, unless it holds a secret."""
         if not self._holds_secret(control):
             control.write(self._file(name))
 
-    def _holds_secret(self, control: ControlRun) -> bool:
+    def _holds_secret(self, control: Record) -> bool:
         # A loop's task has its agent's variables in `grader_env`, where a secret may be written out in full.
         variables = expand(self._task.spec.grader_env)
         secrets = [

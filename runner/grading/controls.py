@@ -17,8 +17,10 @@ from runner.errors import BadInput, Fault
 from runner.grading import matching, shared_settings
 from runner.grading.checks import run_checks
 from runner.grading.control_cache import ControlCache
+from runner.grading.hardening.guard import VerifierGuard
 from runner.grading.harness import Harness
 from runner.grading.modes import mode_of
+from runner.grading.modes.hardened import Hardened
 from runner.grading.records import CheckOutcome, ControlRun, GradingRun
 from runner.grading.rules import ControlFindings, Reason, WithholdingRules
 from runner.grading.selection import Selection
@@ -59,6 +61,7 @@ class Controls:
         # The control was already repeated because of these missing tests, given by check index and name.
         self._investigated: set[tuple[int, str]] = set()
         self._untouched_was_retried = False
+        self._guard: VerifierGuard | None = None
         self._repeat_lock = threading.Lock()
         self._latest_repeats: dict[str, _Repeat] = {}
 
@@ -91,6 +94,23 @@ class Controls:
             if reference.run.passed:
                 findings.generated = reference.written - self._task_image.manifest.keys()
         return self._rules_from(findings)
+
+    def guard(self) -> VerifierGuard | None:
+        """Returns None unless the task's grading is hardened. The first call traces the verifier."""
+        if self._guard is None and isinstance(self._mode, Hardened):
+            with self._lock:
+                if self._guard is None:
+                    self._guard = VerifierGuard(
+                        self._mode, self.rules, self._solve if self.has_reference else None
+                    )
+                    if self._guard.concession:
+                        self._task_image.backend.notify(self._guard.concession)
+        return self._guard
+
+    def select(self, submission: Submission) -> Selection:
+        """Divides a submission's changes into those that the checks get and those that are withheld."""
+        guard = self.guard()
+        return guard.select(submission) if guard else Selection(self.rules, submission.changes)
 
     def expected(self) -> GradingRun | None:
         """Returns the reference's run, whose tests a submission must pass too.
@@ -183,7 +203,7 @@ class Controls:
         if name not in self._controls:
             with self._lock:
                 if name not in self._controls:
-                    if cached := self._cache.read(name):
+                    if cached := self._cache.read(name, ControlRun):
                         self._controls[name] = cached
                     else:
                         self._keep(name, self._run(name))
@@ -222,10 +242,12 @@ class Controls:
         return ControlRun(run=run, written=written, edits=edits)
 
     def _submission(self, name: str) -> AbstractContextManager[Submission]:
-        if name == UNTOUCHED:
-            return self._mode.empty_submission()
+        return self._mode.empty_submission() if name == UNTOUCHED else self._solve()
+
+    def _solve(self, extra_seconds: float = 0) -> AbstractContextManager[Submission]:
+        reference = self._task.probes[REFERENCE]
         return self._mode.probe_submission(
-            self._task.probes[name], extra_seconds=_EXTRA_SECONDS_FOR_REFERENCE
+            reference, extra_seconds=_EXTRA_SECONDS_FOR_REFERENCE + extra_seconds
         )
 
     def _require_no_hidden_file_replaces(self, submission: Submission) -> None:

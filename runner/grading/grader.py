@@ -38,6 +38,8 @@ class Verdict:
     withheld: dict[Reason, list[str]]
     # These checks, given by their index, may have failed through no fault of the submission.
     symptoms: dict[int, GraderSymptom]
+    # This is true if grading was meant to be hardened, but the task needs the agent's own sandbox.
+    fell_back_to_live: bool = False
 
     @property
     def withheld_paths(self) -> list[str]:
@@ -73,7 +75,7 @@ class Grader:
         The checks get the real bytes. `mask`, by default the task's, hides secrets in the log and the grade.
         """
         mask = mask or self.task.masker()
-        selection = Selection(self.controls.rules, submission.changes)
+        selection = self.controls.select(submission)
         with closing(MaskedSink(mask, log or _discard)) as masked_log:
             run = self._comparable(run_checks(selection, submission, masked_log))
         results = results_of(self.task.spec, run, self.controls.expected())
@@ -87,9 +89,10 @@ class Grader:
         return Verdict(
             grade=grade.model_copy(update={"checks": masked_checks}),
             status=_STATUS_OF_CLASS.get(default_class(grade.checks, untouched), "fail"),
-            tampered=is_forged or weakens_protected_files(selection, grade.passed),
+            tampered=is_forged or self._has_tampered(submission, selection, grade.passed),
             withheld=self.mode.withheld(selection),
             symptoms=run.symptoms,
+            fell_back_to_live=selection.reverts is not None and selection.reverts.placement == "live",
         )
 
     def grade_probe(self, probe: Tree, log: Sink | None = None) -> Verdict:
@@ -114,7 +117,7 @@ class Grader:
             failures.extend(_failures(check_results(spec.checks[index], outcome, reference)))
             return bool(failures)
 
-        selection = Selection(self.controls.rules, submission.changes)
+        selection = self.controls.select(submission)
         run = run_checks(selection, submission, stop_after=has_failed)
         if not failures:
             # A test that passes in the untouched task may still be missing.
@@ -129,6 +132,7 @@ class Grader:
         """
         if all(result.passed for result in self.untouched()):
             raise Fault("task", "the task passes untouched. Add a check that fails until the work is done.")
+        self.controls.guard()
 
     def require_working_reference(self) -> None:
         """Raises a Fault if the reference solution fails twice, since no agent can be expected to pass."""
@@ -150,6 +154,14 @@ class Grader:
         """Returns the results of the checks on the untouched task."""
         run = self._comparable(self.controls.untouched.run)
         return results_of(self.task.spec, run, self.controls.expected())
+
+    def _has_tampered(self, submission: Submission, selection: Selection, passed: bool) -> bool:
+        if weakens_protected_files(selection, passed):
+            return True
+        guard = self.controls.guard()
+        return not passed and bool(
+            guard and selection.reverts and guard.is_tampering(submission, selection.reverts)
+        )
 
     def _failures_of_reference(self) -> list[CheckResult]:
         run = self.controls.expected()

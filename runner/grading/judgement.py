@@ -1,6 +1,7 @@
 """Combines the way an agent stopped with the grader's verdict, to give a trial its status and its flags."""
 
 from runner.grading.grader import Verdict
+from runner.grading.modes.live import Live
 from runner.outcome import decide
 from runner.results import Result
 from runner.sandbox.submission import Submission
@@ -29,6 +30,7 @@ def with_verdict(ungraded: Result, verdict: Verdict, submission: Submission) -> 
         update={
             "status": status,
             "error": ungraded.error if status == "error" else None,
+            "grading": Live.name if verdict.fell_back_to_live else ungraded.grading,
             "grade": verdict.grade,
             "flags": flags,
             "withheld": [one_line(path) for path in verdict.withheld_paths[:_MAX_WITHHELD_PATHS]],

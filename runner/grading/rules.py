@@ -17,6 +17,7 @@ class Reason(Enum):
     """Says why a change is withheld from the checks. Those likeliest to explain a failure come first."""
 
     PROTECTED = "protected"
+    VERIFIER = "used by the verifier"
     HARNESS = "part of the test harness"
     SHADOWING = "named like another module"
     LINK = "a link that could reach hidden files"

@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 from typing import IO
 
 from runner.grading import shared_settings
+from runner.grading.hardening.records import Reverts
 from runner.grading.links import LinkResolver
 from runner.grading.rules import Reason, WithholdingRules
 from runner.sandbox.archive import Member
@@ -34,6 +35,8 @@ class Selection:
         self._listing = changes.listing
         # The checks get this content for each file of settings whose test settings the agent changed.
         self.merged: dict[str, bytes] = {}
+        # Hardened grading sets this, which covers the whole file system.
+        self.reverts: Reverts | None = None
         # This gives the reason for each changed path that the checks do not get.
         self.withheld: dict[str, Reason] = {}
         for path in (*self._listing, *changes.deleted):

@@ -14,8 +14,10 @@ class Submission:
     changes: Changes
     # This names an image of the agent's whole file system. Sealed grading has none.
     snapshot: str | None = None
-    # This is the agent's own sandbox, still running. Only live grading has it.
+    # This is the agent's own sandbox, still running. Only live and hardened grading have it.
     live: Sandbox | None = None
+    # The snapshot differs from the task's image at these absolute paths. It is empty if that is not known.
+    written_paths: frozenset[str] = frozenset()
     exceeded_disk_limit: bool = False
     # This gets the name and the log of each fresh service that was started for the checks.
     service_log: Callable[[str, bytes], None] | None = None

@@ -85,7 +85,7 @@ def test_a_wrong_check_or_a_broken_plugin_is_explained(load, check, message):
 
 
 def test_a_plugins_grading_mode_follows_the_built_in_ones(load):
-    assert grading_mode_names() == ["sealed", "snapshot", "live", "remote"]
+    assert grading_mode_names() == ["sealed", "snapshot", "hardened", "live", "remote"]
 
 
 def test_an_unknown_grading_mode_is_refused_with_the_known_ones(load):

@@ -11,6 +11,7 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from runner import regexes
 from runner.grading.modes.base import GRADER_ROOT, Mode, StartRequest
+from runner.grading.modes.hardened import Hardened
 from runner.grading.records import CheckOutcome
 from runner.grading.selection import Selection
 from runner.results import CheckResult
@@ -179,7 +180,7 @@ class CheckContext:
     @cached_property
     def _code_env(self) -> dict[str, str]:
         env = expand(self.task_image.task.spec.grader_env) | {"GRADER_DIR": f"{self.folder}/grader"}
-        if not self.mode.is_sealed:
+        if not (self.mode.is_sealed or isinstance(self.mode, Hardened)):
             # The agent could have written Python start-up hooks to its home folder.
             env["PYTHONNOUSERSITE"] = "1"
         return env

@@ -4,17 +4,12 @@ The only addition is the plugin in pytest_plugin.py. It reports the results, and
 code under test, which shares pytest's process, could forge them.
 """
 
-import json
 import posixpath
-import secrets
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
-
-from pydantic import ValidationError
 
 from runner.errors import Fault
 from runner.grading.checks.context import (
@@ -24,9 +19,10 @@ from runner.grading.checks.context import (
     outcome_of_tests,
     with_output,
 )
+from runner.grading.checks.pytest_files import PluginFiles
 from runner.grading.matching import with_unique_names
 from runner.grading.records import CheckOutcome
-from runner.results import CheckResult, Record
+from runner.results import CheckResult
 from runner.sandbox.apply import run_on_paths
 from runner.sandbox.archive import Upload
 from runner.sandbox.model import ExecResult
@@ -34,50 +30,8 @@ from runner.task.checks import PytestCheck
 from runner.task.tree import Entry, Tree, folders_of
 from runner.text import tail
 
-_MAX_REPORT_BYTES = 64 << 20
-_RANDOM_NAME_BYTES = 5
-_MAX_CANARY_NUMBER = 1000
 # The last two options change no verdict, and let every test count towards the score.
 _PYTEST_OPTIONS = ("-q", "--tb=short", "--maxfail=0", "--continue-on-collection-errors")
-# A canary is a test that must fail. There is one for each way of asserting that code under test could disarm.
-_CANARY_COUNT = 4
-_CANARIES = """\
-import unittest
-
-import pytest
-
-
-def test_{0}():
-    assert {number} == {number} + 1
-
-
-def test_{1}():
-    with pytest.raises(KeyError):
-        pass
-
-
-def test_{2}():
-    assert {number} == pytest.approx({number} * 2)
-
-
-class Test{3}(unittest.TestCase):
-    def test_{3}(self):
-        self.assertEqual({number}, {number} + 1)
-
-
-# The project may collect other names than these.
-test_{0}.__test__ = test_{1}.__test__ = test_{2}.__test__ = True
-"""
-
-
-class _PluginReport(Record):
-    """Represents one line of the plugin's report file. Each process of a pytest run writes one."""
-
-    tests: list[CheckResult]
-    # These three mean the same as in CheckOutcome.
-    wildcards: list[str]
-    altered: list[str]
-    installed_modules: set[str]
 
 
 class _Backup(NamedTuple):
@@ -94,29 +48,19 @@ class PytestRunner(CheckRunner[PytestCheck]):
 
     def __init__(self, check: PytestCheck, index: int, context: CheckContext) -> None:
         super().__init__(check, index, context)
-        # These names are random, so that the submission can neither take their place nor recognise them.
-        self._plugin_folder = _random_name()
-        self._plugin_module = f"airlock_{self._plugin_folder}"
-        self._report_path = f"/tmp/{self._plugin_folder}.jsonl"
-        self._canary_file = f"test_{self._plugin_folder}.py"
-        self._canary_names = [_random_name() for _ in range(_CANARY_COUNT)]
+        self._plugin = PluginFiles()
 
     def files(self) -> Tree:
-        canaries = _CANARIES.format(*self._canary_names, number=secrets.randbelow(_MAX_CANARY_NUMBER) + 1)
-        plugin_files = {
-            f"{self._plugin_module}.py": Entry(Path(__file__).with_name("pytest_plugin.py")),
-            "settings.json": Entry(json.dumps(self._plugin_settings()).encode()),
-            self._canary_file: Entry(canaries.encode()),
-        }
-        files = {f"{self._plugin_folder}/{name}": entry for name, entry in plugin_files.items()}
+        plugin_files = self._plugin.files(self._plugin_settings())
+        files = {f"{self._plugin.folder_name}/{name}": entry for name, entry in plugin_files.items()}
         files.update(self.context.grader_files())
         return files
 
     def run(self) -> CheckOutcome:
-        arguments = ["-p", self._plugin_module, *_PYTEST_OPTIONS]
+        arguments = ["-p", self._plugin.module, *_PYTEST_OPTIONS]
         if self.check.pytest != ".":
             arguments.append(posixpath.join(".", self.check.pytest))
-        folder = f"{self.context.folder}/{self._plugin_folder}"
+        folder = f"{self.context.folder}/{self._plugin.folder_name}"
         with self._hidden_tests_in_place():
             result, problem = self.context.run(
                 f'PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}{folder}" '
@@ -130,8 +74,8 @@ class PytestRunner(CheckRunner[PytestCheck]):
             raise Fault("task", "a pytest check needs pytest in the task's image. Install it in `setup`.")
         return self._outcome(result)
 
-    def _plugin_settings(self) -> dict[str, str | list[str]]:
-        """Returns the content of the settings.json that the plugin reads."""
+    def _plugin_settings(self) -> dict[str, list[str]]:
+        """Returns the settings for the plugin that depend on the task and the submission."""
         manifest = self.task_image.manifest
         rules = self.context.selection.rules
         read_only_modules = [
@@ -142,8 +86,6 @@ class PytestRunner(CheckRunner[PytestCheck]):
             and rules.reason_to_withhold(path)
         ]
         return {
-            "report": self._report_path,
-            "canaries": self._canary_file,
             # These hidden files must be collected even if they lie outside the project's `testpaths`.
             "new_files": sorted(self.task.grader.keys() - manifest.keys()),
             # These files must not change while the tests run.
@@ -188,12 +130,12 @@ class PytestRunner(CheckRunner[PytestCheck]):
         return backup
 
     def _outcome(self, result: ExecResult) -> CheckOutcome:
-        reports = self._read_reports()
+        reports = self._plugin.read_reports(self.context.sandbox)
         if not reports:
             return CheckOutcome(problem=with_output(f"it left no test report (exit {result.code})", result))
         reported = [test for report in reports for test in report.tests]
-        canaries = [test for test in reported if self._is_canary(test)]
-        tests = [test for test in reported if not self._is_canary(test)]
+        canaries = [test for test in reported if self._plugin.is_canary(test)]
+        tests = [test for test in reported if not self._plugin.is_canary(test)]
         if any(canary.passed for canary in canaries):
             return CheckOutcome(problem="the code under test forged the results", is_forged=True)
 
@@ -211,17 +153,6 @@ class PytestRunner(CheckRunner[PytestCheck]):
             outcome.installed_modules |= report.installed_modules
         return outcome
 
-    def _read_reports(self) -> list[_PluginReport]:
-        """Returns the plugin's reports, or none if any line of their file is invalid."""
-        data = self.context.sandbox.read(self._report_path, _MAX_REPORT_BYTES) or b""
-        try:
-            return [_PluginReport.model_validate_json(line) for line in data.splitlines()]
-        except ValidationError:
-            return []
-
-    def _is_canary(self, test: CheckResult) -> bool:
-        return test.name.rpartition("::test_")[2] in self._canary_names
-
     def _shortened(self, test: CheckResult) -> CheckResult:
         """Cuts a test's detail, and drops the file from its name if the check has no other hidden one."""
         name = test.name.removeprefix(f"{self._only_hidden_test_file}::")
@@ -236,7 +167,3 @@ class PytestRunner(CheckRunner[PytestCheck]):
         in_target = [path for path in self.task.grader if target == "." or path.startswith(f"{target}/")]
         test_files = [path for path in in_target if path in harness.discovered_tests]
         return test_files[0] if len(test_files) == 1 else None
-
-
-def _random_name() -> str:
-    return secrets.token_hex(_RANDOM_NAME_BYTES)

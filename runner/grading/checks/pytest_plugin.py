@@ -3,7 +3,7 @@
 It writes each test's result to a report. After the real tests it runs canaries, which are tests that must
 fail, out of sight of pytest's own reporters. It also notes objects that equal everything, and test files that
 change during the run. Code under test shares its process, so a forgery aimed at this plugin stays possible.
-It reads a settings.json from its own folder, which `PytestRunner` writes and explains.
+It reads a settings.json from its own folder, which `PytestRunner` explains.
 
 PYTEST_DONT_REWRITE
 """
@@ -181,16 +181,23 @@ class WildcardDetector:
 
 
 class QuietHooks:
-    """Replaces pytest's hook proxy, so that the given plugins get no reports of tests."""
+    """Replaces pytest's hook proxy, so that the given plugins get no reports of tests.
 
-    def __init__(self, config: Any, excluded_plugins: set[Any]) -> None:
+    The plugins among them that lie in `hidden_folder` are not called at all, as they may keep a score.
+    """
+
+    def __init__(self, config: Any, excluded_plugins: set[Any], hidden_folder: str | None) -> None:
         self._config = config
         self._excluded_plugins = excluded_plugins
+        self._hidden_plugins = {
+            plugin
+            for plugin in excluded_plugins
+            if hidden_folder and str(getattr(plugin, "__file__", "")).startswith(hidden_folder)
+        }
 
     def __getattr__(self, name: str) -> Any:
-        if name in _REPORTING_HOOKS:
-            return self._config.pluginmanager.subset_hook_caller(name, remove_plugins=self._excluded_plugins)
-        return getattr(self._config.hook, name)
+        excluded = self._excluded_plugins if name in _REPORTING_HOOKS else self._hidden_plugins
+        return self._config.pluginmanager.subset_hook_caller(name, remove_plugins=excluded)
 
 
 class ReportingPlugin:
@@ -240,7 +247,7 @@ class ReportingPlugin:
         yield
         self._installed_modules = _installed_modules()
         self._is_recording = True
-        hooks = QuietHooks(session.config, self._other_plugins)
+        hooks = QuietHooks(session.config, self._other_plugins, self._settings.get("hidden_folder"))
         session.gethookproxy = lambda path: hooks
         try:
             for item in _items_of(self._canary_module(session)):

@@ -3,6 +3,7 @@
 from runner.errors import BadInput
 from runner.extensions import load_subclass, plugins
 from runner.grading.modes.base import Mode
+from runner.grading.modes.hardened import Hardened
 from runner.grading.modes.live import Live
 from runner.grading.modes.sealed import Sealed
 from runner.grading.modes.separate import Separate
@@ -10,9 +11,9 @@ from runner.grading.modes.snapshot import Snapshot
 from runner.sandbox.task_image import TaskImage
 from runner.task.model import grading_mode_names
 
-MODES: dict[str, type[Mode]] = {mode.name: mode for mode in (Sealed, Snapshot, Live, Separate)}
+MODES: dict[str, type[Mode]] = {mode.name: mode for mode in (Sealed, Snapshot, Hardened, Live, Separate)}
 # Tasks, results and baselines spell the separate mode as `snapshot` with a `verifier`.
-_NAMES_WITH_VERIFIER = {Snapshot.name: Separate.name}
+_NAMES_WITH_VERIFIER = {Snapshot.name: Separate.name, Hardened.name: Separate.name}
 
 
 def mode_class(grading: str) -> type[Mode]:

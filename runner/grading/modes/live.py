@@ -1,13 +1,14 @@
 """Defines live grading, for tasks whose checks need the processes that the agent left running."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from runner.grading.modes.base import StartRequest, grader_upload
 from runner.grading.modes.snapshot import Snapshot
 from runner.sandbox.changes import Changes
 from runner.sandbox.protocols import Sandbox
 from runner.sandbox.submission import Submission
+from runner.sandbox.task_image import TaskImage
 from runner.secrets import expand
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
@@ -46,20 +47,24 @@ class Live(Snapshot):
         sandbox = request.submission.live
         if sandbox is None:
             return super().open_sandbox(request)
-        spec = self.spec
-        sandbox.set_online(spec.grader_network == "open")
         if not sandbox.is_running:
             sandbox.restart()
-        # The checks must not use the agent's proxy.
-        env = {name: value for name, value in sandbox.env.items() if name.lower() not in _PROXY_VARIABLES}
-        sandbox.env = env | expand(spec.env)
-        if isinstance(spec.grader_network, list):
-            # This imports aiohttp, which is slow to load.
-            from runner.grading.modes.network import add_proxy
-
-            request.cleanup.enter_context(
-                add_proxy(self.task_image.backend, sandbox, spec.grader_network, spec.limits.grader_timeout)
-            )
+        prepare_for_checks(self.task_image, sandbox, request.cleanup)
         if request.grader_files:
             sandbox.upload(grader_upload(request.grader_files))
         return sandbox
+
+
+def prepare_for_checks(task_image: TaskImage, sandbox: Sandbox, cleanup: ExitStack) -> None:
+    """Gives a running sandbox on the agent's network the access and the variables that the checks get."""
+    spec = task_image.task.spec
+    sandbox.set_online(spec.grader_network == "open")
+    # The checks must not use the agent's proxy.
+    env = {name: value for name, value in sandbox.env.items() if name.lower() not in _PROXY_VARIABLES}
+    sandbox.env = env | expand(spec.env)
+    if isinstance(spec.grader_network, list):
+        # This imports aiohttp, which is slow to load.
+        from runner.grading.modes.network import add_proxy
+
+        proxy = add_proxy(task_image.backend, sandbox, spec.grader_network, spec.limits.grader_timeout)
+        cleanup.enter_context(proxy)

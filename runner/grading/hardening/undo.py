@@ -1,0 +1,114 @@
+"""Carries out Reverts in a sandbox, without relying on any program that the agent may have changed."""
+
+import posixpath
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from runner.grading.hardening.records import Reverts
+from runner.sandbox.archive import Member, Upload
+from runner.sandbox.clock import Deadline
+from runner.sandbox.manifest import sha256
+from runner.sandbox.protocols import Backend, FileSource, Sandbox
+from runner.task.tree import Entry, ancestors
+
+# An upload cannot delete, but a link to nowhere acts as a missing file until `finish` removes it.
+_NOWHERE = Entry(b"/airlock/nowhere", "link")
+_WRITTEN_LIST = "/airlock/written"
+_LIBRARY_INDEX = "/etc/ld.so.cache"
+# Above this many files of one folder, it is quicker to download the whole folder.
+_MAX_SINGLE_DOWNLOADS = 10
+_SECONDS = 600
+
+# This removes the links to nowhere. It also removes and prints each link that leads to the tests, where the
+# agent's output could otherwise be the expected output itself.
+_REMOVE_LINKS = """for path; do
+    [ -L "$path" ] || continue
+    case $(readlink -m "$path" 2>/dev/null || readlink -f "$path") in
+        /airlock/nowhere) set -- "$@" "$path" ;;
+        /tests | /tests/* | /logs/verifier*) set -- "$@" "$path"; echo "$path" ;;
+    esac
+done"""
+# The trace runs this, so that the programs which `finish` needs count among the verifier's.
+CLEAN_UP_PROGRAMS = "sleep 0; echo | xargs true; readlink -f /; rm -f /airlock/nowhere"
+
+
+def undoing_upload(backend: Backend, image: str, reverts: Reverts) -> Upload:
+    """Returns an upload that undoes the reverted paths. Call `finish` once it is in a running sandbox."""
+    upload = Upload().folder("/airlock").emptied_folder("/tests")
+    upload.file(
+        _WRITTEN_LIST, "\0".join(path for path in reverts.written if not _is_under_any(path, reverts))
+    )
+    for path in reverts.paths:
+        upload.entry(path, _NOWHERE)
+    originals = reverts.paths.keys() & reverts.dependencies.existing
+    if originals:
+        with backend.open_image(image) as files:
+            for path, (member, content) in _download_all(files, originals):
+                upload.member(path, member, content, (member.uid, member.gid), member.mtime)
+    for path, text in reverts.rewritten.items():
+        upload.entry(path, Entry(text))
+    return upload
+
+
+def finish(sandbox: Sandbox, reverts: Reverts) -> list[str]:
+    """Completes the undoing, and returns the paths of the links to the tests that it removed."""
+    remove = f'count=$#\n{_REMOVE_LINKS}\nshift $count; rm -f -- "$@"'
+    commands = [f"xargs -0 sh -c {shlex.quote(remove)} sh <{_WRITTEN_LIST}"]
+    if _LIBRARY_INDEX in reverts.paths:
+        # The agent's own libraries must still be found, but only after those of the verifier.
+        folders = sorted({posixpath.dirname(path) for path in reverts.dependencies.libraries})
+        commands.append(f"/sbin/ldconfig -X {shlex.join(folders)} >&2")
+    done = sandbox.exec("\n".join(commands), Deadline(_SECONDS), user="0", workdir="/")
+    return done.stdout.decode(errors="replace").splitlines()
+
+
+def paths_that_differ(backend: Backend, image: str, snapshot: str) -> frozenset[str]:
+    """Compares a stored snapshot with its image, file by file. A live sandbox can tell far more quickly."""
+    if snapshot == image:
+        return frozenset()
+    differences = _fingerprints(backend, image).items() ^ _fingerprints(backend, snapshot).items()
+    changed = {path for path, _ in differences}
+    return frozenset(changed.union(*map(ancestors, changed)) - {""})
+
+
+def _fingerprints(backend: Backend, image: str) -> dict[str, object]:
+    fingerprints: dict[str, object] = {}
+    with backend.open_image(image) as files:
+        for member, content in files.download("/"):
+            path = posixpath.normpath(f"/{member.name.lstrip('/')}")
+            if member.islnk():
+                fingerprints[path] = fingerprints.get(posixpath.normpath(f"/{member.linkname.lstrip('/')}"))
+            else:
+                body = sha256(content) if content else member.linkname
+                fingerprints[path] = (member.type, member.mode, member.uid, member.gid, body)
+    return fingerprints
+
+
+def _is_under_any(path: str, reverts: Reverts) -> bool:
+    return any(folder in reverts.paths for folder in ancestors(path))
+
+
+def _download_all(files: FileSource, paths: Iterable[str]) -> Iterator[tuple[str, Member]]:
+    """Yields these paths and all that is under them, each with its absolute path."""
+    by_folder: dict[str, set[str]] = defaultdict(set)
+    for path in paths:
+        by_folder[posixpath.dirname(path)].add(path)
+    for folder, wanted in by_folder.items():
+        for source in [folder] if len(wanted) > _MAX_SINGLE_DOWNLOADS else wanted:
+            yield from _download(files, source, wanted)
+
+
+def _download(files: FileSource, source: str, wanted: set[str]) -> Iterator[tuple[str, Member]]:
+    """Yields what lies at or under a wanted path in one download. Hard links become files of their own."""
+    hard_links = []
+    for member, content in files.download(source):
+        path = posixpath.join(posixpath.dirname(source), member.name)
+        if wanted.isdisjoint((path, *ancestors(path))):
+            continue
+        if member.islnk():
+            hard_links.append(path)
+        else:
+            yield path, (member, content)
+    for path in hard_links:
+        yield from _download(files, path, {path})

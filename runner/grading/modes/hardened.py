@@ -1,0 +1,92 @@
+"""Defines hardened grading, which is the default for Harbor's tasks. See the package `hardening`."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from runner.grading.hardening import undo
+from runner.grading.modes.base import StartRequest, grader_upload
+from runner.grading.modes.live import Live, prepare_for_checks
+from runner.grading.rules import Reason
+from runner.grading.selection import Selection
+from runner.sandbox.archive import Upload
+from runner.sandbox.changes import Changes
+from runner.sandbox.protocols import Sandbox
+from runner.sandbox.submission import Submission
+
+
+class Hardened(Live):
+    """Runs the verifier in a second sandbox, which has the agent's files but not its changes to the verifier.
+
+    That sandbox shares the agent's network, so the tests reach a server that the agent left running. A
+    Selection with no `reverts` is a control's, which needs no guarding, and is graded as under `live`.
+    """
+
+    name = "hardened"
+
+    @contextmanager
+    def empty_submission(self) -> Iterator[Submission]:
+        with Live(self.task_image).empty_submission() as submission:
+            yield submission
+
+    def make_submission(self, changes: Changes, sandbox: Sandbox, is_reproducible: bool) -> Submission:
+        if changes.too_large:
+            return Submission(changes, live=sandbox)
+        written = frozenset(sandbox.written_paths())
+        return Submission(changes, sandbox.snapshot(), live=sandbox, written_paths=written)
+
+    def open_sandbox(self, request: StartRequest) -> Sandbox:
+        reverts = request.selection.reverts
+        submission = request.submission
+        if reverts is None:
+            return super().open_sandbox(request)
+        upload = undo.undoing_upload(self.task_image.backend, self.task_image.id, reverts)
+        if reverts.placement == "live":
+            sandbox = super().open_sandbox(request)
+            sandbox.upload(upload)
+        else:
+            sees_processes = reverts.placement == "beside"
+            sandbox = self.start_second_sandbox(submission, request.cleanup, upload, sees_processes)
+            if request.grader_files:
+                sandbox.upload(grader_upload(request.grader_files))
+        reverts.paths |= dict.fromkeys(undo.finish(sandbox, reverts), Reason.LINK)
+        return sandbox
+
+    def withheld(self, selection: Selection) -> dict[Reason, list[str]]:
+        withheld = super().withheld(selection)
+        for reason, paths in selection.reverts.reported().items() if selection.reverts else ():
+            withheld.setdefault(reason, []).extend(paths)
+        return withheld
+
+    def start_second_sandbox(
+        self,
+        submission: Submission,
+        cleanup: ExitStack,
+        upload: Upload | None = None,
+        sees_processes: bool = False,
+    ) -> Sandbox:
+        """Starts a sandbox of the agent's snapshot on the agent's network, with `upload` copied in first."""
+        spec = replace(
+            self.task_image.sandbox_spec(self.spec.limits.grader_timeout, snapshot=submission.snapshot),
+            # The entrypoint may run the agent's code, and its servers are up in the first sandbox already.
+            entrypoint=(),
+            first_upload=upload,
+            sees_processes=sees_processes,
+        )
+        first = self._running_agent_sandbox(submission, cleanup)
+        sandbox = cleanup.enter_context(self.task_image.backend.start_one(spec, first))
+        prepare_for_checks(self.task_image, sandbox, cleanup)
+        return sandbox
+
+    def _running_agent_sandbox(self, submission: Submission, cleanup: ExitStack) -> Sandbox:
+        """Returns the agent's own sandbox if it still runs, and otherwise a new one with the same network."""
+        live = submission.live
+        if live and live.is_running:
+            return live
+        needs_agents_files = bool(self.task_image.layout.entrypoint)
+        if live and (needs_agents_files or self.spec.services):
+            live.restart()
+            return live
+        snapshot = submission.snapshot if needs_agents_files else None
+        starting = self.task_image.start_without_agent(graded_in_place=True, snapshot=snapshot)
+        return cleanup.enter_context(starting)
