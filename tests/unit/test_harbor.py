@@ -4,7 +4,7 @@ import pytest
 
 from runner.errors import BadInput
 from runner.task.discovery import load_task
-from runner.task.formats.harbor import LIVE_NOTICE, OPEN_NOTICE
+from runner.task.formats.harbor import OPEN_NOTICE
 from tests.support import ROOT, write_files
 
 FIXTURES = ROOT / "tests/fixtures/harbor"
@@ -24,13 +24,13 @@ def load(tmp_path):
     return load
 
 
-def test_an_empty_task_toml_gets_harbors_defaults_and_says_that_they_are_loose(load):
+def test_an_empty_task_toml_gets_harbors_defaults_and_says_that_its_network_is_open(load):
     task = load()
     spec = task.spec
-    assert (spec.grading, spec.network, spec.grader_network) == ("live", "open", "open")
+    assert (spec.grading, spec.network, spec.grader_network) == ("hardened", "open", "open")
     assert (spec.workdir, spec.user, spec.grader_user, spec.git) == (None, None, None, False)
     assert (spec.limits.timeout, spec.limits.grader_timeout, spec.limits.memory) == (8 * 3600, 600, 8 << 30)
-    assert task.notices == (LIVE_NOTICE, OPEN_NOTICE)
+    assert task.notices == (OPEN_NOTICE,)
     assert not task.probes
 
 
@@ -78,7 +78,7 @@ def test_a_separate_verifier_gets_the_artifacts_and_the_larger_limits(load):
         'artifacts = ["/app/a", {source = "/app/b"}]\n[environment]\nmemory_mb = 512\ncpus = 2\n'
         '[verifier.environment]\ndocker_image = "judge"\nmemory_mb = 1024\ncpus = 1'
     )
-    assert task.spec.grading == "snapshot" and LIVE_NOTICE not in task.notices
+    assert task.spec.grading == "snapshot"
     assert task.spec.verifier.artifacts == ["/app/a", "/app/b", "/logs/artifacts"]
     assert task.spec.verifier.image == "judge"
     assert (task.spec.limits.memory, task.spec.limits.cpus) == (1 << 30, 2)
@@ -185,3 +185,8 @@ def test_a_compose_file_chooses_the_dockerfile_and_its_arguments(load):
 def test_compose_features_that_main_cannot_have_are_refused(load, services, message):
     with pytest.raises(BadInput, match=message):
         load(compose=f"services: {services}")
+
+
+def test_hardened_grading_is_refused_for_a_task_with_no_reward_check(airlock):
+    with pytest.raises(BadInput, match="hardened grading protects a 'reward' check"):
+        load_task(airlock.task(grading="hardened"))

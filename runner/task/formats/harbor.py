@@ -33,10 +33,6 @@ from runner.units import format_size
 
 # Harbor sets no limit where a task names none. Every Airlock trial has limits, so these generous ones apply.
 _DEFAULT_LIMITS = {"timeout": "8h", "memory": "8G", "cpus": 4, "pids": 8192, "disk": "20G"}
-LIVE_NOTICE = (
-    "Harbor's shared mode grades in the agent's own container, which is easier to cheat. "
-    "--grading snapshot tightens that."
-)
 OPEN_NOTICE = "Harbor tasks have an open network unless they say otherwise. --network none tightens that."
 # Benchmarks open their prompts with canary comments, which mark them for removal from training data.
 _CANARY = re.compile(r"\A(?:[ \t]*(?:<!--(?=.*canary).*-->|#(?=.*canary).*)[ \t]*\n)*(?:[ \t]*\n)*", re.I)
@@ -72,8 +68,6 @@ def load(folder: Path) -> Task:
     # With neither a Dockerfile nor a Compose file, environment/ holds the workspace's first files.
     describes_image = (environment / "Dockerfile").exists() or (environment / compose.FILE_NAME).exists()
     notices = list(unknown_keys(config, document))
-    if spec.grading == "live":
-        notices.append(LIVE_NOTICE)
     if spec.network == "open":
         notices.append(OPEN_NOTICE)
     return Task(
@@ -260,7 +254,7 @@ def _grader_settings(config: HarborConfig, composed: Compose) -> dict[str, objec
         }
     else:
         command = "; ".join([*collect_commands, _in_bash(test_script)])
-        settings["grading"] = "live"
+        settings["grading"] = "hardened"
     settings["checks"] = [{"name": "reward", "reward": command}]
     return settings
 
