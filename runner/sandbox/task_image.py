@@ -133,11 +133,19 @@ class TaskImage:
 
     @contextmanager
     def start_without_agent(
-        self, *, extra_seconds: float = 0, graded_in_place: bool = False, snapshot: str | None = None
+        self,
+        *,
+        extra_seconds: float = 0,
+        graded_in_place: bool = False,
+        snapshot: str | None = None,
+        service_log: ServiceLogSink | None = None,
     ) -> Iterator[Sandbox]:
         """Starts a sandbox as an agent would find it, but with no agent's programs and no gateway."""
         spec = self.agent_sandbox_spec(
-            extra_seconds=extra_seconds, graded_in_place=graded_in_place, snapshot=snapshot
+            extra_seconds=extra_seconds,
+            graded_in_place=graded_in_place,
+            snapshot=snapshot,
+            service_log=service_log,
         )
         later = self.task.spec.grader_network if graded_in_place else None
         with self.backend.start_one(spec, network_mode(self.task.spec.network, later)) as sandbox:
