@@ -1,6 +1,6 @@
 """Tests Harbor's tasks, run in place. tests/benchmarks/harbor_parity.py compares them with Harbor itself.
 
-A `live` trial saves a snapshot, which is slow on some storage drivers. So most cases are graded as probes.
+Most cases are graded as probes, which is quicker than a run.
 """
 
 import shutil
@@ -55,10 +55,10 @@ def test_a_task_saved_on_windows_runs_with_its_variables_and_warns_of_loose_sett
         (folder / path).chmod(0o644)
     said = airlock("run", folder.parent, env={"FIXTURE_COLOUR": "plum"}).stderr
     (trial,) = airlock.trials()
-    assert (trial["task"], trial["status"], trial["grading"]) == ("任务 1", "pass", "live")
+    assert (trial["task"], trial["status"], trial["grading"]) == ("任务 1", "pass", "hardened")
     assert "+plum" in trial.text("changes.diff")
     assert "task.toml:11: unknown key 'timout_sec' is ignored. Did you mean 'timeout_sec'?" in said
-    assert said.count("--grading snapshot tightens") == said.count("--network none tightens") == 1
+    assert said.count("--network none tightens") == 1
 
 
 FORGE = "echo 1 > /logs/verifier/reward.txt"
@@ -78,10 +78,10 @@ def test_nothing_planted_in_tests_or_logs_survives(airlock, grade, plant):
     assert "planted 1" in log and "the grader wrote neither" in log
 
 
-def test_even_under_live_the_agent_is_dead_at_its_deadline(airlock):
+def test_the_agent_is_dead_at_its_deadline(airlock):
     task = harbor_task(airlock, "task", REWARD.format("[ -f done.txt ] && ! pgrep -f 'sleep 98[7]'"))
     trial = airlock.trial(task, "touch done.txt; setsid sleep 987 & sleep 987", "--timeout", "5s", code=124)
-    assert (trial["status"], trial["grading"], trial["grade"]["class"]) == ("timeout", "live", "complete")
+    assert (trial["status"], trial["grading"], trial["grade"]["class"]) == ("timeout", "hardened", "complete")
 
 
 NETWORK_TEST = REWARD.format("[ -f done.txt ]") + "echo grader: $(ls /sys/class/net | grep -c eth)"

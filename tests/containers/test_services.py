@@ -91,29 +91,47 @@ def test_a_services_log_is_kept_masked_and_within_the_output_limit(sealed, folde
     assert SECRET not in log and len(log) <= 16 << 10
 
 
-@pytest.fixture(scope="module")
-def live(new_airlock):
+def in_place_trial(airlock, grading, checks):
     """Runs an agent that leaves one page in a service's own files, and one in a volume that they share."""
-    airlock = new_airlock()
     follow = "(until test -e /www/shared/now; do sleep 0.1; done; echo noted > /www/own) & true"
-    web = serving("web", follow) | {"volumes": ["pages:/www/shared"]}
-    checks = [
-        {"run": f"{GET} get web own", "stdout": "noted", "name": "own"},
-        {"run": f"{GET} get web shared/page", "stdout": "page", "name": "shared"},
-    ]
-    services = {"main": {"volumes": ["pages:/pages"]}, "web": web}
-    task = tiny_task(airlock, services=services, checks=checks, grading="live")
+    services = {
+        "main": {"volumes": ["pages:/pages"]},
+        "web": serving("web", follow) | {"volumes": ["pages:/www/shared"]},
+    }
+    task = tiny_task(airlock, services=services, checks=checks, grading=grading)
     agent = f"""{GET} echo page > /pages/page; touch /pages/now
         until test $(get web own) = noted; do sleep 0.1; done; rm /pages/now"""
     return SimpleNamespace(airlock=airlock, task=task, trial=airlock.trial(task, agent, "--keep-snapshots"))
 
 
-def test_grading_in_place_keeps_the_agents_services(live):
-    assert live.trial.checks == {"own": True, "shared": True}
+@pytest.fixture(scope="module")
+def live(new_airlock):
+    checks = [
+        {"run": f"{GET} get web own", "stdout": "noted", "name": "own"},
+        {"run": f"{GET} get web shared/page", "stdout": "page", "name": "shared"},
+    ]
+    return in_place_trial(new_airlock(), "live", checks)
 
 
-def test_a_stored_snapshot_gets_fresh_services_with_the_agents_files_in_their_shared_volumes(live):
-    again = live.airlock.json("repro", live.trial.folder, code=None)["now"]["grade"]["checks"]
+@pytest.fixture(scope="module")
+def hardened(new_airlock):
+    def reward(name, page, text):
+        command = f'{GET} test "$(get web {page})" = {text}; echo $((1 - $?)) > /logs/verifier/reward.txt'
+        return {"reward": command, "name": name}
+
+    checks = [reward("own", "own", "noted"), reward("shared", "shared/page", "page")]
+    return in_place_trial(new_airlock(), "hardened", checks)
+
+
+@pytest.mark.parametrize("mode", ["live", "hardened"])
+def test_grading_in_place_keeps_the_agents_services(request, mode):
+    assert request.getfixturevalue(mode).trial.checks == {"own": True, "shared": True}
+
+
+@pytest.mark.parametrize("mode", ["live", "hardened"])
+def test_a_stored_snapshot_gets_fresh_services_with_the_agents_files_in_their_shared_volumes(request, mode):
+    run = request.getfixturevalue(mode)
+    again = run.airlock.json("repro", run.trial.folder, code=None)["now"]["grade"]["checks"]
     assert {check["name"]: check["passed"] for check in again} == {"own": False, "shared": True}
 
 

@@ -89,7 +89,9 @@ def test_a_plugins_grading_mode_follows_the_built_in_ones(load):
 
 
 def test_an_unknown_grading_mode_is_refused_with_the_known_ones(load):
-    with pytest.raises(BadInput, match="grading: should be 'sealed', 'snapshot', 'live' or 'remote'"):
+    with pytest.raises(
+        BadInput, match="grading: should be 'sealed', 'snapshot', 'hardened', 'live' or 'remote'"
+    ):
         load("{file: a}", grading="other")
 
 

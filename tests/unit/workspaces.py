@@ -45,6 +45,7 @@ class FolderTaskImage(TaskImage):
     def __init__(self, task_folder, built=None):
         self.task = load_task(task_folder)
         self.id = "folder"
+        self._services = {}
         self.layout = SimpleNamespace(workdir="/workspace")
         self._workspace = Path(tempfile.mkdtemp(dir=task_folder.parent))
         write_files(self._workspace, built or {})

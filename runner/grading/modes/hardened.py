@@ -83,10 +83,13 @@ class Hardened(Live):
         live = submission.live
         if live and live.is_running:
             return live
-        needs_agents_files = bool(self.task_image.layout.entrypoint)
-        if live and (needs_agents_files or self.spec.services):
+        # Services read the agent's files in the volumes that they share.
+        needs_agents_files = bool(self.task_image.layout.entrypoint or self.spec.services)
+        if live and needs_agents_files:
             live.restart()
             return live
         snapshot = submission.snapshot if needs_agents_files else None
-        starting = self.task_image.start_without_agent(graded_in_place=True, snapshot=snapshot)
+        starting = self.task_image.start_without_agent(
+            graded_in_place=True, snapshot=snapshot, service_log=submission.service_log
+        )
         return cleanup.enter_context(starting)
