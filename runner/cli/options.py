@@ -115,8 +115,8 @@ grading_options = together(
         "--grading",
         type=click.Choice(grading_mode_names()),
         help="Run the checks on the changed files alone (sealed), on a copy of the agent's container "
-        "(snapshot), in that container once the checks' own programs are secured (hardened), or in it as "
-        "the agent left it (live).",
+        "(snapshot), on such a copy without its changes to what the verifier runs (hardened), or in that "
+        "container itself (live).",
     ),
     click.option(
         "--grader-network", type=types.NETWORK, help="Let the checks reach nothing, anything or these hosts."
