@@ -193,7 +193,11 @@ class Result(Record):
             return ""
         failed = [check for check in self.grade.checks if not check.passed]
         if failed:
-            first = one_line(f"{failed[0].name}: {failed[0].detail}")
+            detail = failed[0].detail
+            if failed[0].reward is not None:
+                # The first line quotes what failed, and the verifier's output follows it.
+                detail = detail.partition("\n")[0]
+            first = one_line(f"{failed[0].name}: {detail}")
             return first if len(failed) == 1 else f"{first} (and {len(failed) - 1} more)"
         if self.status == "timeout":
             return "the work was complete, so the limit may be too tight"

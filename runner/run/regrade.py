@@ -137,6 +137,9 @@ def _plan_with_current_graders(old: StoredRun, sources: Sequence[str]) -> Plan:
                 f"The template of {stored.name} has changed. The work was graded on the one that it had."
             )
         tasks.append(_with_grader_of(current, stored))
+    if any(new.spec.grading != stored.spec.grading for new, stored in zip(tasks, plan.tasks, strict=True)):
+        # Advice about the earlier grading mode no longer applies.
+        notices = [notice for notice in notices if " --grading " not in notice]
     settings = plan.settings.model_copy(update={"cluster": None, "baseline": None, "max_cost": None})
     return replace(plan, tasks=tasks, notices=notices, settings=settings, regrade_of=old.run.manifest.id)
 
