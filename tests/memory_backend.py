@@ -174,6 +174,11 @@ class MemorySandbox(MemoryFiles, Sandbox):
         return self._is_running
 
     @property
+    def has_processes(self):
+        """No process outlives its command here."""
+        return False
+
+    @property
     def halted(self):
         return self._halted
 
