@@ -16,6 +16,7 @@ from runner.units import format_duration
 
 _POLL_SECONDS = 0.1
 _QUOTED_LOG_LENGTH = 1000
+_QUOTED_CHECK_LENGTH = 120
 # The engine doubles its pause before each restart, so this many take about a minute.
 _MAX_RESTARTS = 9
 
@@ -123,7 +124,8 @@ class _Watch:
         if state.exit_code == 0:
             raise self._fault(name, "exited with 0 before it was healthy")
         if state.health == "unhealthy":
-            printed = one_line(self._group.mask.text(state.health_output)) or "nothing"
+            output = tail(self._group.mask.text(state.health_output), _QUOTED_CHECK_LENGTH)
+            printed = one_line(output) or "nothing"
             raise self._fault(name, f"never became healthy (its health check printed: {printed})")
         return state.health == "healthy"
 
