@@ -31,6 +31,7 @@ PROVIDED = re.compile(
 )
 # Many programs read these, and none can be made to run code by them.
 _HARMLESS = re.compile(r"/etc/(passwd|group|g?shadow|localtime|timezone)$|.*/\.git($|/(?!config$|hooks))")
+_CACHE = re.compile(r"/__pycache__(/|$)|^/var/(cache|log|lib/apt)/|/lock(-frontend)?$")
 _MAX_TEXT_BYTES = 1 << 20
 # An editable install by setuptools imports a module that maps each package to its folder.
 _EDITABLE_FINDER = re.compile(r"import (?P<module>__editable___\w+_finder)\b")
@@ -88,7 +89,7 @@ class RevertChooser:
             return None
         if (path in used.folders or path in self._work.parent_folders) and self._is_folder(path):
             return None
-        if "__pycache__" in path.split("/") or path.startswith("/var/cache/"):
+        if _CACHE.search(path):
             return Reason.CACHE
         is_made_again = path in used.written and path not in used.existing and path not in used.programs
         return Reason.GENERATED if is_made_again else Reason.VERIFIER
