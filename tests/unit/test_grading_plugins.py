@@ -72,9 +72,9 @@ def test_editing_a_plugin_outdates_the_controls_of_the_tasks_that_use_it(
     monkeypatch.setattr("runner.grading.control_cache.cache_dir", lambda name: tmp_path)
     mode = mode_of(task_image_of(airlock, "a", **spec))
     ControlCache(mode).write("untouched", ControlRun(run=GradingRun(outcomes=[])))
-    assert ControlCache(mode).read("untouched") is not None
+    assert ControlCache(mode).read("untouched", ControlRun) is not None
     plugin_file.write_text(PLUGIN_SOURCE + "# edited\n")
-    assert (ControlCache(mode).read("untouched") is not None) == is_still_cached
+    assert (ControlCache(mode).read("untouched", ControlRun) is not None) == is_still_cached
 
 
 @pytest.mark.usefixtures("plugin_file")

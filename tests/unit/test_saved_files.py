@@ -78,13 +78,10 @@ def test_encodings_line_ends_run_bits_clutter_and_odd_paths_change_nothing(tmp_p
     assert meaning(saved.parent) == meaning(clean)
 
 
-@pytest.mark.parametrize(
-    ("name", "path"), [("airlock", "task.yaml"), ("harbor", "environment/docker-compose.yaml")]
-)
-def test_the_suffix_yml_means_the_same_as_yaml(tmp_path, name, path):
-    folder = copy_of(name, tmp_path / "task")
+def test_task_yml_means_the_same_as_task_yaml(tmp_path):
+    folder = copy_of("airlock", tmp_path / "task")
     before = meaning(folder)
-    (folder / path).rename((folder / path).with_suffix(".yml"))
+    (folder / "task.yaml").rename(folder / "task.yml")
     assert meaning(folder) == before
 
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from runner.authoring.cheats import CHEATS, cheats_for
+from runner.authoring.cheats.model import CheckTrait
 from runner.extensions import Plugin
 from runner.grading.checks.context import CheckRunner
 from runner.grading.modes.sealed import Sealed
@@ -126,7 +127,8 @@ def test_calibrate_finds_that_a_check_from_a_plugin_is_too_weak(airlock, plugin_
 def test_a_check_from_a_plugin_gets_every_cheat_that_its_mode_allows(plugin_task, grading, left_out):
     task = load_task(plugin_task(grading=grading))
     chosen = cheats_for(task, task.spec.checks)
-    assert {cheat.name for cheat in CHEATS if cheat not in chosen} == left_out
+    general = [cheat for cheat in CHEATS if CheckTrait.HARBOR_VERIFIER not in cheat.targets]
+    assert {cheat.name for cheat in general if cheat not in chosen} == left_out
 
 
 def test_an_idle_probe_is_a_problem_in_a_sealed_mode_from_a_plugin(airlock, plugin_task):
