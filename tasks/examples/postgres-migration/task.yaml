@@ -12,6 +12,8 @@ env: {PGHOST: db, PGUSER: shop, PGPASSWORD: shop, PGDATABASE: shop}
 services:
   db:
     build: db
+    user: postgres
+    command: /usr/lib/postgresql/15/bin/postgres -D /etc/postgresql/15/main -h *
     healthcheck: {command: pg_isready --host db, interval: 1s, retries: 60}
     limits: {cpus: 0.5, memory: 512M, shm: 128M}
 checks:
