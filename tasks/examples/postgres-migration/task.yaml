@@ -18,7 +18,7 @@ services:
     limits: {cpus: 0.5, memory: 512M, shm: 128M}
 checks:
   - {pytest: test_migration.py}
-probes: {incomplete-polished: partial, by-hand: wrong}
+probes: {incomplete-polished: partial, loses-orders: partial, by-hand: wrong}
 
 family: migration
 version: "1"
