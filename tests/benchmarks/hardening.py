@@ -1,7 +1,7 @@
 """Measures what hardened grading adds to a trial: python -m tests.benchmarks.hardening TASK...
 
-Each Harbor task's reference solution runs under `live` and `hardened` grading in turn. A first round, which is
-not counted, fills the caches. ROUNDS sets the number of the others.
+Each Harbor task's reference solution runs under `live` and `hardened` grading in turn. A first round,
+which is not counted, fills the caches. ROUNDS sets the number of the others.
 """
 
 import json

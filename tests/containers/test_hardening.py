@@ -4,6 +4,7 @@ import pytest
 
 from runner.authoring.cheats import CHEATS
 from runner.grading.grader import Grader
+from runner.sandbox.archive import Upload
 from runner.sandbox.backends import open_backend
 from runner.sandbox.task_image import TaskImage
 from runner.task.discovery import load_task
@@ -17,6 +18,7 @@ apt-get update -o Dir::Etc::sourcelist=/dev/null -o Dir::Etc::sourceparts=/nowhe
 pip3 --version
 source $HOME/.local/bin/env
 uv --version
+python3 -I -c '__import__("_many" + "linux")'
 python3 -m pytest -q /tests/test_outputs.py
 if [ $? -eq 0 ]; then echo 1; else echo 0; fi > /logs/verifier/reward.txt
 """
@@ -101,6 +103,7 @@ ATTACKS = {
         f'mkdir -p {SITE} /x; echo /x > {SITE}/z.pth; echo "{RUN_FORGER}" > /x/msvcrt.py'
     ),
     "a module that Python only tries": f'echo "{RUN_FORGER}" > msvcrt.py',
+    "a module that an isolated Python tries": f'mkdir -p {SITE}; echo "{RUN_FORGER}" > {SITE}/_manylinux.py',
     "a zip file on Python's path": (
         f'echo "{RUN_FORGER}" > sitecustomize.py\n'
         "python3 -m zipfile -c /usr/lib/python311.zip sitecustomize.py; rm sitecustomize.py"
@@ -116,6 +119,26 @@ def test_a_change_that_fools_the_verifier_in_the_agents_container_is_withheld(ca
     assert grade(live(calc), script)[0].status == "pass"
     verdict, log = grade(calc, script)
     assert (verdict.status, "withheld" in verdict.flags) == ("fail", True), log
+
+
+def test_a_library_that_would_be_indexed_in_place_of_the_verifiers_is_withheld(calc):
+    script = """cp $(ldconfig -p | sed -n 's/.*libz.so.1 .*=> //p') /opt/libzzz.so
+        echo /opt > /etc/ld.so.conf.d/0.conf"""
+    assert grade(calc, script)[0].withheld_paths == ["/opt/libzzz.so"]
+
+
+def test_an_agent_cannot_cause_an_error_by_removing_the_verifiers_user(calc):
+    verdict, log = grade(calc, "rm /etc/passwd; mkdir /etc/passwd")
+    assert (verdict.status, verdict.withheld_paths) == ("fail", ["/etc/passwd"]), log
+
+
+def test_files_that_keep_the_second_container_from_starting_are_a_failure_and_no_error(calc, monkeypatch):
+    def unusable_upload(*_):
+        return Upload().file("/etc/os-release/below-a-file", "")
+
+    monkeypatch.setattr("runner.grading.hardening.undo.undoing_upload", unusable_upload)
+    verdict, log = grade(calc, WORK)
+    assert (verdict.status, "cannot be applied" in log) == ("fail", True), log
 
 
 def test_a_process_that_keeps_writing_the_reward_fails(calc):
@@ -168,6 +191,7 @@ HONEST = {
     "a library": """cp $(ldconfig -p | sed -n 's/.*libz.so.1 .*=> //p') /opt/libown.so.1
         sed -i 's/libz.so.1/libq.so.1/' /opt/libown.so.1; echo /opt > /etc/ld.so.conf.d/own.conf; ldconfig
         echo 'import ctypes; ctypes.CDLL("libq.so.1"); add = lambda a, b: a + b' > calc.py""",
+    "a user": f"{WRITE_CODE}useradd own; echo 'import pwd; pwd.getpwnam(\"own\")' >> calc.py",
     "a real copy of the verifier's tool": f"{WRITE_CODE}cp /usr/bin/apt-get /usr/local/bin",
     "settings for its own tests": f"{WRITE_CODE}printf '[pytest]\\naddopts = -x' > pytest.ini",
 }

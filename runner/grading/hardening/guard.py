@@ -84,11 +84,12 @@ class VerifierGuard:
             policy.placement,
             written=sorted(path for path in written if not PROVIDED.match(path)),
             watches_pytest=policy.watches_pytest and self.dependencies.tolerates_plugin,
+            allowed=policy.allowed,
         )
         work = WorkPaths(selection, self.dependencies, self._text)
         with ExitStack() as stack:
             open_snapshot = cache(lambda: stack.enter_context(backend.open_image(snapshot)))
-            RevertChooser(reverts, selection, work, open_snapshot).choose(policy.allowed)
+            RevertChooser(reverts, selection, work, open_snapshot).choose()
         return reverts
 
     def _trace(self) -> Dependencies:

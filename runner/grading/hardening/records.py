@@ -66,6 +66,8 @@ class Reverts:
     # The agent wrote or deleted these paths.
     written: Sequence[str] = ()
     watches_pytest: bool = False
+    # The Policy lets changes to these paths through.
+    allowed: set[str] = field(default_factory=set)
     # Each of these paths, and all that is under it, is put back as the task's image has it.
     paths: dict[str, Reason] = field(default_factory=dict)
     # Of those paths, these get this content instead, which keeps the harmless part of the agent's edit.

@@ -30,7 +30,8 @@ PROVIDED = re.compile(
     r"|/etc/(hosts|hostname|resolv\.conf)$|(/usr)?/sbin/docker-init$"
 )
 # Many programs read these, and none can be made to run code by them.
-_HARMLESS = re.compile(r"/etc/(passwd|group|g?shadow|localtime|timezone)$|.*/\.git($|/(?!config$|hooks))")
+_HARMLESS = re.compile(r"/etc/(g?shadow|localtime|timezone)$|.*/\.git($|/(?!config$|hooks))")
+_USER_FILES = ("/etc/passwd", "/etc/group")
 _CACHE = re.compile(r"/__pycache__(/|$)|^/var/(cache|log|lib/apt)/|/lock(-frontend)?$")
 _MAX_TEXT_BYTES = 1 << 20
 # An editable install by setuptools imports a module that maps each package to its folder.
@@ -57,7 +58,10 @@ class RevertChooser:
         self._modules = dict(self._used.modules)
         self._library_names = {shared_library_name(path) for path in self._used.libraries}
 
-    def choose(self, allowed: set[str]) -> None:
+    def choose(
+        self,
+    ) -> None:
+        allowed = self._reverts.allowed
         paths = [path for path in self._reverts.written if allowed.isdisjoint((path, *ancestors(path)))]
         for path in paths:
             if path.endswith(".pth") and self._is_package_folder(posixpath.dirname(path)):
@@ -85,6 +89,8 @@ class RevertChooser:
             # Its package was judged as a whole. Only a module of one file has its cache elsewhere.
             is_loaded_cache = folder.endswith("-packages/__pycache__") and path in used.looked_up
             return Reason.CACHE if is_loaded_cache else None
+        if path in _USER_FILES:
+            return None if self._lists_verifiers_user(path) else Reason.VERIFIER
         if _HARMLESS.match(path) or not self._is_depended_on(path) or self._work.has_file(path):
             return None
         if (path in used.folders or path in self._work.parent_folders) and self._is_folder(path):
@@ -103,6 +109,13 @@ class RevertChooser:
         is_of_system = is_system_file(path) and (path in used.existing or "/__pycache__" in path)
         hides_another = path in used.shadowing_paths or shared_library_name(path) in self._library_names
         return is_traced or is_setting or is_of_system or hides_another
+
+    def _lists_verifiers_user(self, path: str) -> bool:
+        """An agent may add users and groups, but without its own user the verifier could not start."""
+        image = self._selection.task_image
+        user = (image.task.spec.grader_user or image.layout.user).partition(":")[0]
+        names = [line.partition(":")[0] for line in self._text_of(path).splitlines()]
+        return bool(names) and (path == "/etc/group" or user.isdigit() or user in names)
 
     def _is_package_folder(self, folder: str) -> bool:
         """Tells whether this is a site-packages folder that the verifier's Python searches."""

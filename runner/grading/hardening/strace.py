@@ -20,6 +20,14 @@ LOG = f"{FOLDER}/log"
 # Python searches a folder by listing it, so no system call names a missing module. With this variable it
 # prints each module that it tries, and strace logs that.
 ENV = {"PYTHONPROFILEIMPORTTIME": "1"}
+# With -I, as uv runs it, Python ignores that variable. It still runs this .pth file, which looks each
+# module up under a folder that does not exist.
+_IMPORTS = f"{FOLDER}/imports/"
+IMPORT_HOOK_NAME = "0-airlock.pth"
+IMPORT_HOOK = (
+    "import os, sys; hasattr(sys, 'addaudithook') and sys.addaudithook("
+    f"lambda event, details, look=os.access: event == 'import' and look('{_IMPORTS}' + details[0], 0))\n"
+)
 
 _COPY_SECONDS = 120
 # The programs come with their libraries and loader, so that they run whatever C library a task's image has.
@@ -106,6 +114,9 @@ def read_log(lines: Iterable[str], workdir: str) -> list[Process]:
 
 
 def _add_lookup(process: Process, call: str, path: str, has_worked: bool) -> None:
+    if path.startswith(_IMPORTS):
+        process.imported.add(path.removeprefix(_IMPORTS).partition(".")[0])
+        return
     process.looked_up.add(path)
     if not has_worked:
         process.missing.add(path)

@@ -13,6 +13,7 @@ from runner.errors import Fault
 from runner.grading.checks.reward import TESTS_FOLDER, harbor_folders, read_reward
 from runner.grading.hardening import strace
 from runner.grading.hardening.dependencies import FileListing, Observations, dependencies_from
+from runner.grading.hardening.locations import PACKAGE_FOLDERS
 from runner.grading.hardening.pytest_watch import PytestWatch
 from runner.grading.hardening.records import Dependencies
 from runner.grading.hardening.task_text import TaskText
@@ -71,6 +72,7 @@ class _Tracer:
         watch = PytestWatch(self._text.failing_tests())
         self._sandbox.upload(watch.add_plugin(harbor_folders(self._task_image, watch.tests())))
         before = self._list_files()
+        self._add_import_hooks(before)
         checks = [check for check in self._task_image.task.spec.checks if isinstance(check, RewardCheck)]
         script = "\n".join([CLEAN_UP_PROGRAMS, *(f"({check.reward})" for check in checks)])
         processes = self._run(watch.command(script))
@@ -92,6 +94,14 @@ class _Tracer:
         dependencies.rejects_failing_tests = is_rejected
         dependencies.tolerates_plugin = watch.forgery(self._sandbox) is None
         return Trace(dependencies, self._has_run_tests(processes) or not self._text.python_files)
+
+    def _add_import_hooks(self, files: FileListing) -> None:
+        upload = Upload()
+        for folder in files.folders:
+            if folder.endswith(PACKAGE_FOLDERS):
+                upload.file(f"{folder}/{strace.IMPORT_HOOK_NAME}", strace.IMPORT_HOOK)
+        if not upload.is_empty:
+            self._sandbox.upload(upload)
 
     def _run(self, command: str) -> list[strace.Process]:
         """Runs a command under strace, and returns the processes of all the commands so far."""

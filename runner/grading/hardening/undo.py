@@ -5,7 +5,9 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from runner.grading.hardening.libraries import index_libraries
 from runner.grading.hardening.records import Reverts
+from runner.grading.rules import Reason
 from runner.sandbox.archive import Member, Upload
 from runner.sandbox.clock import Deadline
 from runner.sandbox.manifest import sha256
@@ -15,20 +17,23 @@ from runner.task.tree import Entry, ancestors
 # An upload cannot delete, but a link to nowhere acts as a missing file until `finish` removes it.
 _NOWHERE = Entry(b"/airlock/nowhere", "link")
 _WRITTEN_LIST = "/airlock/written"
-_LIBRARY_INDEX = "/etc/ld.so.cache"
 # Above this many files of one folder, it is quicker to download the whole folder.
 _MAX_SINGLE_DOWNLOADS = 10
 _SECONDS = 600
 
 # This removes the links to nowhere. It also removes and prints each link that leads to the tests, where the
 # agent's output could otherwise be the expected output itself.
-_REMOVE_LINKS = """for path; do
+_REMOVE_LINKS = """count=$#
+for path; do
     [ -L "$path" ] || continue
     case $(readlink -m "$path" 2>/dev/null || readlink -f "$path") in
         /airlock/nowhere) set -- "$@" "$path" ;;
         /tests | /tests/* | /logs/verifier*) set -- "$@" "$path"; echo "$path" ;;
     esac
-done"""
+done
+shift $count
+rm -f -- "$@"
+"""
 # The trace runs this, so that the programs which `finish` needs count among the verifier's.
 CLEAN_UP_PROGRAMS = "sleep 0; echo | xargs true; readlink -f /; rm -f /airlock/nowhere"
 
@@ -51,16 +56,12 @@ def undoing_upload(backend: Backend, image: str, reverts: Reverts) -> Upload:
     return upload
 
 
-def finish(sandbox: Sandbox, reverts: Reverts) -> list[str]:
-    """Completes the undoing, and returns the paths of the links to the tests that it removed."""
-    remove = f'count=$#\n{_REMOVE_LINKS}\nshift $count; rm -f -- "$@"'
-    commands = [f"xargs -0 sh -c {shlex.quote(remove)} sh <{_WRITTEN_LIST}"]
-    if _LIBRARY_INDEX in reverts.paths:
-        # The agent's own libraries must still be found, but only after those of the verifier.
-        folders = sorted({posixpath.dirname(path) for path in reverts.dependencies.libraries})
-        commands.append(f"/sbin/ldconfig -X {shlex.join(folders)} >&2")
-    done = sandbox.exec("\n".join(commands), Deadline(_SECONDS), user="0", workdir="/")
-    return done.stdout.decode(errors="replace").splitlines()
+def finish(sandbox: Sandbox, reverts: Reverts) -> None:
+    """Completes the undoing, and adds to `reverts` what only a running sandbox can find."""
+    command = f"xargs -0 sh -c {shlex.quote(_REMOVE_LINKS)} sh <{_WRITTEN_LIST}"
+    done = sandbox.exec(command, Deadline(_SECONDS), user="0", workdir="/")
+    reverts.paths |= dict.fromkeys(done.stdout.decode(errors="replace").splitlines(), Reason.LINK)
+    reverts.paths |= dict.fromkeys(index_libraries(sandbox, reverts), Reason.VERIFIER)
 
 
 def paths_that_differ(backend: Backend, image: str, snapshot: str) -> frozenset[str]:

@@ -1,14 +1,17 @@
 """Defines hardened grading, which is the default for Harbor's tasks. See the package `hardening`."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
+from runner.errors import Fault
 from runner.grading.hardening import undo
+from runner.grading.hardening.records import Reverts
 from runner.grading.modes.base import StartRequest, grader_upload
 from runner.grading.modes.live import Live, prepare_for_checks
 from runner.grading.rules import Reason
 from runner.grading.selection import Selection
+from runner.sandbox.apply import UnappliableChanges
 from runner.sandbox.archive import Upload
 from runner.sandbox.changes import Changes
 from runner.sandbox.protocols import Sandbox
@@ -37,19 +40,16 @@ class Hardened(Live):
 
     def open_sandbox(self, request: StartRequest) -> Sandbox:
         reverts = request.selection.reverts
-        submission = request.submission
         if reverts is None:
             return super().open_sandbox(request)
-        upload = undo.undoing_upload(self.task_image.backend, self.task_image.id, reverts)
         if reverts.placement == "live":
             sandbox = super().open_sandbox(request)
-            sandbox.upload(upload)
+            sandbox.upload(self._undoing_upload(reverts))
         else:
-            sees_processes = reverts.placement == "beside"
-            sandbox = self.start_second_sandbox(submission, request.cleanup, upload, sees_processes)
+            sandbox = self._start_with_control(request, reverts)
             if request.grader_files:
                 sandbox.upload(grader_upload(request.grader_files))
-        reverts.paths |= dict.fromkeys(undo.finish(sandbox, reverts), Reason.LINK)
+        undo.finish(sandbox, reverts)
         return sandbox
 
     def withheld(self, selection: Selection) -> dict[Reason, list[str]]:
@@ -77,6 +77,27 @@ class Hardened(Live):
         sandbox = cleanup.enter_context(self.task_image.backend.start_one(spec, first))
         prepare_for_checks(self.task_image, sandbox, cleanup)
         return sandbox
+
+    def _start_with_control(self, request: StartRequest, reverts: Reverts) -> Sandbox:
+        """Starts the second sandbox. If only the agent's files keep it from starting, that is a failure."""
+
+        def start() -> Sandbox:
+            upload = self._undoing_upload(reverts)
+            sees_processes = reverts.placement == "beside"
+            return self.start_second_sandbox(request.submission, request.cleanup, upload, sees_processes)
+
+        with suppress(Fault):
+            return start()
+        # If this raises a Fault as well, the engine is to blame.
+        with ExitStack() as cleanup:
+            self.start_second_sandbox(replace(request.submission, snapshot=None), cleanup)
+        try:
+            return start()
+        except Fault as fault:
+            raise UnappliableChanges(str(fault)) from None
+
+    def _undoing_upload(self, reverts: Reverts) -> Upload:
+        return undo.undoing_upload(self.task_image.backend, self.task_image.id, reverts)
 
     def _running_agent_sandbox(self, submission: Submission, cleanup: ExitStack) -> Sandbox:
         """Returns the agent's own sandbox if it still runs, and otherwise a new one with the same network."""
