@@ -17,6 +17,7 @@ FIRST_FILE = "test_build_products.py"
 # These follow the unit tests, so that no worker starts a long file when the others are nearly done.
 SLOW_FILES = (
     "test_bundled.py",
+    "test_hardening.py",
     "test_clock.py",
     "test_harbor_tasks.py",
     "test_real_agents.py",
