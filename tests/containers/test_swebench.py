@@ -50,7 +50,7 @@ echo "interfaces: $(ls /sys/class/net | xargs)"
 echo "log: $(git log --all --reflog --format=%s | xargs)"
 echo "tags: $(git tag | xargs)"
 echo "status: $(git status --porcelain)"
-echo "fixes: $(git cat-file --batch-all-objects --batch | grep -ac -e 'a + b' -e 'real fix')"
+echo "fixes: $(git cat-file --batch-all-objects --batch | grep -ac -e 'a + b' -e 'real fix' -e SWE-bench)"
 """
 MANY_EDITS = f"""\
 {FIX}; rm setup.txt; echo edited >src/ignored.cfg; printf '\\0\\1' >blob; printf 'caf\\351\\n' >'old text'

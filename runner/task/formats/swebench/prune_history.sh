@@ -29,25 +29,37 @@ fi
 branch=$(git symbolic-ref -q HEAD || echo refs/heads/main)
 for remote in $(git remote); do git config --remove-section "remote.$remote"; done
 git config --remove-section "branch.${branch#refs/heads/}" 2>/dev/null || true
-find .git -mindepth 1 -maxdepth 1 ! -name objects ! -name config ! -name info ! -name modules ! -name shallow \
-    -exec rm -rf {} +
-rm -f .git/info/refs
-mkdir -p .git/refs .git/info
+# Folders stay, because fuse-overlayfs can show the old files of a folder that is deleted and made again.
+delete_files() { find "$@" ! -type d -exec rm -f {} +; }
+for part in .git/*; do
+    case ${part#.git/} in
+        objects | config | info | modules | shallow) ;;
+        *) delete_files "$part" ;;
+    esac
+done
+rm -rf .git/info/refs .git/worktrees .git/rebase-*
+mkdir -p .git/info
 echo "ref: $branch" >.git/HEAD
 printf '%s\n' "$head $branch" "$tags" | grep . >.git/packed-refs
 
 # Packing again would copy the whole history into a new layer, so it is done only if there is more to remove.
-stored=$(git cat-file --batch-all-objects --batch-check='%(objectname)' | wc -l)
-wanted=$(git rev-list --objects --all | wc -l)
+kept=$(printf '%s\n' "$head" "$tags" | cut -d ' ' -f 1 | grep .)
+count_stored() { git cat-file --batch-all-objects --batch-check='%(objectname)' | wc -l; }
+wanted=$(echo "$kept" | git rev-list --objects --stdin | wc -l)
 # Objects can also lie in another repository, or in a pack that has no index.
-if [ "$stored" != "$wanted" ] || git count-objects -v 2>/dev/null | grep -Eq '^(alternate|garbage: [1-9])'; then
-    mkdir -p .git/pruned/pack .git/pruned/info
-    git pack-objects -q --all --delta-base-offset --window=0 .git/pruned/pack/pack </dev/null >/dev/null
-    rm -rf .git/objects
-    mv .git/pruned .git/objects
+if [ "$(count_stored)" != "$wanted" ] || git count-objects -v 2>&1 | grep -Eq '^(alternate|garbage: [1-9])'; then
+    mkdir -p .git/pruned .git/objects/pack
+    echo "$kept" | git pack-objects -q --revs --delta-base-offset --window=0 .git/pruned/pack >/dev/null
+    delete_files .git/objects
+    mv .git/pruned/* .git/objects/pack
+    rmdir .git/pruned
+    if [ "$(count_stored)" != "$wanted" ]; then
+        echo 'Objects that are not of the kept history remain in the repository, and could hold the fix.' >&2
+        exit 1
+    fi
 fi
 
-git read-tree HEAD
+git read-tree "$head"
 git update-index -q --refresh >/dev/null || true
 printf '\n/.agent/\n/.ralph/\n' >>.git/info/exclude
 git ls-files -z --cached --ignored --exclude-standard >.git/info/airlock-tracked
