@@ -16,7 +16,6 @@ from runner.sandbox.protocols import Backend
 from runner.text import tail
 
 FOLDER = "/airlock/tracer"
-LOG = f"{FOLDER}/log"
 # Python searches a folder by listing it, so no system call names a missing module. With this variable it
 # prints each module that it tries, and strace logs that.
 ENV = {"PYTHONPROFILEIMPORTTIME": "1"}
@@ -41,7 +40,7 @@ mv {FOLDER}/lib/ld-*.so* {FOLDER}/loader
 """
 # -D lets the command end although a server that it started still runs. -y prints the path of a descriptor.
 _OPTIONS = (
-    "-D -f --seccomp-bpf -qq -y -s 200 -A -e signal=none -e verbose=none -e status=successful,failed "
+    "-D -f --seccomp-bpf -qq -y -s 200 -e signal=none -e verbose=none -e status=successful,failed "
     "-e trace=%file,write,?getdents,getdents64"
 )
 
@@ -81,9 +80,9 @@ def tool(name: str) -> str:
     return f"{FOLDER}/loader --library-path {FOLDER}/lib {FOLDER}/{name}"
 
 
-def traced(command: str) -> str:
-    """Returns a shell command that runs `command` and appends its system calls to LOG."""
-    return f"exec {tool('strace')} {_OPTIONS} -o {LOG} sh -c {shlex.quote(command)}"
+def traced(command: str, log: str) -> str:
+    """Returns a shell command that runs `command` and writes its system calls to the file `log`."""
+    return f"exec {tool('strace')} {_OPTIONS} -o {log} sh -c {shlex.quote(command)}"
 
 
 def read_log(lines: Iterable[str], workdir: str) -> list[Process]:

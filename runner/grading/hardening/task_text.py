@@ -19,6 +19,7 @@ _WORD = re.compile(r"[\w.+@/-]+")
 _HOME_VARIABLE = re.compile(r"(?:~|\$HOME|\$\{HOME\})(?=/)")
 # A script's comments and the files that it loads as code say nothing about the agent's work.
 _COMMENT_OR_SOURCE = re.compile(r"(?m)(?:^|\s)#.*|(?:^|[\s;&|])(?:source|\.)\s+\S+")
+_STARTS_PROGRAM = re.compile(r"subprocess|pexpect|\bos\.(system|popen)")
 _PROCESS_TOOLS = {"ps", "pgrep", "pidof", "pkill", "killall", "psutil", "lsof", "service", "/proc"}
 
 # Each Python file of the tests is replaced by this. It loads the libraries that the real tests load, but none
@@ -79,6 +80,10 @@ class TaskText:
     @property
     def looks_at_processes(self) -> bool:
         return not _PROCESS_TOOLS.isdisjoint(self.test_words | self.imports)
+
+    @property
+    def starts_programs(self) -> bool:
+        return any(_STARTS_PROGRAM.search(self._sources[path]) for path in self.python_files)
 
     def failing_tests(self) -> Tree:
         """Returns the task's tests with each Python file replaced by one that checks nothing and fails."""

@@ -1,9 +1,10 @@
 """Finds a verifier's Dependencies, by running it under strace on the untouched task.
 
 The tests are replaced by one that checks nothing. So the trace shows what the verifier's tools look for, and
-not the files that the agent is meant to write.
+not the files that the agent is meant to write. If the real tests start programs, they are traced too.
 """
 
+import secrets
 import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -17,6 +18,7 @@ from runner.grading.hardening.locations import PACKAGE_FOLDERS
 from runner.grading.hardening.pytest_watch import PytestWatch
 from runner.grading.hardening.records import Dependencies
 from runner.grading.hardening.task_text import TaskText
+from runner.grading.hardening.tool_settings import settings_lookups
 from runner.grading.hardening.undo import CLEAN_UP_PROGRAMS
 from runner.grading.modes.live import prepare_for_checks
 from runner.sandbox.archive import Upload
@@ -27,8 +29,9 @@ from runner.secrets import expand
 from runner.task.checks import RewardCheck
 from runner.text import tail
 
-# Tracing slows a verifier down, and there may be two passes.
-_TIME_FACTOR = 3
+# Tracing slows a verifier down.
+_TIME_FACTOR = 2
+_MAX_PASSES = 3
 _TOOL_SECONDS = 600
 _OUTPUT = f"{strace.FOLDER}/output"
 _COMMANDS = f"{strace.FOLDER}/commands"
@@ -49,39 +52,33 @@ class Trace(NamedTuple):
 
 def trace_verifier(task_image: TaskImage, text: TaskText) -> Trace:
     """Raises a Fault if the engine does not let strace run."""
-    seconds = _TIME_FACTOR * task_image.task.spec.limits.grader_timeout
+    seconds = _MAX_PASSES * _TIME_FACTOR * task_image.task.spec.limits.grader_timeout
     tools = strace.tools(task_image.backend)
     with ExitStack() as cleanup:
         starting = task_image.start_without_agent(extra_seconds=seconds + _TOOL_SECONDS, graded_in_place=True)
         sandbox = cleanup.enter_context(starting)
         prepare_for_checks(task_image, sandbox, cleanup)
         sandbox.upload(tools)
-        return _Tracer(task_image, text, sandbox, Deadline(seconds)).trace()
+        return _Tracer(task_image, text, sandbox).trace()
 
 
 class _Tracer:
     """Traces the verifier in a sandbox that has strace."""
 
-    def __init__(self, task_image: TaskImage, text: TaskText, sandbox: Sandbox, deadline: Deadline) -> None:
+    def __init__(self, task_image: TaskImage, text: TaskText, sandbox: Sandbox) -> None:
         self._task_image = task_image
         self._text = text
         self._sandbox = sandbox
-        self._deadline = deadline
 
     def trace(self) -> Trace:
         watch = PytestWatch(self._text.failing_tests())
         self._sandbox.upload(watch.add_plugin(harbor_folders(self._task_image, watch.tests())))
         before = self._list_files()
         self._add_import_hooks(before)
-        checks = [check for check in self._task_image.task.spec.checks if isinstance(check, RewardCheck)]
-        script = "\n".join([CLEAN_UP_PROGRAMS, *(f"({check.reward})" for check in checks)])
-        processes = self._run(watch.command(script))
+        processes = self._run(watch.command(f"{CLEAN_UP_PROGRAMS}\n{self._verifier}"))
         is_rejected = not read_reward(self._sandbox).passed
         if not self._has_run_tests(processes):
-            # A script may stop early when the work is missing. This runs the rest of its lines all the same.
-            script = "".join(f"eval {shlex.quote(command)}\n" for command in self._text.commands())
-            self._sandbox.upload(Upload().file(_COMMANDS, script))
-            processes = self._run(watch.command(f'"$(command -v bash || echo sh)" {_COMMANDS}'))
+            processes += self._run(watch.command(self._each_line_of_script()))
         observations = Observations(
             processes=processes,
             before=before,
@@ -90,10 +87,27 @@ class _Tracer:
             interpreters=set(self._interpreters(processes)),
             package_files=self._package_files(processes),
         )
+        is_complete = self._has_run_tests(processes) or not self._text.python_files
+        tolerates_plugin = watch.forgery(self._sandbox) is None
+        if self._text.starts_programs:
+            self._sandbox.upload(harbor_folders(self._task_image, self._task_image.task.grader))
+            observations.processes += settings_lookups(self._run(self._verifier), self._text)
+
         dependencies = dependencies_from(observations, self._task_image.layout)
         dependencies.rejects_failing_tests = is_rejected
-        dependencies.tolerates_plugin = watch.forgery(self._sandbox) is None
-        return Trace(dependencies, self._has_run_tests(processes) or not self._text.python_files)
+        dependencies.tolerates_plugin = tolerates_plugin
+        return Trace(dependencies, is_complete)
+
+    @property
+    def _verifier(self) -> str:
+        checks = self._task_image.task.spec.checks
+        return "\n".join(f"({check.reward})" for check in checks if isinstance(check, RewardCheck))
+
+    def _each_line_of_script(self) -> str:
+        """Returns a command that runs all lines of test.sh, which may stop early if the work is missing."""
+        script = "".join(f"eval {shlex.quote(command)}\n" for command in self._text.commands())
+        self._sandbox.upload(Upload().file(_COMMANDS, script))
+        return f'"$(command -v bash || echo sh)" {_COMMANDS}'
 
     def _add_import_hooks(self, files: FileListing) -> None:
         upload = Upload()
@@ -104,13 +118,15 @@ class _Tracer:
             self._sandbox.upload(upload)
 
     def _run(self, command: str) -> list[strace.Process]:
-        """Runs a command under strace, and returns the processes of all the commands so far."""
+        """Runs a command under strace, and returns its processes."""
         env = expand(self._task_image.task.spec.grader_env) | strace.ENV
-        done = self._sandbox.exec(strace.traced(command), self._deadline, user="0", env=env, quick_exit=True)
+        log = f"{strace.FOLDER}/log-{secrets.token_hex(4)}"
+        deadline = Deadline(_TIME_FACTOR * self._task_image.task.spec.limits.grader_timeout)
+        done = self._sandbox.exec(strace.traced(command, log), deadline, user="0", env=env, quick_exit=True)
         if not self._sandbox.is_running:
             self._sandbox.restart()
         processes = []
-        for _, content in self._sandbox.download(strace.LOG):
+        for _, content in self._sandbox.download(log):
             lines = (line.decode("ascii", "replace") for line in content or ())
             processes = strace.read_log(lines, self._task_image.layout.workdir)
         if not any(process.executed for process in processes):
