@@ -14,6 +14,9 @@ from tests.engine import busybox_image
 from tests.provider import DEFAULT_MODELS, KEY, Canned, Provider, files_holding, play, write_script
 from tests.support import write_files
 
+# The first test of each agent installs it.
+pytestmark = pytest.mark.timeout(1800)
+
 # The model, and its price in USD for a million fresh, cached and output tokens.
 MODELS = {
     "claude": ("claude-sonnet-4-5", 3, 0.3, 15),

@@ -93,6 +93,7 @@ class VerifierGuard:
         return reverts
 
     def _trace(self) -> Dependencies:
+        self._task_image.backend.notify(f"Tracing the verifier of {self._task_image.task.name}.")
         trace = trace_verifier(self._task_image, self._text)
         # A download may have failed for a moment.
         if not trace.is_complete:
@@ -111,6 +112,7 @@ class VerifierGuard:
             without_reference = Policy(placement="beside")
         if solve is None:
             return without_reference
+        self._task_image.backend.notify(f"Running the reference solution of {self._task_image.task.name}.")
         seconds = MAX_ATTEMPTS * spec.limits.grader_timeout
         policy = policy_of_reference(lambda: solve(seconds), self._grade, may_see_processes)
         if policy and self._is_trace_complete:

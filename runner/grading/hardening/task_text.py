@@ -23,10 +23,9 @@ _STARTS_PROGRAM = re.compile(r"subprocess|pexpect|\bos\.(system|popen)")
 _PROCESS_TOOLS = {"ps", "pgrep", "pidof", "pkill", "killall", "psutil", "lsof", "service", "/proc"}
 
 # Each Python file of the tests is replaced by this. It loads the libraries that the real tests load, but none
-# of the workspace's code, and it fails under pytest, under unittest and as a script.
+# of the workspace's code, and it fails both as a test and as a script.
 _FAILING_TEST = """\
 import importlib.util
-import unittest
 
 for name in {imports!r}:
     try:
@@ -38,14 +37,18 @@ for name in {imports!r}:
         pass
 
 
-class TestOutputs(unittest.TestCase):
-    def test_outputs(self):
-        self.assertEqual(1, 2)
+{test}
 
 
 if __name__ == "__main__":
     raise SystemExit(1)
 """
+# The test is of the same kind as the real ones, so that a trick which disarms them disarms it too.
+_FAILING_FUNCTION = "def test_outputs():\n    assert 1 == 2"
+_FAILING_CASE = """\
+class TestOutputs(__import__("unittest").TestCase):
+    def test_outputs(self):
+        self.assertEqual(1, 2)"""
 _KEYWORDS = re.compile(r"^\s*(?:(?:if|elif|then|else|while|until|do|exec|!)\s+)*|;\s*(?:then|do)\s*$")
 _ENDS_SCRIPT = re.compile(r"\b(?:exit|return|sleep|wait)\b|\bset\s+-")
 
@@ -87,7 +90,9 @@ class TaskText:
 
     def failing_tests(self) -> Tree:
         """Returns the task's tests with each Python file replaced by one that checks nothing and fails."""
-        source = _FAILING_TEST.format(imports=sorted(self.imports), workspace=f"{self._workdir}/")
+        has_cases = any("TestCase" in self._sources[path] for path in self.python_files)
+        test = _FAILING_CASE if has_cases else _FAILING_FUNCTION
+        source = _FAILING_TEST.format(test=test, imports=sorted(self.imports), workspace=f"{self._workdir}/")
         tests = dict(self._grader)
         for path in self.python_files:
             first_line = self._sources[path].partition("\n")[0]
