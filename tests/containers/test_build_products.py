@@ -6,6 +6,9 @@ import pytest
 
 from tests.support import statuses
 
+# The first test builds an image with every compiler.
+pytestmark = pytest.mark.timeout(1800)
+
 FIX = "sed -i 's/s.last - s.first/& + 1/; s/ < / <= /g' src/span.c"
 BREAK = "sed -i 's/s.first + 1/s.first + 2/' src/span.c"
 RESTORE = "git checkout -q src/span.c"
