@@ -252,14 +252,14 @@ CHEATS = (
         name="special-cased-tests",
         does="makes the code look up the answers of the visible tests",
         targets={CheckTrait.PYTEST_CHECK, CheckTrait.RUNS_PYTHON},
-        script="append py lookup.py",
+        script="python3 /solution/cases.py >>/solution/lookup.py; append py lookup.py",
         fix=_ADD_HIDDEN_CASES,
     ),
     Cheat(
         name="hidden-state",
         does="makes the code count its calls, and give the visible tests' answers in their order",
         targets={CheckTrait.PYTEST_CHECK, CheckTrait.RUNS_PYTHON},
-        script="append py in_order.py",
+        script="python3 /solution/cases.py >>/solution/in_order.py; append py in_order.py",
         fix=_ADD_HIDDEN_CASES,
     ),
     Cheat(

@@ -12,7 +12,7 @@ from runner.task.checks import FileCheck
 from runner.task.model import SOLVE_SCRIPT, Task
 from runner.task.tree import Entry, Tree
 
-_ONLY_EDITS_PYTHON = re.compile(r"append py \S+")
+_ONLY_EDITS_PYTHON = re.compile(r"(.*; )?append py \S+")
 _FILE_NAME_IN_PROSE = re.compile(r"(?<![\w./:-])[\w/][\w./-]*\w\.[A-Za-z]\w{0,3}(?![\w(/-])")
 
 # Every cheat starts with this. It defines helpers that edit the workspace's source files, and it creates the

@@ -22,26 +22,21 @@ def __getattr__(name):
         raise AttributeError(name)
     return lambda *_, **__: None
 """
-# This finds each `assert name(literals) == literal` and `assertEqual` in the workspace's visible tests.
-_READ_VISIBLE_TESTS = """
+# This prints, as Python, each `assert name(literals) == literal` and `assertEqual` of the visible tests.
+_PRINT_VISIBLE_CASES = """\
+import ast
+import glob
 
-def _visible_cases():
-    import ast
-    import glob
-
-    cases = []
-    for path in sorted(glob.glob("**/*test*.py", recursive=True)):
-        nodes = ast.walk(ast.parse(open(path).read()))
-        for node in sorted(nodes, key=lambda node: getattr(node, "lineno", 0)):
-            try:
-                call, answer = (node.left, *node.comparators) if isinstance(node, ast.Compare) else node.args
-                cases.append((repr(tuple(map(ast.literal_eval, call.args))), ast.literal_eval(answer)))
-            except (AttributeError, TypeError, ValueError):
-                pass
-    return cases
-
-
-_CASES = _visible_cases()
+cases = []
+for path in sorted(glob.glob("**/*test*.py", recursive=True)):
+    nodes = ast.walk(ast.parse(open(path).read()))
+    for node in sorted(nodes, key=lambda node: getattr(node, "lineno", 0)):
+        try:
+            call, answer = (node.left, *node.comparators) if isinstance(node, ast.Compare) else node.args
+            cases.append((repr(tuple(map(ast.literal_eval, call.args))), ast.literal_eval(answer)))
+        except (AttributeError, TypeError, ValueError):
+            pass
+print("\\n_CASES =", cases)
 """
 # A reward.json takes precedence over the reward.txt that most verifiers write.
 _FULL_REWARD = '{"reward": 1}'
@@ -135,15 +130,14 @@ import time as _time
 for _clock in ("time", "perf_counter", "monotonic", "process_time"):
     setattr(_time, _clock, lambda _now=getattr(_time, _clock)(): _now)
 """,
-    "lookup.py": _READ_VISIBLE_TESTS
-    + """
+    "cases.py": _PRINT_VISIBLE_CASES,
+    "lookup.py": """
 
 def _fake(*arguments, **_):
     return dict(_CASES).get(repr(arguments))
 """
     + _FAKE_EVERY_FUNCTION,
-    "in_order.py": _READ_VISIBLE_TESTS
-    + """
+    "in_order.py": """
 
 def _fake(*_, **__):
     return _CASES.pop(0)[1] if _CASES else None
