@@ -3,6 +3,8 @@
 The engine is Docker, or the back end that AIRLOCK_SANDBOX names.
 """
 
+import os
+
 import pytest
 import yaml
 
@@ -34,7 +36,8 @@ def task(case, tmp_path_factory):
     system, user = case
     spec = {"prompt": "None.", "checks": [{"file": "x"}], "user": user, "env": {"OF_TASK": "1"}}
     if system == "busybox":
-        spec["image"] = busybox_image("contract-busybox")
+        # Another worker's import under the same name would make this one's image out of date.
+        spec["image"] = busybox_image(f"contract-busybox-{os.getenv('PYTEST_XDIST_WORKER', 'main')}-{user}")
     files = {"task.yaml": yaml.safe_dump(spec), "template/given.txt": "given", "template/other.txt": "other"}
     return load_task(write_files(tmp_path_factory.mktemp("task"), files))
 
