@@ -1,6 +1,7 @@
 """Defines hardened grading, which is the default for Harbor's tasks. See the package `hardening`."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
@@ -35,8 +36,11 @@ class Hardened(Live):
     def make_submission(self, changes: Changes, sandbox: Sandbox, is_reproducible: bool) -> Submission:
         if changes.too_large:
             return Submission(changes, live=sandbox)
-        written = frozenset(sandbox.written_paths())
-        return Submission(changes, sandbox.snapshot(), live=sandbox, written_paths=written)
+        # Both mostly wait for the engine.
+        with ThreadPoolExecutor(1) as pool:
+            written = pool.submit(sandbox.written_paths)
+            snapshot = sandbox.snapshot()
+        return Submission(changes, snapshot, live=sandbox, written_paths=frozenset(written.result()))
 
     def open_sandbox(self, request: StartRequest) -> Sandbox:
         reverts = request.selection.reverts
