@@ -9,7 +9,8 @@ from docker.types import Mount
 
 from runner.sandbox.docker import cleanup, doctor, volumes
 from runner.sandbox.docker.base_image import ensure_base
-from runner.sandbox.docker.container import Container, ContainerOptions, read_only
+from runner.sandbox.docker.container import Container, read_only
+from runner.sandbox.docker.container_options import ContainerOptions
 from runner.sandbox.docker.engine import Engine
 from runner.sandbox.docker.image_store import remove_image
 from runner.sandbox.docker.images import ensure_image, ensure_service_image

@@ -13,7 +13,8 @@ from debian.debfile import DebFile
 from runner.errors import Fault
 from runner.sandbox.archive import Upload
 from runner.sandbox.clock import Deadline
-from runner.sandbox.docker.container import Container, ContainerOptions
+from runner.sandbox.docker.container import Container
+from runner.sandbox.docker.container_options import ContainerOptions
 from runner.sandbox.docker.debian_mirror import DebianMirror
 from runner.sandbox.docker.engine import Engine
 from runner.sandbox.docker.image_layout import DEFAULT_PATH

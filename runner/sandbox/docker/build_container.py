@@ -9,7 +9,8 @@ from runner.errors import Fault
 from runner.sandbox.archive import Upload
 from runner.sandbox.clock import Deadline
 from runner.sandbox.docker import host_settings
-from runner.sandbox.docker.container import Container, ContainerOptions
+from runner.sandbox.docker.container import Container
+from runner.sandbox.docker.container_options import ContainerOptions
 from runner.sandbox.docker.engine import Engine
 from runner.sandbox.docker.process import Shell
 from runner.text import tail

@@ -5,32 +5,26 @@ import math
 import shlex
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import IO, Any, NamedTuple, Self, cast
 
 from docker.errors import APIError
-from docker.types import LogConfig, Mount
+from docker.types import Mount
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, stop_after_delay, wait_exponential
 
 from runner.errors import Fault
 from runner.results import Stop
 from runner.sandbox.archive import Member, Upload, members
+from runner.sandbox.docker.container_options import ContainerOptions, host_config
 from runner.sandbox.docker.engine import Engine, api_url
 from runner.sandbox.docker.owner import IMAGE_LABEL, OWNER_LABEL, container_name, scope, this_process
 from runner.sandbox.docker.stream import Stream
 from runner.sandbox.protocols import FileSource
-from runner.task.limits import Limits
-from runner.task.services import ServiceLimits
 
 _HOSTNAME = "airlock"
 _HOSTS_FILE = f"127.0.0.1 localhost {_HOSTNAME}\n::1 localhost\n"
-# On cgroup v2, older runtimes turn this into the weight that a container has by default.
-_SHARES_PER_CPU = 2560
-_MAX_SHARES = 1 << 18
-_LOG_ROTATION = {"max-size": "2m", "max-file": "2"}
 _DOWNLOAD_PURPOSE = "copy files out of a container"
 # The engine reports these as errors of its own, although they only mean that there is no such path.
 _BAD_PATH_ERRORS = ("not a directory", "too many links", "too many levels")
@@ -44,67 +38,6 @@ def read_only(volume: str, path: str) -> Mount:
 def writable(volume: str | None, path: str) -> Mount:
     """Returns a writable mount of a volume. With no name, the volume is new and goes with its container."""
     return Mount(path, volume, no_copy=True, labels={OWNER_LABEL: this_process()})
-
-
-@dataclass(frozen=True)
-class PrivateNetworks:
-    """Says how a container takes part in the networks of a trial's services."""
-
-    names: Sequence[str]
-    # The other containers reach this one by these names.
-    aliases: Sequence[str]
-    # The engine passes a question about any other name on to these addresses.
-    name_servers: Sequence[str]
-    extra_hosts: Mapping[str, str]
-    hostname: str | None = None
-
-
-@dataclass(frozen=True)
-class ContainerOptions:
-    """Says how a container runs. By default it has no network, no capabilities and no limits."""
-
-    # The container ends by itself this many seconds after its start.
-    lifetime: float = 3600
-    # Only Airlock's own work runs without limits.
-    limits: Limits | ServiceLimits | None = None
-    # This is `none`, `open`, or one of Docker's own network modes.
-    network: str = "none"
-    # With this set, `network` is the first of these, and only `set_online` leads to the outside.
-    private: PrivateNetworks | None = None
-    # Set this if other containers will join the network of this one.
-    shares_network: bool = False
-    # With this set, localhost and the host name resolve even without a network.
-    has_hosts_file: bool = False
-    # This keeps Docker's default capabilities.
-    has_capabilities: bool = False
-    # Without this, root cannot write packets by hand, and so cannot address the host on a private network.
-    allows_raw_sockets: bool = True
-    # This lets set-uid programs work.
-    allows_sudo: bool = False
-    # The container mounts the volumes of these others. Each is NAME or NAME:ro.
-    volumes_from: Sequence[str] = ()
-    # The container can inspect the processes of the container with this name. It gets a capability for that
-    # which the other lacks, and so the kernel keeps the other out of its root processes.
-    sees_processes_of: str | None = None
-    # The main process runs as this user. If there is an entrypoint, it gets the idle command as arguments.
-    user: str = "0"
-    entrypoint: Sequence[str] = ()
-    # With this set, the main process has a stdin that `Container.attach` can write to.
-    has_stdio: bool = False
-    # These text files exist once the container has started. The keys are absolute paths.
-    files: Mapping[str, str] = field(default_factory=dict)
-    has_owner_label: bool = True
-    # With this set, `Container.log` returns the end of what the main process printed.
-    keeps_log: bool = False
-
-    @property
-    def disables_networking(self) -> bool:
-        """This saves time at the start, but leaves no network for another container to join."""
-        return self.network == "none" and not self.shares_network
-
-    @property
-    def joins_network(self) -> bool:
-        return self.network.startswith("container:")
 
 
 class _StartTime(NamedTuple):
@@ -183,7 +116,7 @@ class Container(FileSource):
         has_own_hostname = not options.network.startswith(("container:", "host"))
         return {
             "image": self.image,
-            "host_config": _host_config(self.engine, options, mounts),
+            "host_config": host_config(self.engine, options, mounts),
             "networking_config": {"EndpointsConfig": endpoints} if endpoints else None,
             "entrypoint": [*options.entrypoint, "sh", "-c", script],
             "command": [],
@@ -392,40 +325,3 @@ class _DownloadBody(io.RawIOBase):
                 return data
         # A whole archive has an end marker, and its reader stops there.
         raise Fault("engine", "the engine cut a copy of files short", transient=True)
-
-
-def _host_config(engine: Engine, options: ContainerOptions, mounts: Sequence[Mount]) -> object:
-    inspected = options.sees_processes_of
-    private = options.private
-    dropped = None if options.allows_raw_sockets else ["NET_RAW"]
-    resource_limits = _resource_limits(engine, options.limits) if options.limits else {}
-    return engine.api.create_host_config(
-        init=True,
-        network_mode="default" if options.network == "open" else options.network,
-        dns=list(private.name_servers) if private else None,
-        extra_hosts=dict(private.extra_hosts) if private else None,
-        cap_drop=dropped if options.has_capabilities else ["ALL"],
-        cap_add=["SYS_PTRACE"] if inspected else None,
-        pid_mode=f"container:{inspected}" if inspected else None,
-        security_opt=None if options.allows_sudo else ["no-new-privileges"],
-        log_config=LogConfig(type="json-file", config=_LOG_ROTATION)
-        if options.keeps_log
-        else LogConfig(type="none"),
-        mounts=list(mounts),
-        volumes_from=list(options.volumes_from),
-        **resource_limits,
-    )
-
-
-def _resource_limits(engine: Engine, limits: Limits | ServiceLimits) -> dict[str, int | None]:
-    # The engine refuses a CPU limit above what it has.
-    cpus = min(limits.cpus, float(engine.info["NCPU"]))
-    return {
-        "mem_limit": limits.memory,
-        "memswap_limit": limits.memory,
-        "nano_cpus": int(cpus * 1e9),
-        # Otherwise a trial of four CPUs would get no more of a busy engine than a trial of one.
-        "cpu_shares": min(int(cpus * _SHARES_PER_CPU), _MAX_SHARES),
-        "pids_limit": limits.pids,
-        "shm_size": limits.shm,
-    }

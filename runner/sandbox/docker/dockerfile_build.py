@@ -18,7 +18,8 @@ from runner.sandbox.archive import Upload
 from runner.sandbox.clock import Deadline
 from runner.sandbox.docker import dockerfile, host_settings
 from runner.sandbox.docker.build_container import SHOWN_OUTPUT_LENGTH
-from runner.sandbox.docker.container import Container, ContainerOptions
+from runner.sandbox.docker.container import Container
+from runner.sandbox.docker.container_options import ContainerOptions
 from runner.sandbox.docker.engine import LONG_TIMEOUT_SECONDS, Engine, cause_of, connect
 from runner.sandbox.docker.image_store import draft_name, flatten, remove_image
 from runner.sandbox.docker.owner import IMAGE_LABEL, scope

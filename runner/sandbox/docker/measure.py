@@ -20,7 +20,8 @@ from docker.types import Mount
 from runner.errors import Fault
 from runner.sandbox.clock import Deadline
 from runner.sandbox.docker.base_image import ensure_base
-from runner.sandbox.docker.container import Container, ContainerOptions
+from runner.sandbox.docker.container import Container
+from runner.sandbox.docker.container_options import ContainerOptions
 from runner.sandbox.docker.engine import api_url
 from runner.sandbox.docker.layer import LAYER_MOUNT_PATH, commits_slowly, driver_folders
 from runner.sandbox.docker.process import Shell

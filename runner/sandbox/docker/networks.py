@@ -15,7 +15,8 @@ from ipaddress import IPv4Network
 from docker.errors import APIError
 from docker.types import IPAMConfig, IPAMPool
 
-from runner.sandbox.docker.container import Container, ContainerOptions
+from runner.sandbox.docker.container import Container
+from runner.sandbox.docker.container_options import ContainerOptions
 from runner.sandbox.docker.engine import Engine
 from runner.sandbox.docker.owner import container_name, labels
 from runner.sandbox.model import NetworkMode

@@ -10,7 +10,8 @@ from typing import Any
 
 from docker.types import Mount
 
-from runner.sandbox.docker.container import Container, ContainerOptions
+from runner.sandbox.docker.container import Container
+from runner.sandbox.docker.container_options import ContainerOptions
 from runner.sandbox.docker.engine import Engine
 from runner.sandbox.model import ServiceState
 from runner.task.services import Service, ServiceHealthCheck

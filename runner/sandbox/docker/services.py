@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from runner.errors import Fault, Interrupted
 from runner.sandbox.docker import networks
-from runner.sandbox.docker.container import Container, ContainerOptions, PrivateNetworks
+from runner.sandbox.docker.container import Container
+from runner.sandbox.docker.container_options import ContainerOptions, PrivateNetworks
 from runner.sandbox.docker.engine import Engine
 from runner.sandbox.docker.sandbox import DockerSandbox, SharedNetwork
 from runner.sandbox.docker.service_container import KEEPER_ENTRYPOINT, ServiceContainer

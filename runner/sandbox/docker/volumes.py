@@ -10,7 +10,8 @@ from runner.sandbox.archive import Upload
 from runner.sandbox.clock import Deadline
 from runner.sandbox.docker.base_image import base_name, ensure_base
 from runner.sandbox.docker.build_container import run_step, start_build_container
-from runner.sandbox.docker.container import Container, ContainerOptions, writable
+from runner.sandbox.docker.container import Container, writable
+from runner.sandbox.docker.container_options import ContainerOptions
 from runner.sandbox.docker.engine import Engine
 from runner.sandbox.docker.owner import OWNER_LABEL, scope
 from runner.sandbox.docker.process import Shell
