@@ -3,11 +3,12 @@
 import signal
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import pytest
 
-from runner.sandbox.clock import Deadline
+from runner.errors import Fault
+from runner.sandbox.clock import Deadline, Stalls
 from runner.sandbox.docker.base_image import ensure_base
 from runner.sandbox.docker.container import Container
 from runner.sandbox.docker.engine import Engine
@@ -66,6 +67,24 @@ def test_a_stop_of_airlock_changes_no_verdict(airlock):
         time.sleep(STOP + 2)
     assert outcomes(airlock, process) == list(agents.values())
     assert airlock.trials()[0]["seconds"]["agent"] < STOP
+
+
+@pytest.mark.parametrize("seconds_to_oldest_event", [0.5, 5])
+def test_once_the_engine_has_dropped_a_commands_events_the_oldest_one_bounds_its_end(
+    monkeypatch, seconds_to_oldest_event
+):
+    deadline = Deadline(1)
+    with Engine() as engine, Container(engine, ensure_base(engine)) as container:
+        container.start()
+        began = engine.time()
+        assert engine.oldest_event_time(began) < began
+        # All of the time counts as a stall.
+        monkeypatch.setattr("runner.sandbox.docker.watch.stalls", lambda: Stalls(time.monotonic()))
+        monkeypatch.setattr(Container, "events", lambda *_, **__: [])
+        monkeypatch.setattr(Engine, "oldest_event_time", lambda *_: began + seconds_to_oldest_event)
+        outcome = pytest.raises(Fault, match="stood still") if seconds_to_oldest_event == 5 else nullcontext()
+        with deadline.paused(), outcome:
+            assert Shell(container).run("sleep 5", deadline).code == 0
 
 
 def test_a_model_call_waits_out_a_stop_and_an_agent_that_gave_up_on_it_is_tried_again(airlock):

@@ -132,6 +132,12 @@ class Engine:
         with self.calling("read the engine's clock") as api:
             return datetime.fromisoformat(api.info()["SystemTime"]).timestamp()
 
+    def oldest_event_time(self, now: float) -> float:
+        """Returns the time of the oldest event that the engine still has. It keeps only the latest 256."""
+        with self.calling("read the engine's events") as api:
+            events = api.events(since=1, until=f"{now:.9f}", decode=True)
+            return float(min((event["timeNano"] / 1e9 for event in events), default=now))
+
     def inspect_image(self, name: str) -> dict[str, Any] | None:
         """Returns the engine's description of an image, or None if it has no such image."""
         with self.calling(f"look for the image {name}") as api, suppress(NotFound):

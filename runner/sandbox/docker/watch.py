@@ -37,6 +37,7 @@ class CommandWatcher:
         self._engine = container.engine
         self._deadline = deadline
         self._exec_id = ""
+        self._made_at = time.time()
         self._stalls_at_start = self._stalls_at_end = stalls()
         self._remaining_at_start = self._remaining_at_end = deadline.remaining
         self._engine_was_silent = False
@@ -76,14 +77,13 @@ class CommandWatcher:
             return
         now = self._engine.time()
         times = self._event_times(now)
-        # The engine keeps only its latest events.
-        if "exec_start" not in times:
-            return
-        began = times["exec_start"]
-        ended = times.get("exec_die", now)
+        # A busy engine may have dropped these events. Then the longest possible duration is assumed.
+        began = times.get("exec_start", now - (time.time() - self._made_at))
+        is_end_lost = not times and not self._exec_state().get("Running")
+        ended = self._engine.oldest_event_time(now) if is_end_lost else times.get("exec_die", now)
         # A command waits for Airlock when it fills its pipe, or calls the relay, whose network it has joined.
         never_waits = not container.options.joins_network and output_bytes < _PIPE_BYTES
-        if self._remaining_at_end + (now - ended) < 0:
+        if self._remaining_at_end + (now - ended) < 0 and not is_end_lost:
             container.halt("timeout")
         elif never_waits and ended - began > self._remaining_at_start + _LATE_END_SECONDS:
             # Such a command goes on working through a stall, unless its whole machine was frozen. The two
