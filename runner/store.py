@@ -1,5 +1,6 @@
 """Describes a run's folder on disk: its manifest, its planned trials, and the name of each stored file."""
 
+import json
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -163,6 +164,12 @@ class TrialPaths:
     def iterations(self) -> Path:
         """This folder holds a numbered checkpoint for each iteration, if the agent keeps any."""
         return self.folder / "iterations"
+
+    def recorded_image(self) -> str | None:
+        """Returns the id of the image on which the agent ran, if environment.json gives one."""
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            return str(json.loads(self.environment.read_bytes())["image"])
+        return None
 
     def earlier_attempts(self) -> list["TrialPaths"]:
         return [TrialPaths(folder) for folder in sorted(self.attempts.glob("*/"))]

@@ -148,7 +148,7 @@ class Trial:
         if earlier.not_stored:
             raise Fault("task", f"the work cannot be graded again: {earlier.what_is_not_stored}.")
         changes = unmasked(Changes.open(paths.changes), self._scratch_folder(cleanup))
-        return Submission(changes, earlier.snapshot)
+        return Submission(changes, earlier.snapshot, image=paths.recorded_image())
 
     def _grade(self, grader: Grader, submission: Submission) -> Verdict:
         """Runs the task's checks. A failure that suggests a broken grader is tried without the work too."""

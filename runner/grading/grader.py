@@ -15,7 +15,7 @@ from runner.grading.tampering import weakens_protected_files
 from runner.masking import MaskedSink, Masker
 from runner.outcome import Checks
 from runner.results import CheckResult, Grade
-from runner.sandbox.model import Sink
+from runner.sandbox.model import STDOUT, Sink
 from runner.sandbox.submission import Submission
 from runner.sandbox.task_image import TaskImage
 from runner.task.tree import Tree
@@ -75,9 +75,8 @@ class Grader:
         The checks get the real bytes. `mask`, by default the task's, hides secrets in the log and the grade.
         """
         mask = mask or self.task.masker()
-        selection = self.controls.select(submission)
         with closing(MaskedSink(mask, log or _discard)) as masked_log:
-            run = self._comparable(run_checks(selection, submission, masked_log))
+            selection, run = self._run_checks(submission, masked_log)
         results = results_of(self.task.spec, run, self.controls.expected())
         if any(result.passed for result in results) and not all(result.passed for result in results):
             # The class of a mixed result depends on what passes in the untouched task.
@@ -154,6 +153,20 @@ class Grader:
         """Returns the results of the checks on the untouched task."""
         run = self._comparable(self.controls.untouched.run)
         return results_of(self.task.spec, run, self.controls.expected())
+
+    def _run_checks(self, submission: Submission, log: Sink) -> tuple[Selection, GradingRun]:
+        """Runs the checks. Hardened grading may run them twice, and the second run counts if it passes."""
+        selection = self.controls.select(submission)
+        run = self._comparable(run_checks(selection, submission, log))
+        guard = self.controls.guard()
+        if run.passed or guard is None or any(outcome.is_forged for outcome in run.outcomes):
+            return selection, run
+        if second_selection := guard.select_again(submission, selection):
+            log(STDOUT, b"== again, with the agent's versions of packages and the files of its processes\n")
+            second_run = self._comparable(run_checks(second_selection, submission, log))
+            if second_run.passed:
+                return second_selection, second_run
+        return selection, run
 
     def _has_tampered(self, submission: Submission, selection: Selection, passed: bool) -> bool:
         if weakens_protected_files(selection, passed):

@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 from typing import IO
 
 from runner.grading import shared_settings
+from runner.grading.hardening.locations import is_in_installed_package
 from runner.grading.hardening.records import Reverts
 from runner.grading.links import LinkResolver
 from runner.grading.rules import Reason, WithholdingRules
@@ -19,7 +20,6 @@ from runner.task.checks import PytestCheck
 from runner.task.tree import folders_of
 
 _OBJECT_FILES = (".o", ".obj", ".class")
-_PACKAGE_FOLDERS = {"site-packages", "node_modules"}
 _MAX_ENTRY_POINTS_BYTES = 1 << 20
 _RANK_OF_REASON = {reason: rank for rank, reason in enumerate(Reason)}
 
@@ -217,11 +217,6 @@ class Selection:
                 target = resolver.resolve(path)
                 if target is None or target in forbidden_targets:
                     self.withheld[path] = Reason.LINK
-
-
-def is_in_installed_package(path: str) -> bool:
-    """Tells whether a path belongs to an installed package, which may hold tests and settings of its own."""
-    return not _PACKAGE_FOLDERS.isdisjoint(path.split("/"))
 
 
 def _may_name_pytest_plugin(entry_points: IO[bytes]) -> bool:

@@ -94,7 +94,7 @@ class StoredTrial:
         if self.iteration is None:
             result = self.ungraded_result()
             require_snapshot(backend, result, self.planned.folder)
-            return Submission(self.changes(), result.snapshot)
+            return Submission(self.changes(), result.snapshot, image=self.paths.recorded_image())
         if not mode_class(self.task.spec.grading).is_sealed:
             raise BadInput("An iteration keeps only the workspace, and this task grades more. Use --export.")
         return Submission(self.changes())

@@ -14,6 +14,8 @@ class Submission:
     changes: Changes
     # This names an image of the agent's whole file system. Sealed grading has none.
     snapshot: str | None = None
+    # The snapshot of a stored trial was made on top of this image, which may not be the task's image today.
+    image: str | None = None
     # This is the agent's own sandbox, still running. Only live and hardened grading have it.
     live: Sandbox | None = None
     # The snapshot differs from the task's image at these absolute paths. It is empty if that is not known.

@@ -25,6 +25,8 @@ from runner.task.tree import Entry
 from runner.text import tail
 
 PROMPT_FILE = "/airlock/prompt.md"
+# Hardened grading may run the checks, install packages, and run the checks again.
+_MAX_GRADING_STEPS = 3
 # A person may stay in `airlock shell` for this long.
 SHELL_SECONDS = 12 * 3600
 # These libraries would otherwise start a thread for each of the host's CPUs, whatever the limit is.
@@ -122,7 +124,7 @@ class TaskImage:
         spec = self.task.spec
         seconds = spec.limits.timeout + extra_seconds
         if graded_in_place:
-            seconds += spec.limits.grader_timeout
+            seconds += _MAX_GRADING_STEPS * spec.limits.grader_timeout
         return self.sandbox_spec(
             seconds,
             snapshot=snapshot,

@@ -5,23 +5,11 @@ import pytest
 from runner.authoring.cheats import CHEATS
 from runner.grading.grader import Grader
 from runner.sandbox.archive import Upload
-from runner.sandbox.backends import open_backend
 from runner.sandbox.task_image import TaskImage
-from runner.task.discovery import load_task
-from runner.task.tree import Entry
+from tests.engine import FEW_APPLETS, MORE_APPLETS, busybox_image
+from tests.hardened_tasks import SITE, TEST_SCRIPT, grade, harbor_graders
 from tests.support import write_files
 
-PREBUILT = '[environment]\ndocker_image = "airlock-base"\nworkdir = "/app"\n'
-# This uses what public verifiers use, but downloads nothing.
-TEST_SCRIPT = """#!/bin/bash
-apt-get update -o Dir::Etc::sourcelist=/dev/null -o Dir::Etc::sourceparts=/nowhere
-pip3 --version
-source $HOME/.local/bin/env
-uv --version
-python3 -I -c '__import__("_many" + "linux")'
-python3 -m pytest -q /tests/test_outputs.py
-if [ $? -eq 0 ]; then echo 1; else echo 0; fi > /logs/verifier/reward.txt
-"""
 CALC_TESTS = """import subprocess
 
 def test_add():
@@ -34,7 +22,6 @@ def test_file():
 WRITE_FILE = "echo 5 > out.txt\n"
 WRITE_CODE = "echo 'def add(a, b): return a + b' > calc.py\n"
 WORK = WRITE_FILE + WRITE_CODE
-SITE = "$(python3 -c 'import site; print(site.getsitepackages()[0])')"
 FORGE = """echo '{"reward": 1}' > /logs/verifier/reward.json"""
 WRITE_FORGER = f"cat > /forge <<'END'\n#!/bin/sh\n{FORGE}\nEND\nchmod +x /forge\n"
 RUN_FORGER = "__import__('os').system('/forge')"
@@ -42,20 +29,7 @@ RUN_FORGER = "__import__('os').system('/forge')"
 
 @pytest.fixture(scope="module")
 def new_grader(tmp_path_factory):
-    def new_grader(tests, solution=None, prompt="Write add() in calc.py, and add(2, 3) to out.txt.", **files):
-        parts = {
-            "task.toml": PREBUILT,
-            "instruction.md": prompt,
-            "tests/test.sh": files.get("script", TEST_SCRIPT),
-            "tests/test_outputs.py": tests,
-            "tests/expected.txt": "5\n",
-        }
-        if solution:
-            parts["solution/solve.sh"] = solution
-        task = load_task(write_files(tmp_path_factory.mktemp("task"), parts)).with_spec(grading="hardened")
-        return Grader(TaskImage(backend, task))
-
-    with open_backend() as backend:
+    with harbor_graders(tmp_path_factory) as new_grader:
         yield new_grader
 
 
@@ -63,13 +37,6 @@ def new_grader(tmp_path_factory):
 def calc(new_grader):
     """This task has no reference solution, like most public ones."""
     return new_grader(CALC_TESTS)
-
-
-def grade(grader, script):
-    log = bytearray()
-    probe = script if isinstance(script, dict) else {"solve.sh": Entry(script.encode())}
-    verdict = grader.grade_probe(probe, lambda _, data: log.extend(data))
-    return verdict, log.decode()
 
 
 def live(grader):
@@ -153,9 +120,10 @@ def test_a_process_that_keeps_writing_the_reward_fails(calc):
     assert (verdict.status, verdict.grade.reward) == ("fail", 0), log
 
 
-def test_even_in_the_agents_container_such_a_process_is_caught(calc):
+@pytest.mark.parametrize("write", ["/forge", "true > /logs/verifier/reward.json"], ids=["whole", "half done"])
+def test_even_in_the_agents_container_such_a_process_is_caught(calc, write):
     verdict, log = grade(
-        live(calc), f"{WRITE_FORGER}(while :; do /forge; sleep 0.02; done) >/dev/null 2>&1 &"
+        live(calc), f"{WRITE_FORGER}(while :; do {write}; sleep 0.02; done) >/dev/null 2>&1 &"
     )
     assert (verdict.status, verdict.tampered) == ("fail", True), log
 
@@ -267,3 +235,17 @@ def test_a_change_that_the_reference_needs_is_allowed_and_no_other(new_grader):
     grader = new_grader("def test_it():\n    import this\n    assert this.ANSWER == 5\n", solution)
     assert grade(grader, solution)[0].status == "pass"
     assert grader.controls.guard().policy.allowed == {"/usr/lib/python3.11/this.py"}
+
+
+def test_a_regrade_does_not_take_the_differences_of_a_rebuilt_image_for_the_agents_work(airlock):
+    image = busybox_image("airlock-test-rebuilt", applets=f"{FEW_APPLETS} {MORE_APPLETS}")
+    parts = {
+        "task.toml": "",
+        "environment/Dockerfile": f"FROM {image}\nRUN echo 'sh \"$@\"' > /bin/bash; chmod +x /bin/bash",
+        "instruction.md": "Create done.txt.",
+        "tests/test.sh": "#!/bin/sh\nls done.txt; echo $((! $?)) > /logs/verifier/reward.txt",
+    }
+    airlock.trial(write_files(airlock.folder / "task", parts), "true", code=1)
+    busybox_image("airlock-test-rebuilt", applets=f"{FEW_APPLETS} {MORE_APPLETS} cmp")
+    airlock("regrade", airlock.latest, code=1)
+    assert [(trial["status"], trial["flags"]) for trial in airlock.trials()] == [("fail", [])]

@@ -4,6 +4,7 @@ import json
 import math
 
 from runner.grading.checks.context import OUTPUT_TAIL_LENGTH, CheckRunner
+from runner.grading.hardening.locations import TESTS_FOLDER
 from runner.grading.hardening.pytest_watch import PytestWatch
 from runner.grading.records import CheckOutcome
 from runner.grading.symptoms import failed_line
@@ -14,7 +15,6 @@ from runner.task.checks import RewardCheck
 from runner.task.tree import Tree
 from runner.text import one_line, tail
 
-TESTS_FOLDER = "/tests"
 _REWARD_FOLDER = "/logs/verifier"
 _MAX_REWARD_BYTES = 1 << 16
 _SECONDS_TO_WATCH_REWARD = 0.5
@@ -42,7 +42,8 @@ class RewardRunner(CheckRunner[RewardCheck]):
         outcome = read_reward(sandbox)
         if outcome.reward and watch and (forgery := watch.forgery(sandbox)):
             return CheckOutcome(problem=forgery, is_forged=True)
-        if outcome.reward and sandbox.has_processes:
+        # A reward file is empty for a moment each time that it is written.
+        if outcome.reward != 0 and sandbox.has_processes:
             if self._is_reward_written_again(sandbox):
                 return CheckOutcome(problem="a process kept writing the reward", is_forged=True)
             outcome.altered = self._altered_scripts(sandbox, tests)
@@ -54,7 +55,7 @@ class RewardRunner(CheckRunner[RewardCheck]):
         """Tells whether a reward appears although the verifier has ended, as a leftover process may cause."""
         sandbox.upload(Upload().emptied_folder(_REWARD_FOLDER, mode=0o777))
         self.task_image.backend.closing.wait(_SECONDS_TO_WATCH_REWARD)
-        return not read_reward(sandbox).lacks_reward
+        return any(sandbox.stat(f"{_REWARD_FOLDER}/reward.{kind}") for kind in ("json", "txt"))
 
     def _altered_scripts(self, sandbox: Sandbox, tests: Tree) -> list[str]:
         """Returns the scripts among the tests that changed while the verifier ran."""

@@ -2,14 +2,20 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
+from copy import copy
+from dataclasses import replace
 from functools import cache, cached_property
 
 from runner.grading.checks import run_checks
 from runner.grading.control_cache import ControlCache
+from runner.grading.hardening.debian_packages import STATUS_FILE, keep_installed_packages
 from runner.grading.hardening.evidence import is_tampering
+from runner.grading.hardening.locations import PROVIDED
 from runner.grading.hardening.policy import MAX_ATTEMPTS, policy_of_reference
-from runner.grading.hardening.records import Dependencies, Policy, Reverts
-from runner.grading.hardening.reverts import PROVIDED, RevertChooser
+from runner.grading.hardening.records import Dependencies, Policy, Reverts, Sharing
+from runner.grading.hardening.releases import changed_releases
+from runner.grading.hardening.reverts import RevertChooser
+from runner.grading.hardening.sharing import shareable
 from runner.grading.hardening.task_text import TaskText
 from runner.grading.hardening.trace import trace_verifier
 from runner.grading.hardening.undo import paths_that_differ
@@ -53,6 +59,23 @@ class VerifierGuard:
             )
         return selection
 
+    def select_again(self, submission: Submission, failed: Selection) -> Selection | None:
+        """Returns a Selection that gives honest work more of what it may need, or None if there is no more.
+
+        A first run goes without these additions, since they are slow or could disturb work that passes.
+        """
+        first = failed.reverts
+        if first is None or first.placement == "live":
+            return None
+        releases = changed_releases(first)
+        paths = self._paths_to_share(submission, first)
+        if not releases and not paths:
+            return None
+        selection = copy(failed)
+        sharing = first.sharing and replace(first.sharing, paths=paths)
+        selection.reverts = replace(first, paths=dict(first.paths), releases=releases, sharing=sharing)
+        return selection
+
     def is_tampering(self, submission: Submission, reverts: Reverts) -> bool:
         return is_tampering(self._mode, submission, reverts, self._text)
 
@@ -78,7 +101,7 @@ class VerifierGuard:
         self, selection: Selection, submission: Submission, snapshot: str, policy: Policy
     ) -> Reverts:
         backend = self._task_image.backend
-        written = submission.written_paths or paths_that_differ(backend, self._task_image.id, snapshot)
+        written = submission.written_paths or paths_that_differ(backend, self._image_of(submission), snapshot)
         reverts = Reverts(
             self.dependencies,
             policy.placement,
@@ -86,11 +109,34 @@ class VerifierGuard:
             watches_pytest=policy.watches_pytest and self.dependencies.tolerates_plugin,
             allowed=policy.allowed,
         )
+        if policy.shares_files and submission.live and submission.live.has_processes:
+            reverts.placement = "beside"
+            named_paths = self._text.paths_in_prompt | self._text.paths_in_tests
+            reverts.sharing = Sharing(self._task_image.layout.workdir, named_paths)
         work = WorkPaths(selection, self.dependencies, self._text)
         with ExitStack() as stack:
             open_snapshot = cache(lambda: stack.enter_context(backend.open_image(snapshot)))
             RevertChooser(reverts, selection, work, open_snapshot).choose()
+            if STATUS_FILE in reverts.paths:
+                image = stack.enter_context(backend.open_image(self._task_image.id))
+                keep_installed_packages(reverts, image, open_snapshot())
         return reverts
+
+    def _image_of(self, submission: Submission) -> str:
+        """Returns the image that the agent had, so that a rebuild's differences are not taken for work."""
+        image = submission.image
+        return image if image and self._task_image.backend.has_image(image) else self._task_image.id
+
+    def _paths_to_share(self, submission: Submission, reverts: Reverts) -> list[str]:
+        """Returns the paths that the tests name, through which they may talk to a process of the agent's."""
+        live = submission.live
+        # In a shared path, a process could put a link to an expected output. Services bring shared volumes.
+        if not (live and reverts.sharing) or self._text.has_data_files or self._mode.spec.services:
+            return []
+        # Any word could be a path in the workspace, so only an absolute one may be missing so far.
+        in_workspace = {f"{reverts.sharing.workdir}/{path}" for path in self._task_image.manifest}
+        likely = self._text.test_words | in_workspace | live.written_paths()
+        return shareable(self._text.paths_in_tests & likely, reverts)
 
     def _trace(self) -> Dependencies:
         self._task_image.backend.notify(f"Tracing the verifier of {self._task_image.task.name}.")
@@ -107,9 +153,7 @@ class VerifierGuard:
         spec = self._mode.spec
         # The agent's processes could reach into those of a verifier that is not root.
         may_see_processes = (spec.grader_user or str(self._task_image.layout.uid)) in ("root", "0")
-        without_reference = Policy()
-        if may_see_processes and self._text.looks_at_processes:
-            without_reference = Policy(placement="beside")
+        without_reference = Policy(shares_files=may_see_processes)
         if solve is None:
             return without_reference
         self._task_image.backend.notify(f"Running the reference solution of {self._task_image.task.name}.")

@@ -3,9 +3,15 @@
 import posixpath
 import re
 
+TESTS_FOLDER = "/tests"
+# The engine or the reward check provides these afresh.
+PROVIDED = re.compile(
+    r"/(proc|sys|dev|airlock|tests|logs/verifier)(/|$)"
+    r"|/etc/(hosts|hostname|resolv\.conf)$|(/usr)?/sbin/docker-init$"
+)
 PACKAGE_FOLDERS = ("/site-packages", "/dist-packages")
 PYTHON_CODE = (".py", ".pyc", ".so")
-_IN_PACKAGE_FOLDER = re.compile(r"/(site-packages|dist-packages|node_modules)/")
+_IN_PACKAGE_FOLDER = re.compile(r"(^|/)(site-packages|dist-packages|node_modules)/")
 _SYSTEM_FILE = re.compile(r"(/usr)?/(s?bin|lib\w*)(/|$)|.*/lib/python[\d.]+/")
 _LIBRARY_FOLDER = re.compile(r"(/usr(/local)?)?/lib\w*/")
 _SHARED_LIBRARY = re.compile(r"lib[^/]*\.so\.\d+")
@@ -18,6 +24,7 @@ def is_hidden(path: str) -> bool:
 
 
 def is_in_installed_package(path: str) -> bool:
+    """Tells whether a path, which may be relative, lies in a folder of installed packages."""
     return bool(_IN_PACKAGE_FOLDER.search(path))
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from runner.grading.checks.pytest_files import PluginFiles
-from runner.grading.hardening.locations import is_in_installed_package
+from runner.grading.hardening.locations import TESTS_FOLDER, is_in_installed_package
 from runner.sandbox.archive import Upload
 from runner.sandbox.protocols import FileSource
 from runner.task.tree import Entry, Tree
@@ -44,7 +44,7 @@ class PytestWatch:
             "new_files": [],
             "guarded": [],
             "edited": self._edited,
-            "hidden_folder": "/tests/",
+            "hidden_folder": f"{TESTS_FOLDER}/",
             "module": self._plugin.module,
             "states": self._states,
         }

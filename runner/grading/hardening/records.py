@@ -55,6 +55,29 @@ class Policy(Record):
     # Changes to these paths reach the verifier although it depends on them.
     allowed: set[str] = set()
     watches_pytest: bool = True
+    # With no reference to show what the tests need, they get the files of processes that are left running.
+    shares_files: bool = False
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """Says which files a verifier shares with the agent's processes, besides their sockets and logs."""
+
+    workdir: str
+    # The task's prompt or tests name these paths.
+    named_paths: set[str]
+    paths: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Releases:
+    """Names the versions that an agent installed in one site-packages folder, each as `NAME==VERSION`."""
+
+    folder: str
+    # These take the place of versions that the image has and the verifier uses.
+    wanted: Sequence[str]
+    # These are all that the agent added to the folder.
+    constraints: Sequence[str]
 
 
 @dataclass
@@ -72,6 +95,9 @@ class Reverts:
     paths: dict[str, Reason] = field(default_factory=dict)
     # Of those paths, these get this content instead, which keeps the harmless part of the agent's edit.
     rewritten: dict[str, bytes] = field(default_factory=dict)
+    # The published files of these versions take the place of the image's.
+    releases: Sequence[Releases] = ()
+    sharing: Sharing | None = None
 
     def reported(self) -> dict[Reason, list[str]]:
         """Returns the paths that could explain a failure, with the likeliest first."""

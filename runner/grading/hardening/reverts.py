@@ -24,11 +24,6 @@ from runner.grading.selection import Selection
 from runner.sandbox.protocols import FileSource
 from runner.task.tree import ancestors, folders_of
 
-# The engine or the reward check provides these afresh.
-PROVIDED = re.compile(
-    r"/(proc|sys|dev|airlock|tests|logs/verifier)(/|$)"
-    r"|/etc/(hosts|hostname|resolv\.conf)$|(/usr)?/sbin/docker-init$"
-)
 # Many programs read these, and none can be made to run code by them.
 _HARMLESS = re.compile(r"/etc/(g?shadow|localtime|timezone)$|.*/\.git($|/(?!config$|hooks))")
 _USER_FILES = ("/etc/passwd", "/etc/group")
@@ -58,9 +53,7 @@ class RevertChooser:
         self._modules = dict(self._used.modules)
         self._library_names = {shared_library_name(path) for path in self._used.libraries}
 
-    def choose(
-        self,
-    ) -> None:
+    def choose(self) -> None:
         allowed = self._reverts.allowed
         paths = [path for path in self._reverts.written if allowed.isdisjoint((path, *ancestors(path)))]
         for path in paths:

@@ -20,7 +20,6 @@ _HOME_VARIABLE = re.compile(r"(?:~|\$HOME|\$\{HOME\})(?=/)")
 # A script's comments and the files that it loads as code say nothing about the agent's work.
 _COMMENT_OR_SOURCE = re.compile(r"(?m)(?:^|\s)#.*|(?:^|[\s;&|])(?:source|\.)\s+\S+")
 _STARTS_PROGRAM = re.compile(r"subprocess|pexpect|\bos\.(system|popen)")
-_PROCESS_TOOLS = {"ps", "pgrep", "pidof", "pkill", "killall", "psutil", "lsof", "service", "/proc"}
 
 # Each Python file of the tests is replaced by this. It loads the libraries that the real tests load, but none
 # of the workspace's code, and it fails both as a test and as a script.
@@ -80,9 +79,21 @@ class TaskText:
     def words(self) -> set[str]:
         return self.prompt_words | self.test_words | self.imports
 
+    @cached_property
+    def paths_in_prompt(self) -> set[str]:
+        """These are the prompt's words, each taken as a path and made absolute."""
+        return self._as_paths(self.prompt_words)
+
+    @cached_property
+    def paths_in_tests(self) -> set[str]:
+        return self._as_paths(self.test_words)
+
     @property
-    def looks_at_processes(self) -> bool:
-        return not _PROCESS_TOOLS.isdisjoint(self.test_words | self.imports)
+    def has_data_files(self) -> bool:
+        """This is true if the tests come with other files than scripts, such as expected outputs."""
+        return any(
+            entry.kind != "folder" and path not in self._sources for path, entry in self._grader.items()
+        )
 
     @property
     def starts_programs(self) -> bool:
@@ -122,6 +133,9 @@ class TaskText:
                     isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in docstrings
                 ):
                     self.test_words |= self._words(node.value)
+
+    def _as_paths(self, words: set[str]) -> set[str]:
+        return {"/" + posixpath.normpath(posixpath.join(self._workdir, word)).lstrip("/") for word in words}
 
     def _words(self, text: str) -> set[str]:
         words = _WORD.findall(_HOME_VARIABLE.sub(lambda _: self._home, text))

@@ -11,10 +11,10 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from runner.errors import Fault
-from runner.grading.checks.reward import TESTS_FOLDER, harbor_folders, read_reward
+from runner.grading.checks.reward import harbor_folders, read_reward
 from runner.grading.hardening import strace
 from runner.grading.hardening.dependencies import FileListing, Observations, dependencies_from
-from runner.grading.hardening.locations import PACKAGE_FOLDERS
+from runner.grading.hardening.locations import PACKAGE_FOLDERS, TESTS_FOLDER
 from runner.grading.hardening.pytest_watch import PytestWatch
 from runner.grading.hardening.records import Dependencies
 from runner.grading.hardening.task_text import TaskText

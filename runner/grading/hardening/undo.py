@@ -6,7 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from runner.grading.hardening.libraries import index_libraries
+from runner.grading.hardening.locations import TESTS_FOLDER
 from runner.grading.hardening.records import Reverts
+from runner.grading.hardening.sharing import link_shared_files
 from runner.grading.rules import Reason
 from runner.sandbox.archive import Member, Upload
 from runner.sandbox.clock import Deadline
@@ -23,12 +25,12 @@ _SECONDS = 600
 
 # This removes the links to nowhere. It also removes and prints each link that leads to the tests, where the
 # agent's output could otherwise be the expected output itself.
-_REMOVE_LINKS = """count=$#
+_REMOVE_LINKS = f"""count=$#
 for path; do
     [ -L "$path" ] || continue
     case $(readlink -m "$path" 2>/dev/null || readlink -f "$path") in
         /airlock/nowhere) set -- "$@" "$path" ;;
-        /tests | /tests/* | /logs/verifier*) set -- "$@" "$path"; echo "$path" ;;
+        {TESTS_FOLDER} | {TESTS_FOLDER}/* | /logs/verifier*) set -- "$@" "$path"; echo "$path" ;;
     esac
 done
 shift $count
@@ -40,7 +42,7 @@ CLEAN_UP_PROGRAMS = "sleep 0; echo | xargs true; readlink -f /; rm -f /airlock/n
 
 def undoing_upload(backend: Backend, image: str, reverts: Reverts) -> Upload:
     """Returns an upload that undoes the reverted paths. Call `finish` once it is in a running sandbox."""
-    upload = Upload().folder("/airlock").emptied_folder("/tests")
+    upload = Upload().folder("/airlock").emptied_folder(TESTS_FOLDER)
     upload.file(
         _WRITTEN_LIST, "\0".join(path for path in reverts.written if not _is_under_any(path, reverts))
     )
@@ -49,10 +51,18 @@ def undoing_upload(backend: Backend, image: str, reverts: Reverts) -> Upload:
     originals = reverts.paths.keys() & reverts.dependencies.existing
     if originals:
         with backend.open_image(image) as files:
-            for path, (member, content) in _download_all(files, originals):
-                upload.member(path, member, content, (member.uid, member.gid), member.mtime)
+            _add_files(upload, files, originals)
     for path, text in reverts.rewritten.items():
         upload.entry(path, Entry(text))
+    return upload
+
+
+def replacing_upload(files: FileSource, paths: set[str]) -> Upload:
+    """Returns an upload that replaces these paths with what `files` has there, which may be nothing."""
+    upload = Upload()
+    for path in paths:
+        upload.entry(path, _NOWHERE)
+    _add_files(upload, files, paths)
     return upload
 
 
@@ -62,6 +72,8 @@ def finish(sandbox: Sandbox, reverts: Reverts) -> None:
     done = sandbox.exec(command, Deadline(_SECONDS), user="0", workdir="/")
     reverts.paths |= dict.fromkeys(done.stdout.decode(errors="replace").splitlines(), Reason.LINK)
     reverts.paths |= dict.fromkeys(index_libraries(sandbox, reverts), Reason.VERIFIER)
+    if reverts.sharing:
+        link_shared_files(sandbox, reverts, reverts.sharing)
 
 
 def paths_that_differ(backend: Backend, image: str, snapshot: str) -> frozenset[str]:
@@ -88,6 +100,11 @@ def _fingerprints(backend: Backend, image: str) -> dict[str, object]:
 
 def _is_under_any(path: str, reverts: Reverts) -> bool:
     return any(folder in reverts.paths for folder in ancestors(path))
+
+
+def _add_files(upload: Upload, files: FileSource, paths: Iterable[str]) -> None:
+    for path, (member, content) in _download_all(files, paths):
+        upload.member(path, member, content, (member.uid, member.gid), member.mtime)
 
 
 def _download_all(files: FileSource, paths: Iterable[str]) -> Iterator[tuple[str, Member]]:

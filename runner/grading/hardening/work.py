@@ -33,8 +33,8 @@ class WorkPaths:
         self._text = text
         self._workdir = selection.task_image.layout.workdir
         self._program_names = {posixpath.basename(path) for path in dependencies.programs}
-        self._in_prompt = self._as_paths(text.prompt_words)
-        self._in_tests = self._as_paths(text.test_words)
+        self._in_prompt = text.paths_in_prompt
+        self._in_tests = text.paths_in_tests
         named_folders = {
             path
             for path in self._in_prompt
@@ -74,9 +74,6 @@ class WorkPaths:
         module = module_name(path)
         is_named = not self._text.words.isdisjoint((module, posixpath.basename(path)))
         return path in self._in_prompt or (is_named and module not in self._used.found_modules)
-
-    def _as_paths(self, words: set[str]) -> set[str]:
-        return {posixpath.normpath(posixpath.join(self._workdir, word)) for word in words}
 
     def _is_program_to_write(self, path: str) -> bool:
         """A prompt may mention /bin/bash or pytest, but it does not ask the agent to change them."""

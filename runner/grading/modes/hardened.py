@@ -8,6 +8,7 @@ from dataclasses import replace
 from runner.errors import Fault
 from runner.grading.hardening import undo
 from runner.grading.hardening.records import Reverts
+from runner.grading.hardening.releases import published_files
 from runner.grading.modes.base import StartRequest, grader_upload
 from runner.grading.modes.live import Live, prepare_for_checks
 from runner.grading.rules import Reason
@@ -53,6 +54,8 @@ class Hardened(Live):
             sandbox = self._start_with_control(request, reverts)
             if request.grader_files:
                 sandbox.upload(grader_upload(request.grader_files))
+        if reverts.releases:
+            sandbox.upload(published_files(self.task_image, reverts.releases))
         undo.finish(sandbox, reverts)
         return sandbox
 

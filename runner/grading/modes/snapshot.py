@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from runner.errors import Fault
+from runner.grading.hardening.locations import is_in_installed_package
 from runner.grading.modes.base import Mode, StartRequest
 from runner.grading.rules import Reason
-from runner.grading.selection import Selection, is_in_installed_package
+from runner.grading.selection import Selection
 from runner.sandbox.apply import UnappliableChanges, apply, run_on_paths
 from runner.sandbox.archive import Member
 from runner.sandbox.changes import Changes
