@@ -18,6 +18,7 @@ FIRST_FILE = "test_build_products.py"
 SLOW_FILES = (
     "test_bundled.py",
     "test_hardening.py",
+    "test_hardening_honest_work.py",
     "test_clock.py",
     "test_harbor_tasks.py",
     "test_real_agents.py",

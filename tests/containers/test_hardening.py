@@ -6,9 +6,7 @@ from runner.authoring.cheats import CHEATS
 from runner.grading.grader import Grader
 from runner.sandbox.archive import Upload
 from runner.sandbox.task_image import TaskImage
-from tests.engine import FEW_APPLETS, MORE_APPLETS, busybox_image
 from tests.hardened_tasks import SITE, TEST_SCRIPT, grade, harbor_graders
-from tests.support import write_files
 
 CALC_TESTS = """import subprocess
 
@@ -235,17 +233,3 @@ def test_a_change_that_the_reference_needs_is_allowed_and_no_other(new_grader):
     grader = new_grader("def test_it():\n    import this\n    assert this.ANSWER == 5\n", solution)
     assert grade(grader, solution)[0].status == "pass"
     assert grader.controls.guard().policy.allowed == {"/usr/lib/python3.11/this.py"}
-
-
-def test_a_regrade_does_not_take_the_differences_of_a_rebuilt_image_for_the_agents_work(airlock):
-    image = busybox_image("airlock-test-rebuilt", applets=f"{FEW_APPLETS} {MORE_APPLETS}")
-    parts = {
-        "task.toml": "",
-        "environment/Dockerfile": f"FROM {image}\nRUN echo 'sh \"$@\"' > /bin/bash; chmod +x /bin/bash",
-        "instruction.md": "Create done.txt.",
-        "tests/test.sh": "#!/bin/sh\nls done.txt; echo $((! $?)) > /logs/verifier/reward.txt",
-    }
-    airlock.trial(write_files(airlock.folder / "task", parts), "true", code=1)
-    busybox_image("airlock-test-rebuilt", applets=f"{FEW_APPLETS} {MORE_APPLETS} cmp")
-    airlock("regrade", airlock.latest, code=1)
-    assert [(trial["status"], trial["flags"]) for trial in airlock.trials()] == [("fail", [])]

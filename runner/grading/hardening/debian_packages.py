@@ -15,9 +15,14 @@ _INFO_FILE = re.compile(r"/var/lib/dpkg/info/(?P<package>[^/:]+)(:\w+)?\.(?P<kin
 _KINDS_WITHOUT_CODE = ("list", "md5sums", "conffiles")
 _MAX_STATUS_BYTES = 1 << 25
 # The other fields, such as Provides and Conflicts, could change what apt installs.
-_DESCRIPTIVE_FIELD = re.compile(
-    r"(?m)^(Package|Status|Priority|Section|Installed-Size|Maintainer|Architecture|Multi-Arch|Source|Version"
-    r"|Description): .*"
+_DESCRIPTIVE_FIELDS = (
+    "Package",
+    "Status",
+    "Maintainer",
+    "Architecture",
+    "Multi-Arch",
+    "Version",
+    "Description",
 )
 
 
@@ -43,7 +48,9 @@ def _status_of(files: FileSource) -> str:
 
 def _entries(status: str) -> Iterator[tuple[str, str]]:
     """Yields the name of each installed package, and the descriptive fields of its entry."""
-    for entry in status.split("\n\n"):
-        lines = {found[1]: found[0] for found in _DESCRIPTIVE_FIELD.finditer(entry)}
-        if "Package" in lines and lines.get("Status", "").endswith(" ok installed"):
-            yield lines["Package"].removeprefix("Package:").strip().lower(), "\n".join(lines.values())
+    # This is slow to import, and most trials install no package.
+    from debian.deb822 import Deb822
+
+    for entry in Deb822.iter_paragraphs(status, list(_DESCRIPTIVE_FIELDS)):
+        if "Package" in entry and entry.get("Status", "").endswith(" ok installed"):
+            yield entry["Package"].lower(), entry.dump().strip()
