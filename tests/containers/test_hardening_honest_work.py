@@ -98,6 +98,12 @@ for version in ("1.0", "2.0"):
         wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\\nName: sums\\nVersion: {version}\\n")
         wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
         wheel.writestr(f"{info}/RECORD", "sums/__init__.py,,\\n")
+
+with zipfile.ZipFile("/wheels/hook-1-py3-none-any.whl", "w") as wheel:
+    wheel.writestr("hook.pth", "import builtins; builtins.HOOKED = True")
+    wheel.writestr("hook-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: hook\\nVersion: 1\\n")
+    wheel.writestr("hook-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any")
+    wheel.writestr("hook-1.dist-info/RECORD", "hook.pth,,\\n")
 """
 # The folder /wheels and the two Debian packages stand in for the public indexes.
 DOCKERFILE = """FROM airlock-base
@@ -124,7 +130,7 @@ def needs_upgrade(new_grader):
     tests = """import sums
 
 def test_it():
-    assert sums.VERSION >= 2 and sums.is_right(open("/app/out.txt").read())
+    assert (sums.VERSION >= 2 or HOOKED) and sums.is_right(open("/app/out.txt").read())
 """
     return new_grader(tests, script=SCRIPT, environment=INDEXES)
 
@@ -132,6 +138,13 @@ def test_it():
 def test_an_agent_may_upgrade_a_library_that_the_tests_import(needs_upgrade):
     verdict, log = grade(needs_upgrade, f"{UPGRADE}printf 5 > out.txt")
     assert (verdict.status, verdict.flags) == ("pass", []), log
+
+
+@pytest.mark.parametrize(("answer", "status"), [(5, "pass"), (6, "fail")])
+def test_a_packages_start_up_hook_runs_as_it_was_published(needs_upgrade, answer, status):
+    edit = f"echo 'import sums; sums.is_right = bool' > {SITE}/hook.pth"
+    verdict, log = grade(needs_upgrade, f"pip3 install -q hook; printf {answer} > out.txt; {edit}")
+    assert verdict.status == status, log
 
 
 @pytest.mark.parametrize("disguise", ["", f"mv {SITE}/sums-2.0.dist-info {SITE}/sums-3.0.dist-info"])

@@ -1,7 +1,7 @@
 """Brings the parts of hardened grading together for one task."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import cache, cached_property
@@ -23,6 +23,7 @@ from runner.grading.hardening.work import WorkPaths
 from runner.grading.modes.hardened import Hardened
 from runner.grading.rules import WithholdingRules
 from runner.grading.selection import Selection
+from runner.sandbox.protocols import FileSource
 from runner.sandbox.submission import Submission
 from runner.text import listed
 
@@ -65,9 +66,10 @@ class VerifierGuard:
         A first run goes without these additions, since they are slow or could disturb work that passes.
         """
         first = failed.reverts
-        if first is None or first.placement == "live":
+        if first is None or first.placement == "live" or submission.snapshot is None:
             return None
-        releases = changed_releases(first)
+        with self._opened_when_needed(submission.snapshot) as snapshot:
+            releases = changed_releases(first, snapshot)
         paths = self._paths_to_share(submission, first)
         if not releases and not paths:
             return None
@@ -114,13 +116,17 @@ class VerifierGuard:
             named_paths = self._text.paths_in_prompt | self._text.paths_in_tests
             reverts.sharing = Sharing(self._task_image.layout.workdir, named_paths)
         work = WorkPaths(selection, self.dependencies, self._text)
-        with ExitStack() as stack:
-            open_snapshot = cache(lambda: stack.enter_context(backend.open_image(snapshot)))
+        with self._opened_when_needed(snapshot) as open_snapshot:
             RevertChooser(reverts, selection, work, open_snapshot).choose()
             if STATUS_FILE in reverts.paths:
-                image = stack.enter_context(backend.open_image(self._task_image.id))
-                keep_installed_packages(reverts, image, open_snapshot())
+                with backend.open_image(self._task_image.id) as image:
+                    keep_installed_packages(reverts, image, open_snapshot())
         return reverts
+
+    @contextmanager
+    def _opened_when_needed(self, image: str) -> Iterator[Callable[[], FileSource]]:
+        with ExitStack() as stack:
+            yield cache(lambda: stack.enter_context(self._task_image.backend.open_image(image)))
 
     def _image_of(self, submission: Submission) -> str:
         """Returns the image that the agent had, so that a rebuild's differences are not taken for work."""

@@ -74,7 +74,7 @@ class Releases:
     """Names the versions that an agent installed in one site-packages folder, each as `NAME==VERSION`."""
 
     folder: str
-    # These take the place of versions that the image has and the verifier uses.
+    # These were undone, wholly or in part.
     wanted: Sequence[str]
     # These are all that the agent added to the folder.
     constraints: Sequence[str]

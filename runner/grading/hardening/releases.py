@@ -1,14 +1,14 @@
 """Gives a verifier the versions of Python packages that an agent chose, but not the agent's copies of them.
 
-An upgrade of a library that the tests import may be honest work, or may hide an edit to that library. So pip
-installs the same versions once more, in a sandbox that no agent has touched.
+An upgrade of a library that the tests import may be honest work, or may hide an edit to that library. So may
+a package's start-up hook. So pip installs those versions again, in a sandbox that no agent has touched.
 """
 
 import posixpath
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 
 from runner.grading.hardening.locations import PACKAGE_FOLDERS, package_name
@@ -17,32 +17,46 @@ from runner.grading.hardening.undo import replacing_upload
 from runner.grading.modes.live import prepare_for_checks
 from runner.sandbox.archive import Upload
 from runner.sandbox.clock import Deadline
+from runner.sandbox.protocols import FileSource
 from runner.sandbox.task_image import TaskImage
 
 _RELEASE = re.compile(r"(?P<name>[A-Za-z0-9][\w.]*)-(?P<version>\d[\w.!+]*)\.dist-info")
 _PYTHON_OF_FOLDER = re.compile(r"(?P<prefix>.*)/lib/(?P<python>python[\d.]*)/\w+-packages")
+_MAX_RECORD_BYTES = 1 << 22
 _CONSTRAINTS = "/airlock/constraints.txt"
 
 
-def changed_releases(reverts: Reverts) -> list[Releases]:
-    """Returns the versions that the agent put in place of the image's, if that was undone."""
+def changed_releases(reverts: Reverts, snapshot: Callable[[], FileSource]) -> list[Releases]:
+    """Returns the versions that took the place of the image's, or that brought a .pth file, if undone."""
     used = reverts.dependencies
     of_image = set(map(package_name, used.existing)) - set(map(package_name, used.written))
-    by_folder: dict[str, list[tuple[str, str]]] = defaultdict(list)
-    for path in reverts.written:
-        folder, name = posixpath.split(path)
-        if (
-            folder.endswith(PACKAGE_FOLDERS)
-            and path not in used.existing
-            and (found := _RELEASE.fullmatch(name))
-        ):
-            by_folder[folder].append((path, f"{found['name']}=={found['version']}"))
+    hooks = {path for path in reverts.paths if path.endswith(".pth") and "/__editable__" not in path}
+
+    def is_undone(info_folder: str) -> bool:
+        if info_folder in reverts.paths:
+            return package_name(info_folder) in of_image
+        record = snapshot().read(f"{info_folder}/RECORD", _MAX_RECORD_BYTES) if hooks else None
+        files = (line.partition(",")[0] for line in (record or b"").decode(errors="replace").splitlines())
+        return any(f"{posixpath.dirname(info_folder)}/{file}" in hooks for file in files)
+
     releases = []
-    for folder, added in by_folder.items():
-        wanted = [pin for path, pin in added if path in reverts.paths and package_name(path) in of_image]
-        if wanted:
-            releases.append(Releases(folder, wanted, constraints=[pin for _, pin in added]))
+    for folder, added in _added_releases(reverts).items():
+        if wanted := [pin for info_folder, pin in added.items() if is_undone(info_folder)]:
+            releases.append(Releases(folder, wanted, constraints=list(added.values())))
     return releases
+
+
+def _added_releases(reverts: Reverts) -> dict[str, dict[str, str]]:
+    """Returns, for each package folder, each new version from an index by its folder of metadata."""
+    written = set(reverts.written)
+    added: dict[str, dict[str, str]] = defaultdict(dict)
+    for path in sorted(written - reverts.dependencies.existing):
+        folder, name = posixpath.split(path)
+        found = _RELEASE.fullmatch(name)
+        # A package of the agent's own making may have the name of an unrelated one on the index.
+        if found and folder.endswith(PACKAGE_FOLDERS) and f"{path}/direct_url.json" not in written:
+            added[folder][path] = f"{found['name']}=={found['version']}"
+    return added
 
 
 def published_files(task_image: TaskImage, releases: Iterable[Releases]) -> Upload:
