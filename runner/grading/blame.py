@@ -66,7 +66,10 @@ def _require_working_grader(controls: Controls, symptoms: Symptoms, since: float
     if confirmed and controls.has_reference:
         confirmed = _in_same_checks(controls.run_again(REFERENCE, since).symptoms, confirmed)
         control = "the reference solution"
-        fix = "Fix the task and `airlock regrade` the run, or resume it."
+        fix = (
+            "The reference may also be broken itself, which `airlock calibrate` shows. "
+            "Fix the task and `airlock regrade` the run, or resume it."
+        )
     else:
         confirmed = {
             index: symptom
