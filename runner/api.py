@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from runner.agents.files import AgentFiles
 from runner.agents.protocol import AgentSelection
 from runner.agents.selection import select_agents
 from runner.errors import BadInput, Fault
 from runner.report import Report
 from runner.results import Result
 from runner.run.execute import Outcome, execute, open_executor
-from runner.run.plan import Plan, overridden
+from runner.run.plan import DEFAULT_MARGIN, Plan, overridden
 from runner.run.prices import checked_prices, is_amount
 from runner.run.progress import Progress
 from runner.run.settings import RunSettings, TaskOverrides
@@ -32,6 +33,8 @@ def run(
     max_cost: float | None = None,
     prices: Mapping[str, Sequence[float]] | None = None,
     out: str | Path = ".eval",
+    until_decided: bool = False,
+    margin: float = DEFAULT_MARGIN,
 ) -> Outcome:
     """Runs agents on tasks as `airlock run` does, but prints nothing.
 
@@ -53,7 +56,11 @@ def run(
     left_out = tasks.left_out if isinstance(tasks, TaskList) else []
     tasks = [overridden(task, settings.overrides) for task in tasks]
     variants = select_agents(AgentSelection(agents, commands, models), tasks)
-    plan = Plan(tasks, variants, settings, trials, left_out=left_out)
+    plan = Plan(
+        tasks, variants, settings, trials, agent_files=AgentFiles.read(None, variants), left_out=left_out
+    )
+    if until_decided:
+        plan = plan.until_decided(margin)
     plan.check_host()
     progress = Progress(quiet=True)
     with open_executor(settings, progress) as executor:

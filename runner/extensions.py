@@ -8,6 +8,7 @@ so that it is imported only by a command that uses it. Where two plug-ins use on
 import importlib
 import os
 import pkgutil
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -97,3 +98,8 @@ def _import(module_name: str) -> object:
         raise BadInput(
             f"The module {module_name} cannot be imported ({type(error).__name__}: {error}). {fix}"
         ) from None
+
+
+def is_import_path(text: str) -> bool:
+    """Tells whether a text has the form package.module:Name."""
+    return re.fullmatch(r"\w+(\.\w+)*:\w+", text) is not None

@@ -129,6 +129,14 @@ class Resources(Record):
     cpu_seconds: float = 0.0
 
 
+class ToolUse(Record):
+    """Counts the uses of each skill and MCP server that the agent was given, by its task or its variant."""
+
+    skills: dict[str, int] = {}
+    # For each server, this counts the calls of each tool that was called at all.
+    mcp: dict[str, dict[str, int]] = {}
+
+
 class Result(Record):
     """Records how one trial ended, what its checks found, and what it cost."""
 
@@ -159,6 +167,8 @@ class Result(Record):
     claims_done: bool = False
     resources: Resources | None = None
     traffic: Traffic | None = None
+    # This is null if the agent was given none, or if its output does not show its tool calls.
+    tool_use: ToolUse | None = None
     attempt: int = 1
     # This names the image that holds the agent's file system, if one is kept.
     snapshot: str | None = None

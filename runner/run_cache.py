@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from runner.agents.config import AgentConfig
+from runner.agents.files import AgentFiles
 from runner.agents.install import AgentInstall, install_agent
 from runner.errors import Fault
 from runner.grading.grader import Grader
 from runner.sandbox.protocols import Backend
 from runner.sandbox.task_image import TaskImage
 from runner.task.model import Task
-from runner.task.tree import Tree
 
 Value = TypeVar("Value")
 
@@ -36,7 +36,7 @@ class RunCache:
 
         return self._graders.get(task.name, build_and_check)
 
-    def agent_install(self, task_image: TaskImage, config: AgentConfig, files: Tree) -> AgentInstall:
+    def agent_install(self, task_image: TaskImage, config: AgentConfig, files: AgentFiles) -> AgentInstall:
         return self._installs.get(config.model_dump_json(), lambda: install_agent(task_image, config, files))
 
     def forget(self) -> None:

@@ -44,6 +44,8 @@ class AgentVariant(Record):
     tasks: list[str] | None = None
     # This is an `AgentConfig` as JSON. Reports do not need it, so it is parsed only to run the agent.
     setup: dict[str, Any] = {}
+    # This describes the same in a few words for each setting, so that a report can show how agents differ.
+    settings: dict[str, str] = {}
 
     @property
     def label(self) -> str:
@@ -66,6 +68,8 @@ class Manifest(Record):
     agents: list[AgentVariant]
     trials: int
     first_trial: int = 1
+    # With --until-decided, this is its margin in percentage points, and `trials` is only the cap.
+    margin: float | None = None
     # This is a `RunSettings` as JSON.
     settings: dict[str, Any] = {}
     # Reports show these to whoever reads the results.
@@ -73,6 +77,15 @@ class Manifest(Record):
     regrade_of: str | None = None
     # The values in the .env files of --agent-dir are not stored, so they are read from these paths again.
     env_files: list[str] = []
+
+    @property
+    def max_trials(self) -> int:
+        return self.trials * sum(agent.runs_task(task.name) for agent in self.agents for task in self.tasks)
+
+    @property
+    def seed(self) -> str:
+        """This orders the tasks under --until-decided. A regrade has the same."""
+        return " ".join(task.name for task in self.tasks)
 
 
 @dataclass(frozen=True)
@@ -188,6 +201,10 @@ class PlannedTrial:
     folder: Path
 
     @property
+    def key(self) -> tuple[str, str, int]:
+        return self.task, self.variant.label, self.number
+
+    @property
     def paths(self) -> TrialPaths:
         return TrialPaths(self.folder)
 
@@ -219,6 +236,16 @@ class Run:
         )
 
     @classmethod
+    def all_in(cls, out: Path) -> list["Run"]:
+        """Returns the runs of an output folder, oldest first. A link, such as `latest`, is none."""
+        files = [
+            file for file in out.resolve().glob(f"results/*/{_MANIFEST}") if not file.parent.is_symlink()
+        ]
+        # The names begin with the time, but only to the second.
+        files.sort(key=lambda file: (file.parent.name.rpartition("-")[0], file.stat().st_mtime))
+        return [cls(file.parent.resolve()) for file in files]
+
+    @classmethod
     def reserve(cls, out: Path) -> "Run":
         """Makes a new, empty folder. It becomes a run when `publish` writes its manifest."""
         run_id = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
@@ -247,14 +274,27 @@ class Run:
         return self.folder.parent.parent if self.folder.parent.name == "results" else None
 
     def planned_trials(self) -> Iterator[PlannedTrial]:
-        """Yields the trials round by round, so that a run cut short has tried everything about as often."""
+        """Yields the trials round by round, so that a run cut short has tried everything about as often.
+
+        With --until-decided, a trial after the first round is a part of the run only once it has begun.
+        """
         manifest = self.manifest
         for number in range(manifest.first_trial, manifest.first_trial + manifest.trials):
+            is_certain = manifest.margin is None or number == manifest.first_trial
             for task in manifest.tasks:
                 for variant in manifest.agents:
                     if variant.runs_task(task.name):
-                        names = (safe_name(task.name), safe_name(variant.label), str(number))
-                        yield PlannedTrial(task.name, variant, number, self.folder.joinpath("trials", *names))
+                        planned = self.trial(task.name, variant, number)
+                        if is_certain or planned.folder.exists():
+                            yield planned
+
+    def trial(self, task: str, variant: AgentVariant, number: int) -> PlannedTrial:
+        return PlannedTrial(task, variant, number, self.folder / self.trial_path(task, variant, number))
+
+    @staticmethod
+    def trial_path(task: str, variant: AgentVariant, number: int) -> str:
+        """Returns the path of a trial's folder, relative to its run's."""
+        return f"trials/{safe_name(task)}/{safe_name(variant.label)}/{number}"
 
     def link_logs(self, planned: PlannedTrial, aliases: Sequence[str] = ()) -> None:
         """Links logs/<name>/<timestamp> and logs/<name>/latest to a trial, for its task and each alias."""
@@ -278,6 +318,11 @@ class Run:
         return self.folder / ".lock"
 
     @property
+    def running_file(self) -> Path:
+        """This file says what the running trials are doing, while a process carries out the run."""
+        return self.folder / ".running.json"
+
+    @property
     def spending_file(self) -> Path:
         """This file holds what a cluster has spent, since a lost worker leaves no recording of its calls."""
         return self.folder / ".spent"
@@ -286,6 +331,11 @@ class Run:
     def agent_files(self) -> Path:
         """This folder holds the run's copy of --agent-dir."""
         return self.folder / "agent-files"
+
+    @property
+    def variant_files(self) -> Path:
+        """This folder holds the instructions, skills and files of each variant."""
+        return self.folder / "variants"
 
     @property
     def tasks_folder(self) -> Path:
@@ -306,6 +356,9 @@ class Run:
     @property
     def junit(self) -> Path:
         return self.folder / "junit.xml"
+
+    def comparison_folder(self, name: str) -> Path:
+        return self.folder / "comparisons" / safe_name(name)
 
     def task_folder(self, task: str) -> Path:
         return self.tasks_folder / safe_name(task)

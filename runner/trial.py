@@ -7,6 +7,7 @@ from pathlib import Path
 
 from runner.agents.config import AgentConfig
 from runner.agents.context import AgentContext, AgentOutcome
+from runner.agents.files import AgentFiles
 from runner.agents.logs import OutputLog
 from runner.agents.notes import NoteWriter
 from runner.agents.records import read_output
@@ -27,7 +28,6 @@ from runner.sandbox.model import Sink
 from runner.sandbox.submission import Submission
 from runner.store import TrialPaths
 from runner.task.model import Task
-from runner.task.tree import Tree
 from runner.trial_record import TrialRecord
 
 
@@ -37,8 +37,7 @@ class TrialJob:
 
     task: Task
     config: AgentConfig
-    # These are the files of --agent-dir.
-    agent_files: Tree
+    agent_files: AgentFiles
     paths: TrialPaths
     # This is the result so far, which the trial goes on to fill in.
     initial_result: Result
@@ -131,7 +130,10 @@ class Trial:
         # An agent's notes are the files that it keeps for itself under .agent/ in the workspace.
         notes = NoteWriter(self._job.paths, self._mask)
         changes_file = place_to_collect(self._job.paths, scratch, self._mask)
-        submission = grader.mode.capture(context.sandbox, changes_file, outcome.final_message, notes)
+        given = context.tools.files.restore()
+        submission = grader.mode.capture(
+            context.sandbox, changes_file, outcome.final_message, notes, given=given
+        )
         cleanup.callback(self._remove_unneeded_snapshot, submission)
         self._record.add_submission(context, submission, notes.not_stored)
         return submission

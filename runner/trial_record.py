@@ -129,6 +129,7 @@ class TrialRecord:
             result.flags.append("model_changed")
         if context.output.was_cut:
             result.flags.append("output_cut")
+        result.tool_use = records.tool_use_of(context)
         result.resources = context.sandbox.resources()
         records.write_metrics(self._paths, outcome, result, self._mask)
         self._write(self._paths.ungraded_result)

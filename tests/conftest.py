@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -84,3 +85,13 @@ def own_scope(airlock, request):
     with open_backend() as backend:
         backend.base_image()
     airlock.env["AIRLOCK_SCOPE"] = request.node.name
+
+
+@pytest.fixture(scope="module")
+def tab():
+    """Provides a page of a real Chromium."""
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Self
 
 from runner import secrets
+from runner.agents.agent_file import built_in_agent_files
 from runner.agents.spec import AgentSpec
+from runner.agents.variant import Variant
 from runner.errors import BadInput
+from runner.files import digest
 from runner.gateway.providers import ProviderName, ready_providers
 from runner.gateway.script import Script
 from runner.masking import Masker
@@ -17,7 +19,6 @@ from runner.results import Record
 from runner.store import AgentVariant
 from runner.task.limits import Limits
 from runner.task.model import Task
-from runner.task.tree import Tree, read_tree
 
 # In a table by task, this key stands for every task.
 ALL_TASKS = ""
@@ -25,7 +26,7 @@ ALL_TASKS = ""
 _SHORTEST_SECRET = 4
 # A user may have written a secret into these fields of the config, and of each of its programs.
 _FREE_TEXT = ("env", "options", "task_options", "script")
-_FREE_TEXT_OF_PROGRAM = ("install", "command", "check", "env")
+_FREE_TEXT_OF_PROGRAM = ("install", "command", "check", "env", "variant")
 
 
 class AgentConfig(Record):
@@ -68,12 +69,17 @@ class AgentConfig(Record):
         return list(dict.fromkeys(name for program in served for name in program.providers))
 
     @property
+    def variants(self) -> list[Variant]:
+        return [program.variant for program in self.programs if program.variant]
+
+    @property
     def hosts(self) -> list[str]:
         """These are the hosts that the programs call by themselves, and not through the gateway."""
         hosts = [host for program in self.programs for host in program.hosts]
         for program in self.programs:
             for secret in self.secrets:
                 hosts += program.logins.get(secret, [])
+            hosts += filter(None, (server.remote_host() for server in program.variant_servers))
         return hosts
 
     @property
@@ -85,7 +91,25 @@ class AgentConfig(Record):
     def host_variables(self) -> list[str]:
         """These are the names of all variables that the agent needs from the host."""
         from_host = [name for name, value in self.given_env.items() if value is None]
-        return list(dict.fromkeys([*from_host, *self.masked]))
+        return list(dict.fromkeys([*from_host, *self.masked, *secrets.referenced_in(self._server_texts)]))
+
+    @property
+    def _server_texts(self) -> list[str]:
+        return [text for variant in self.variants for server in variant.servers for text in server.texts]
+
+    def settings(self) -> dict[str, str]:
+        """Describes in a few words each setting in which two agents of a run may differ."""
+        settings: dict[str, str] = {}
+        for program in self.programs:
+            prefix = f"{program.name}: " if len(self.programs) > 1 else ""
+            own = {"program": f"{program.name} {program.version or ''}".strip()}
+            # The name and the version of a built-in agent say it all.
+            if program.name not in built_in_agent_files():
+                own["command"] = program.command
+                own |= {f"env {name}": value for name, value in program.env.items()}
+            own |= program.variant.settings() if program.variant else {}
+            settings |= {prefix + name: value for name, value in own.items()}
+        return settings | {f"option {name}": _in_few_words(value) for name, value in self.options.items()}
 
     def limits_on(self, task: Task) -> Limits:
         """Returns the task's limits, with the agent's own cost limit if that is lower."""
@@ -138,14 +162,15 @@ class AgentConfig(Record):
     def check_host(self) -> None:
         """Raises BadInput if this host lacks a key or a variable that the agent needs."""
         self.usable_providers()
-        self.unmasked().variables()
+        config = self.unmasked()
+        config.variables()
+        for variant in config.variants:
+            for server in variant.servers:
+                server.check_host()
 
 
-def read_agent_files(folder: Path | None) -> Tree:
-    """Reads the folder of --agent-dir, without any git repository in it."""
-    if folder is None:
-        return {}
-    return read_tree(folder, lambda path: path.rpartition("/")[2] == ".git")
+def _in_few_words(value: object) -> str:
+    return digest(value)[:6] if isinstance(value, dict | list) else str(value)
 
 
 def _from_host(name: str) -> str:

@@ -9,6 +9,7 @@ from runner.agents.config import AgentConfig
 from runner.agents.logs import EventLog, OutputLog
 from runner.agents.parsers import PARSERS
 from runner.agents.spec import AgentSpec
+from runner.agents.tools import GivenTools
 from runner.masking import Masker
 from runner.results import Stop
 from runner.sandbox.archive import Upload
@@ -54,15 +55,19 @@ class AgentContext:
     events: EventLog
     # Any text that the agent writes to the trial's folder must pass through this.
     mask: Masker
+    tools: GivenTools
     # This is the sandbox's connection to the gateway, if it has one.
     session: "Session | None" = None
-    # This ends every prompt. It describes the skills and MCP servers that a program cannot get otherwise.
-    prompt_addition: str = ""
     _prompts_written: int = 0
 
     @property
     def task(self) -> Task:
         return self.task_image.task
+
+    @property
+    def prompt_addition(self) -> str:
+        """This ends every prompt. It lists the skills and MCP servers that a program cannot get otherwise."""
+        return self.tools.prompt_addition
 
     def run(
         self,

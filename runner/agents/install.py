@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from runner.agents.config import AgentConfig
+from runner.agents.files import AgentFiles
+from runner.agents.spec import AgentSpec
+from runner.agents.variant import AGENT_DIR, FILES, inside
 from runner.sandbox.model import Volume
 from runner.sandbox.task_image import TaskImage
 from runner.task.tree import Tree
-
-# The files of --agent-dir are mounted here.
-_AGENT_DIR = "/opt/agent"
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class AgentInstall:
 
     # Unlike the stored config, this one has the values of its secrets.
     config: AgentConfig
+    files: AgentFiles
     volumes: list[Volume]
     # These folders go first on the agent's PATH.
     path_folders: list[str]
@@ -30,21 +31,35 @@ class AgentInstall:
         return {**variables, "PATH": ":".join([*self.path_folders, path])}
 
 
-def install_agent(task_image: TaskImage, stored_config: AgentConfig, files: Tree) -> AgentInstall:
-    """Installs what the back end lacks. `files` are those of --agent-dir."""
+def install_agent(task_image: TaskImage, stored_config: AgentConfig, agent_files: AgentFiles) -> AgentInstall:
+    """Installs what the back end lacks."""
     backend = task_image.backend
-    install = AgentInstall(stored_config.unmasked(), volumes=[], path_folders=[], versions={})
+    install = AgentInstall(stored_config.unmasked(), agent_files, volumes=[], path_folders=[], versions={})
     config = install.config
-    if config.has_files:
+    files = mounted_files(config, agent_files)
+    if files or config.has_files:
         # Files that may hold a secret must not stay on the engine after the run.
         is_cached = not config.masker_on(task_image.task).secrets
-        install.volumes.append(backend.create_volume(files, _AGENT_DIR, task_image.id, is_cached=is_cached))
-        install.path_folders.extend([_AGENT_DIR, f"{_AGENT_DIR}/bin"])
+        install.volumes.append(backend.create_volume(files, AGENT_DIR, task_image.id, is_cached=is_cached))
+        install.path_folders.extend([AGENT_DIR, f"{AGENT_DIR}/bin"])
     distinct_programs = {program.prefix: program for program in config.programs}
     for program in distinct_programs.values():
-        is_replaced = config.has_files and (program.name in files or f"bin/{program.name}" in files)
+        is_replaced = replaces(files, program)
         install.versions[program.name] = None if is_replaced else program.version
         if program.install and not is_replaced:
             install.volumes.append(backend.install(program.name, program.install, program.prefix))
             install.path_folders.append(f"{program.prefix}/bin")
     return install
+
+
+def mounted_files(config: AgentConfig, agent_files: AgentFiles) -> Tree:
+    """Returns what one agent finds in AGENT_DIR. A variant's file replaces that of --agent-dir."""
+    files = dict(agent_files.shared)
+    for variant in config.variants:
+        files |= inside(FILES, agent_files.of(variant))
+    return files
+
+
+def replaces(files: Tree, program: AgentSpec) -> bool:
+    """Tells whether the files in AGENT_DIR hold the user's own build of a program."""
+    return program.name in files or f"bin/{program.name}" in files

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Protocol
 
+from runner.agents.agent_file import Extension, load_agent_spec
 from runner.agents.config import AgentConfig
 from runner.agents.context import AgentContext, AgentOutcome
-from runner.agents.spec import AgentSpec, load_agent_spec
+from runner.agents.spec import AgentSpec
 from runner.results import Result
 from runner.store import TrialPaths
 from runner.task.model import Task
@@ -28,6 +29,12 @@ class AgentSelection:
     gateway: bool = False
     # These are the plug-ins' flags that were given. Each plug-in parses its own into a typed model.
     options: Mapping[str, object] = field(default_factory=dict)
+    # This is set while an agent class is configured for a file that extends it.
+    extension: Extension | None = None
+
+    def extended(self, program: AgentSpec) -> AgentSpec:
+        """Returns a program that calls a model, with the additions of the variant if there is one."""
+        return self.extension.applied_to(program) if self.extension else program
 
 
 @dataclass(frozen=True)
@@ -63,7 +70,8 @@ class Agent(Protocol):
 
     def configure(self, kind: str, selection: AgentSelection, tasks: Sequence[Task]) -> Iterator[AgentEntry]:
         """Yields the entries that `--agent KIND` adds to a run. Raises BadInput for flags that do not fit."""
-        config = AgentConfig(kind=kind, programs=[load_agent_spec(source) for source in self.programs])
+        programs = [selection.extended(load_agent_spec(source)) for source in self.programs]
+        config = AgentConfig(kind=kind, programs=programs)
         yield AgentEntry(kind.rpartition(":")[2], config, tasks)
 
     def events_file(self, paths: TrialPaths) -> Path:

@@ -6,17 +6,18 @@ from datetime import UTC, datetime
 
 from runner import __version__
 from runner.agents.config import AgentConfig
-from runner.agents.context import AgentOutcome
-from runner.agents.install import AgentInstall
+from runner.agents.context import AgentContext, AgentOutcome
+from runner.agents.install import AgentInstall, mounted_files, replaces
 from runner.agents.logs import read_events
 from runner.agents.parsers import ignoring_bad_output
 from runner.agents.registry import load_agent
+from runner.agents.tool_use import count_tool_use
 from runner.agents.trajectory import trajectory
 from runner.documents import dump_yaml
 from runner.files import write_text
 from runner.masking import Masker
 from runner.masking.masker import map_strings
-from runner.results import Metrics, Result
+from runner.results import Metrics, Result, ToolUse
 from runner.sandbox.task_image import TaskImage
 from runner.store import TrialPaths
 from runner.task.model import Task
@@ -28,7 +29,8 @@ def write_environment(
     paths: TrialPaths, task_image: TaskImage, install: AgentInstall, result: Result
 ) -> None:
     """Writes environment.json, which says on which versions and which machine the trial ran."""
-    has_own_build = install.config.has_files
+    files = mounted_files(install.config, install.files)
+    has_own_build = install.config.has_files or any(replaces(files, each) for each in install.config.programs)
     facts = {
         "timestamp": datetime.now(UTC).isoformat(timespec="seconds"),
         "airlock_version": __version__,
@@ -56,6 +58,8 @@ def write_merged_config(
     if config.programs:
         settings["command"] = config.programs[0].command
     settings |= {"env": config.env, "secrets": config.secrets, "options": config.options}
+    if config.variants:
+        settings["variant"] = config.variants[0].settings()
     write_text(paths.merged_config, dump_yaml(map_strings(mask.text, settings)))
 
 
@@ -67,6 +71,16 @@ def write_metrics(paths: TrialPaths, outcome: AgentOutcome, result: Result, mask
         **map_strings(mask.text, dict(outcome.metrics)),
     }
     Metrics.model_validate(metrics).write(paths.metrics)
+
+
+def tool_use_of(context: AgentContext) -> ToolUse | None:
+    """Returns None if there is nothing to count, or no transcript to count it in."""
+    tools, config = context.tools, context.config
+    if (tools.skills or tools.servers) and any(program.output != "text" for program in config.programs[:1]):
+        with ignoring_bad_output():
+            events = read_events(load_agent(config.kind).events_file(context.paths))
+            return count_tool_use(events, tools.skills, tools.servers)
+    return None
 
 
 def read_output(paths: TrialPaths, task: Task, config: AgentConfig, result: Result, mask: Masker) -> None:

@@ -1,11 +1,9 @@
 """Finds an agent's class by its name or by its import path."""
 
-import re
-
 from runner.agents.context import AgentContext, AgentOutcome
 from runner.agents.protocol import Agent
 from runner.errors import BadInput, Fault
-from runner.extensions import load_subclass, plugins
+from runner.extensions import is_import_path, load_subclass, plugins
 
 # This is the kind of every agent that comes from an agent file or from --agent-cmd.
 COMMAND_LINE = "program"
@@ -16,7 +14,6 @@ _BUILT_IN = {
     "liar": "runner.agents.built_in:LiarAgent",
 }
 _COMMAND_LINE_CLASS = "runner.agents.built_in:CommandLineAgent"
-_IMPORT_PATH = re.compile(r"\w+(\.\w+)*:\w+")
 
 
 def agent_classes() -> dict[str, str]:
@@ -29,7 +26,7 @@ def agent_classes() -> dict[str, str]:
 
 def names_agent_class(name: str) -> bool:
     """Tells a registered name or an import path from the name of an agent file."""
-    return name in agent_classes() or _IMPORT_PATH.fullmatch(name) is not None
+    return name in agent_classes() or is_import_path(name)
 
 
 def load_agent(kind: str) -> Agent:

@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from runner.agents import variables
-from runner.agents.config import AgentConfig, read_agent_files
+from runner.agents.agent_file import LoadedAgent, load_agent_source
+from runner.agents.config import AgentConfig
 from runner.agents.protocol import AgentEntry, AgentSelection
-from runner.agents.registry import COMMAND_LINE, ORACLE, agent_classes, load_agent, names_agent_class
-from runner.agents.spec import AgentSpec, load_agent_spec
+from runner.agents.registry import COMMAND_LINE, ORACLE, agent_classes, load_agent
+from runner.agents.spec import AgentSpec
+from runner.agents.variant import read_agent_folder
 from runner.errors import BadInput
 from runner.extensions import plugins
 from runner.files import safe_name
@@ -24,12 +27,16 @@ def select_agents(selection: AgentSelection, tasks: Sequence[Task]) -> list[Agen
         raise BadInput(
             f"--agent-dir {selection.folder} is not a folder. Name the one with the agent's files."
         )
-    _check_plugin_flags(selection)
+    names = selection.agents if selection.agents or selection.commands else [ORACLE]
+    agents = [load_agent_source(name, agent_classes()) for name in dict.fromkeys(names)]
+    _check_plugin_flags(selection, [agent.base for agent in agents if isinstance(agent.base, str)])
     given = variables.from_flags(selection.env, selection.secrets)
     shared = {"env": given.env, "secrets": given.secrets, "has_files": selection.folder is not None}
-    secrets_of_files = variables.secrets_in_files(read_agent_files(selection.folder))
+    secrets_of_files = variables.secrets_in_files(
+        read_agent_folder(selection.folder) if selection.folder else {}
+    )
     task_masker = Masker({name: value for task in tasks for name, value in task.masker().secrets.items()})
-    entries = list(_entries(selection, tasks))
+    entries = list(_entries(agents, selection, tasks))
     if selection.models and not any(entry.config.programs for entry in entries):
         raise BadInput(
             f"{entries[0].name} calls no model. Drop --model, or add an agent, as in --agent claude."
@@ -37,11 +44,24 @@ def select_agents(selection: AgentSelection, tasks: Sequence[Task]) -> list[Agen
 
     variants = []
     for name, entry in _with_unique_names(entries):
+        own_secrets = [
+            name
+            for variant in entry.config.variants
+            for name in variables.secrets_in_files(variant.read_files())
+        ]
         for model, own_tasks in _tasks_by_model(selection, entry).items():
             config = _with_model(entry.config.model_copy(update=shared), model, name)
-            config = variables.without_secrets(config, secrets_of_files, task_masker)
+            config = variables.without_secrets(config, [*secrets_of_files, *own_secrets], task_masker)
             task_names = None if len(own_tasks) == len(tasks) else [task.name for task in own_tasks]
-            variants.append(AgentVariant(agent=name, model=model, tasks=task_names, setup=config.as_stored()))
+            variants.append(
+                AgentVariant(
+                    agent=name,
+                    model=model,
+                    tasks=task_names,
+                    setup=config.as_stored(),
+                    settings=config.settings(),
+                )
+            )
     folder_names = {safe_name(variant.label).casefold() for variant in variants}
     if len(folder_names) < len(variants):
         raise BadInput("Two models' names differ only in case or punctuation. Run them apart, or rename one.")
@@ -56,29 +76,45 @@ def spec_of_command(command: str, selection: AgentSelection) -> AgentSpec:
     return AgentSpec(name="cmd", command=command, providers=list(PROVIDERS) if uses_gateway else [])
 
 
-def _check_plugin_flags(selection: AgentSelection) -> None:
+def _check_plugin_flags(selection: AgentSelection, classes: Sequence[str]) -> None:
     """Refuses a plug-in's flag unless one of that plug-in's agents is in the run."""
     for name in selection.options:
         flags = [(flag, plugin) for plugin in plugins() for flag in plugin.agent_flags if flag.name == name]
         takers = [agent for _, plugin in flags for agent in plugin.agents]
-        if takers and set(takers).isdisjoint(selection.agents):
+        if takers and set(takers).isdisjoint(classes):
             spelling = flags[0][0].opts[0]
             raise BadInput(f"{spelling} goes with --agent {' or '.join(takers)}. Add that, or drop the flag.")
 
 
-def _entries(selection: AgentSelection, tasks: Sequence[Task]) -> Iterator[AgentEntry]:
-    names = selection.agents if selection.agents or selection.commands else [ORACLE]
-    for name in dict.fromkeys(names):
-        if names_agent_class(name):
-            yield from load_agent(name).configure(name, selection, tasks)
+def _entries(
+    agents: Sequence[LoadedAgent], selection: AgentSelection, tasks: Sequence[Task]
+) -> Iterator[AgentEntry]:
+    for agent in agents:
+        own_selection = replace(selection, extension=agent.extension)
+        if isinstance(agent.base, str):
+            yield from _class_entries(agent.base, own_selection, tasks)
         else:
-            yield _command_line_entry(load_agent_spec(name, list(agent_classes())), tasks)
+            yield _command_line_entry(own_selection.extended(agent.base), tasks)
     for command in selection.commands:
         yield _command_line_entry(spec_of_command(command, selection), tasks)
 
 
+def _class_entries(kind: str, selection: AgentSelection, tasks: Sequence[Task]) -> Iterator[AgentEntry]:
+    entries = list(load_agent(kind).configure(kind, selection, tasks))
+    for entry in entries:
+        if selection.extension is None:
+            yield entry
+            continue
+        name = selection.extension.variant.name
+        if selection.extension.variant not in entry.config.variants:
+            raise BadInput(
+                f"{name}: {kind} runs no program that a variant could add to. Extend another agent."
+            )
+        yield replace(entry, name=name if len(entries) == 1 else f"{entry.name}+{name}")
+
+
 def _command_line_entry(program: AgentSpec, tasks: Sequence[Task]) -> AgentEntry:
-    return AgentEntry(program.name, AgentConfig(kind=COMMAND_LINE, programs=[program]), tasks)
+    return AgentEntry(program.title, AgentConfig(kind=COMMAND_LINE, programs=[program]), tasks)
 
 
 def _with_unique_names(entries: Sequence[AgentEntry]) -> Iterator[tuple[str, AgentEntry]]:

@@ -1,20 +1,17 @@
-"""Defines and loads agent.yaml, which says how a command-line agent is installed and run."""
+"""Defines how a command-line agent is installed and run. `agent_file` loads that from agent.yaml."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
 
 from runner.agents.mcp_config import McpFormat
 from runner.agents.parsers import OutputFormat
-from runner.documents import Strict, load_yaml
-from runner.errors import BadInput, suggest
-from runner.files import bundled, safe_name
+from runner.agents.variant import Variant, VariantServer
+from runner.documents import Strict
+from runner.files import safe_name
 from runner.gateway.providers import ProviderName
 from runner.task.limits import Network
-
-_FILE_NAMES = ("agent.yaml", "agent.yml")
+from runner.task.patterns import PathPattern
 
 
 def _valid_hosts(hosts: list[str]) -> list[str]:
@@ -35,8 +32,8 @@ Hosts = Annotated[list[str], AfterValidator(_valid_hosts)]
 ContainerPath = Annotated[str, AfterValidator(_valid_container_path)]
 
 
-class AgentSpec(Strict):
-    """Describes a command-line agent, which Airlock installs once and can run in any task's image."""
+class AgentKeys(Strict):
+    """Holds the keys that an agent file and a loaded agent have in common."""
 
     format: int = Field(default=1, ge=1, le=1)
     # The default is the file's name, or its folder's name if the file is agent.yaml.
@@ -45,14 +42,16 @@ class AgentSpec(Strict):
     version: str | None = None
     # This script runs once, as root in the base image, and fills $PREFIX. Trials get $PREFIX/bin on the PATH.
     install: str | None = None
-    # This command runs in the workspace, with the prompt on stdin.
-    command: str = Field(min_length=1)
     # This command exits with 0 if the program can start in an image.
     check: str | None = None
     env: dict[str, str] = {}
     output: OutputFormat = "text"
-    # A task's skills are copied to this folder, and its MCP servers are written to this file in this format.
-    # Without a path, they are described in the prompt.
+    # A variant's instructions are written to this file.
+    instructions_path: ContainerPath | None = None
+    # These lines of a .gitignore match the instructions that the agent reads in a repo. The first is a name.
+    repo_instructions_paths: list[PathPattern] = []
+    # Skills are copied to this folder, and MCP servers are written to this file in this format. Without a
+    # path, a task's are described in the prompt, and a variant's are refused.
     skills_path: ContainerPath | None = None
     mcp_path: ContainerPath | None = None
     mcp_format: McpFormat = "standard"
@@ -68,26 +67,25 @@ class AgentSpec(Strict):
     # This is false for a file that was written from the docs of the agent's makers, and never run.
     tried: bool = True
 
+
+class AgentSpec(AgentKeys):
+    """Describes a command-line agent, which Airlock installs once and can run in any task's image."""
+
+    # This command runs in the workspace, with the prompt on stdin. It includes a variant's arguments.
+    command: str = Field(min_length=1)
+    # A variant keeps the `name` of its base, and so shares that agent's install.
+    variant: Variant | None = None
+
+    @property
+    def title(self) -> str:
+        """This is the name under which a run shows the agent."""
+        return self.variant.name if self.variant else self.name
+
+    @property
+    def variant_servers(self) -> list[VariantServer]:
+        return self.variant.servers if self.variant else []
+
     @property
     def prefix(self) -> str:
         """The agent's install is mounted at this path."""
         return f"/opt/airlock/agents/{safe_name(self.name)}"
-
-
-def built_in_agent_files() -> dict[str, Path]:
-    return {file.parent.name: file for file in sorted(bundled("images").glob("agents/*/agent.yaml"))}
-
-
-def load_agent_spec(source: str, other_names: Sequence[str] = ()) -> AgentSpec:
-    """Loads a built-in agent, a file, or a folder's agent.yaml. An error may suggest one of `other_names`."""
-    known = built_in_agent_files()
-    path = Path(source).expanduser()
-    candidates = (known.get(source, path), *(path / name for name in _FILE_NAMES))
-    file = next((candidate for candidate in candidates if candidate.is_file()), None)
-    if file is None:
-        if path.suffix in (".yaml", ".yml") or "/" in source:
-            raise BadInput(f"{source}: there is no such agent file. Check the path.")
-        raise BadInput(f"There is no agent '{source}'. {suggest(source, [*known, *other_names])}")
-    program = load_yaml(file, AgentSpec)
-    default = file.resolve().parent.name if file.name in _FILE_NAMES else file.stem
-    return program.model_copy(update={"name": program.name or default})

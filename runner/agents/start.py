@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from runner.agents.config import AgentConfig
 from runner.agents.context import AgentContext
+from runner.agents.given_files import GivenFiles
 from runner.agents.install import AgentInstall
 from runner.agents.logs import EventLog, OutputLog
 from runner.agents.registry import load_agent
 from runner.agents.service_logs import service_log_writer
-from runner.agents.tools import give_tools
+from runner.agents.tools import GivenTools, give_tools
 from runner.gateway.calls import HaltReason
 from runner.gateway.gateway import PATIENCE_SECONDS, Access, Gateway
 from runner.gateway.providers import PROVIDERS
@@ -96,7 +97,10 @@ def start_agent(
             sandbox = stack.enter_context(backend.start_one(spec, network))
         task_image.wait_until_healthy(sandbox)
         sandbox.env = install.sandbox_env(task_image, sandbox.env | env | users_variables)
-        addition = give_tools(task_image, sandbox, agent.model_callers(config)) if agent.uses_tools else ""
+        if agent.uses_tools:
+            tools = give_tools(task_image, sandbox, agent.model_callers(config), install.files)
+        else:
+            tools = GivenTools(GivenFiles(task_image, sandbox))
         sandbox.set_disk_limit(limits.disk)
         output = stack.enter_context(closing(OutputLog(paths.output_log, limits.output, mask, echo)))
         events = stack.enter_context(closing(EventLog(agent.events_file(paths), mask)))
@@ -110,8 +114,8 @@ def start_agent(
             output,
             events,
             mask,
+            tools,
             session,
-            addition,
         )
 
 

@@ -1,74 +1,97 @@
-"""Gives an agent the skills and the MCP servers of its task.
+"""Gives an agent the skills and the MCP servers of its task, and all that its variant adds.
 
-Each program gets them at the paths that its agent file names. The prompt describes whatever a program cannot
-get in that way. Nothing is written inside the workspace, where it would count as the agent's work.
+Each program gets them at the paths that its agent file names. The prompt describes whatever of the task's a
+program cannot get in that way.
 """
 
 import posixpath
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import PurePosixPath
+from dataclasses import dataclass, field
 
 import yaml
 
+from runner.agents.files import AgentFiles
+from runner.agents.given_files import GivenFiles
+from runner.agents.mcp_check import require_answer
 from runner.agents.mcp_config import McpConfig, can_describe
 from runner.agents.spec import AgentSpec
-from runner.files import decode
-from runner.sandbox.archive import ROOT, Member, Upload, copy_of
+from runner.agents.variant import INSTRUCTIONS, SKILL_FILE, SKILLS, Variant, inside
+from runner.files import MAX_TEXT_BYTES, decode
+from runner.sandbox.archive import Member, Upload, copy_of
 from runner.sandbox.protocols import Sandbox
 from runner.sandbox.task_image import PROMPT_FILE, TaskImage
 from runner.task.model import McpServer
+from runner.task.tree import Entry, Tree
 from runner.text import one_line
 
 MCP_CONFIG_FILE = "/airlock/mcp.json"
-_SKILL_FILE = "SKILL.md"
 _MAX_FRONT_MATTER_BYTES = 16 << 10
 # This is the longest description that the Agent Skills specification allows.
 _MAX_DESCRIPTION_LENGTH = 1024
 
 
-def give_tools(task_image: TaskImage, sandbox: Sandbox, programs: Sequence[AgentSpec]) -> str:
-    """Prepares a started sandbox for these programs. Returns the text that it added to the prompt, if any."""
+@dataclass
+class GivenTools:
+    """Says what one sandbox was given."""
+
+    files: GivenFiles
+    # This ends every prompt.
+    prompt_addition: str = ""
+    # These are the names of the skills and the MCP servers.
+    skills: list[str] = field(default_factory=list)
+    servers: list[str] = field(default_factory=list)
+
+
+def give_tools(
+    task_image: TaskImage, sandbox: Sandbox, programs: Sequence[AgentSpec], files: AgentFiles
+) -> GivenTools:
+    """Prepares a started sandbox for these programs."""
     spec = task_image.task.spec
     installer = _ToolInstaller(task_image, sandbox, programs)
-    sections = []
-    if spec.skills_dir:
-        sections.append(installer.add_skills(spec.skills_dir))
-    if spec.mcp_servers:
-        sections.append(installer.add_servers(spec.mcp_servers))
-    addition = "".join(f"\n\n{section}" for section in sections if section)
-    if addition:
-        sandbox.upload(Upload().file(PROMPT_FILE, spec.prompt + addition))
-    return addition
+    sections = [installer.add_skills(spec.skills_dir) if spec.skills_dir else "", installer.add_servers()]
+    for program in programs:
+        if program.variant:
+            installer.add_variant(program, program.variant, files.of(program.variant))
+    given = installer.given
+    given.files.hide_from_git()
+    given.prompt_addition = "".join(f"\n\n{section}" for section in sections if section)
+    if given.prompt_addition:
+        sandbox.upload(Upload().file(PROMPT_FILE, spec.prompt + given.prompt_addition))
+    return given
 
 
 class _ToolInstaller:
-    """Puts skills and MCP settings into one sandbox. Its methods return what the prompt has to say."""
+    """Puts skills, MCP settings and instructions into one sandbox.
+
+    The methods for the task's skills and servers return what the prompt has to say of them.
+    """
 
     def __init__(self, task_image: TaskImage, sandbox: Sandbox, programs: Sequence[AgentSpec]) -> None:
         self._task_image = task_image
-        self._layout = task_image.layout
-        self._home = sandbox.env.get("HOME") or task_image.layout.home
         self._sandbox = sandbox
         self._programs = programs
+        self._files = GivenFiles(task_image, sandbox)
+        self.given = GivenTools(self._files)
         # A program that has never been run may not read the paths that its makers' docs name.
         self._reads_paths = bool(programs) and all(program.tried for program in programs)
 
     def add_skills(self, skills_dir: str) -> str:
-        folder = self._absolute(skills_dir)
+        folder = self._files.absolute(skills_dir)
         descriptions = dict(self._skills_in(folder))
         self._sandbox.env["AIRLOCK_SKILLS_DIR"] = folder
         if not descriptions:
             self._task_image.backend.notify(
                 f"{self._task_image.task.name}: the agent gets no skill, since its image has no "
-                f"{folder}/NAME/{_SKILL_FILE}. Check `skills_dir`."
+                f"{folder}/NAME/{SKILL_FILE}. Check `skills_dir`."
             )
             return ""
-        targets = [self._usable_path(program.skills_path) for program in self._programs]
+        self.given.skills += [path.split("/")[-2] for path in descriptions]
+        targets = [self._outside_workspace(program.skills_path) for program in self._programs]
         for target in dict.fromkeys(targets):
             if target and target != folder:
-                self._make_parents(target)
+                self._files.make_parents(target)
                 self._sandbox.upload(copy_of(self._files_in(folder), target))
         if all(targets) and self._reads_paths:
             return ""
@@ -77,29 +100,54 @@ class _ToolInstaller:
             ["You have these skills. When one fits the task, read its file and follow it.", *lines]
         )
 
-    def add_servers(self, servers: Sequence[McpServer]) -> str:
-        config = McpConfig(servers, [*self._layout.variables, *self._task_image.task.spec.env])
+    def add_servers(self) -> str:
+        """Adds the servers of the task and of the variants. A variant's replaces the task's of that name."""
+        task = self._task_image.task.spec
+        of_variants = [server for program in self._programs for server in program.variant_servers]
+        if not task.mcp_servers and not of_variants:
+            return ""
+        config = McpConfig([*task.mcp_servers, *of_variants], [*self._task_image.layout.variables, *task.env])
+        self.given.servers = list(dict.fromkeys(server.name for server in config.servers))
         self._sandbox.env |= config.variables() | {"AIRLOCK_MCP_CONFIG": MCP_CONFIG_FILE}
         self._sandbox.upload(Upload().file(MCP_CONFIG_FILE, config.text("standard")))
-        not_given = [] if self._reads_paths else list(servers)
+        for server in {server.name: server for server in of_variants if server.command}.values():
+            require_answer(self._sandbox, server.name, config.command(server))
+        not_given = [] if self._reads_paths else list(task.mcp_servers)
         for program in self._programs:
-            target = self._usable_path(program.mcp_path)
+            target = (
+                program.mcp_path if program.variant_servers else self._outside_workspace(program.mcp_path)
+            )
             if target:
-                self._make_parents(target)
-                owner = self._layout.owner if self._is_in_home(target) else ROOT
-                self._sandbox.upload(Upload().file(target, config.text(program.mcp_format), owner))
+                text = config.text(program.mcp_format, [*task.mcp_servers, *program.variant_servers])
+                self._write(target, text.encode())
             not_given += [
-                server for server in servers if not (target and can_describe(program.mcp_format, server))
+                server
+                for server in task.mcp_servers
+                if not (target and can_describe(program.mcp_format, server))
             ]
-        if not not_given:
-            return ""
-        lines = [_describe_server(server, config) for server in servers if server in not_given]
-        return "\n".join(
-            [
-                "You can use these MCP servers. If they are not among your tools, connect to them yourself.",
-                *lines,
-            ]
-        )
+        lines = [_describe_server(server, config) for server in task.mcp_servers if server in not_given]
+        heading = "You can use these MCP servers. If they are not among your tools, connect to them yourself."
+        return "\n".join([heading, *lines]) if lines else ""
+
+    def add_variant(self, program: AgentSpec, variant: Variant, files: Tree) -> None:
+        if variant.skills and program.skills_path:
+            self._files.write(self._files.absolute(program.skills_path), inside(SKILLS, files))
+            self.given.skills += [name for name in variant.skills if name not in self.given.skills]
+        if variant.repo_instructions != "keep":
+            self._files.remove(program.repo_instructions_paths)
+        if not variant.instructions:
+            return
+        text = files[INSTRUCTIONS].read()
+        if variant.repo_instructions == "replace":
+            self._write(program.repo_instructions_paths[0].strip("/"), text)
+        elif program.instructions_path:
+            # The other arms read what the image has there, so this one must too.
+            of_image = self._sandbox.read(self._files.absolute(program.instructions_path), MAX_TEXT_BYTES)
+            self._write(program.instructions_path, of_image + b"\n" + text if of_image else text)
+
+    def _write(self, path: str, content: bytes) -> None:
+        folder, name = posixpath.split(self._files.absolute(path))
+        self._files.write(folder, {name: Entry(content)})
 
     def _files_in(self, folder: str) -> Iterator[Member]:
         """Yields a folder's content. Each link points at its own original, so that it works from a copy."""
@@ -113,34 +161,16 @@ class _ToolInstaller:
         """Yields the path and the description of each skill's file."""
         for member, content in self._files_in(folder):
             parts = member.name.split("/")[1:]
-            if len(parts) == 2 and parts[1] == _SKILL_FILE:
+            if len(parts) == 2 and parts[1] == SKILL_FILE:
                 start = decode(content.read(_MAX_FRONT_MATTER_BYTES)) if content else ""
                 yield posixpath.join(folder, *parts), _description_of(start)
             elif len(parts) == 1 and member.issym():
-                yield posixpath.join(folder, *parts, _SKILL_FILE), ""
+                yield posixpath.join(folder, *parts, SKILL_FILE), ""
 
-    def _absolute(self, path: str) -> str:
-        if path == "~" or path.startswith("~/"):
-            path = self._home + path[1:]
-        return posixpath.normpath(posixpath.join(self._layout.workdir, path))
-
-    def _usable_path(self, path: str | None) -> str | None:
+    def _outside_workspace(self, path: str | None) -> str | None:
         """Returns an agent file's path as an absolute one, or None if there is none outside the workspace."""
-        if path is None:
-            return None
-        absolute = self._absolute(path)
-        workdir = self._layout.workdir
-        # With a workdir of /, no file is collected as work.
-        return None if workdir != "/" and PurePosixPath(absolute).is_relative_to(workdir) else absolute
-
-    def _is_in_home(self, path: str) -> bool:
-        return PurePosixPath(path).is_relative_to(self._home)
-
-    def _make_parents(self, path: str) -> None:
-        """Makes the missing folders in the agent's home. Those that the engine makes would be root's."""
-        for parent in map(str, reversed(PurePosixPath(path).parents)):
-            if self._is_in_home(parent) and parent != "/" and not self._sandbox.stat(parent):
-                self._sandbox.upload(Upload().folder(parent, self._layout.owner))
+        absolute = path and self._files.absolute(path)
+        return absolute if absolute and not self._files.is_in_workspace(absolute) else None
 
 
 def _description_of(skill: str) -> str:
@@ -154,8 +184,7 @@ def _description_of(skill: str) -> str:
 
 def _describe_server(server: McpServer, config: McpConfig) -> str:
     if server.transport == "stdio":
-        command = shlex.join([server.command or "", *server.args])
-        return f"- {server.name}: stdio transport, started with {command}"
+        return f"- {server.name}: stdio transport, started with {shlex.join(config.command(server))}"
     headers = [f"{header}: ${variable}" for header, variable in config.header_variables(server).items()]
     needs = f", with the headers {', '.join(headers)}" if headers else ""
     return f"- {server.name}: {server.transport} transport, at {server.url}{needs}"

@@ -78,6 +78,7 @@ def recall_env_files(paths: Sequence[str]) -> None:
 def without_secrets(config: AgentConfig, in_files: Sequence[str], of_tasks: Masker) -> AgentConfig:
     """Returns the config as it may be stored, with a placeholder for each secret that it spells out."""
     settings: list[Mapping[str, str | None]] = [config.env, *(program.env for program in config.programs)]
+    settings += _settings_of_variants(config)
     written_out = [
         _register(name, value)
         for variables in settings
@@ -89,6 +90,20 @@ def without_secrets(config: AgentConfig, in_files: Sequence[str], of_tasks: Mask
     masked = config.with_texts(masker.text)
     names = list(dict.fromkeys([*config.masked, *sorted(masker.used)]))
     return masked.model_copy(update={"masked": names}) if names else config
+
+
+def _settings_of_variants(config: AgentConfig) -> Iterator[Mapping[str, str]]:
+    """Yields the values that a variant spells out, each under a name that says whether it is a secret."""
+    for variant in config.variants:
+        yield from ({"ARGUMENT": word} for word in variant.args)
+        for server in variant.servers:
+            values = [*server.env.items(), *(("ARGUMENT", word) for word in server.args), ("URL", server.url)]
+            for header, value in server.headers.items():
+                is_login = header.lower() == "authorization"
+                values.append(("MCP_TOKEN", value.split(" ")[-1]) if is_login else (header.upper(), value))
+            for name, text in values:
+                if text and not secrets.referenced_in([text]):
+                    yield {re.sub(r"\W", "_", name, flags=re.ASCII): text}
 
 
 def _register(name: str, value: str) -> str:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import click
 
-from runner.agents.registry import agent_classes, load_agent, names_agent_class
-from runner.agents.spec import AgentSpec, built_in_agent_files, load_agent_spec
+from runner.agents.agent_file import built_in_agent_files, load_agent_source, load_agent_spec
+from runner.agents.registry import agent_classes, load_agent
+from runner.agents.spec import AgentSpec
 from runner.cli.common import json_option, print_json
 from runner.gateway.providers import PROVIDERS, ProviderName
 from runner.report.terminal import print_table
@@ -46,8 +47,12 @@ def agents_command(sources: Sequence[str], as_json: bool) -> None:
 
 
 def _summary(source: str) -> _AgentSummary:
-    if not names_agent_class(source):
-        return _summary_of_file(load_agent_spec(source, list(agent_classes())))
+    loaded = load_agent_source(source, agent_classes())
+    extension = loaded.extension
+    if isinstance(loaded.base, AgentSpec):
+        return _summary_of_file(extension.applied_to(loaded.base) if extension else loaded.base)
+    if extension:
+        return _summary(loaded.base).model_copy(update={"name": extension.variant.name})
     agent = load_agent(source)
     if source in built_in_agent_files():
         # The class drives a program of the same name, whose file has the version.
@@ -69,7 +74,7 @@ def _summary_of_file(spec: AgentSpec) -> _AgentFileSummary:
     if spec.needs_model:
         needs.append("--model")
     return _AgentFileSummary(
-        name=spec.name,
+        name=spec.title,
         description=spec.description,
         version=spec.version,
         needs=needs,

@@ -17,6 +17,8 @@ _CORE_COMMANDS = {
         _command("agents", "agents", "List the built-in agents and what each needs."),
     ],
     "Read and compare results": [
+        _command("runs", "runs", "List the runs of an output folder, and each agent's trend."),
+        _command("runs", "view", "Serve a run's page on this machine, and update it while the run goes."),
         _command("report", "report", "Write and show a run's reports."),
         _command("report", "compare", "Tell whether one run is better or worse than another."),
         _command("baseline", "baseline", "Keep an accepted result, and check later runs against it."),

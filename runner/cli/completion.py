@@ -14,8 +14,8 @@ def complete_task(_context: Context, _parameter: Parameter, start: str) -> list[
 
 
 def complete_agent(_context: Context, _parameter: Parameter, start: str) -> list[CompletionItem]:
+    from runner.agents.agent_file import built_in_agent_files
     from runner.agents.registry import agent_classes
-    from runner.agents.spec import built_in_agent_files
 
     return _paths_or(dict.fromkeys([*agent_classes(), *built_in_agent_files()]), start)
 

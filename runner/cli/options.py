@@ -79,6 +79,7 @@ agent_options = together(
         multiple=True,
         shell_complete=complete_agent,
         help="Run a built-in agent, an agent file, or a Python class given as module:Class. "
+        "BASE+FILE runs a variant on another base. "
         "The default is oracle, which applies the reference solution. Repeat it to compare agents.",
     ),
     click.option(

@@ -11,9 +11,9 @@ from runner.cli.common import PATH, json_option, notice, print_json, say
 from runner.files import display_path
 from runner.report import baseline, print_summary, write_reports
 from runner.report.compare import compare
-from runner.report.comparison_output import print_comparison, write_comparison
+from runner.report.comparison_output import print_comparison, store_comparison, write_comparison
 from runner.report.harbor import open_run
-from runner.report.scores import AgentScores, read_scores, select_agents, select_two_agents
+from runner.report.scores import AgentScores, read_scores, select_agents, select_within_run
 from runner.report.triage import triage
 from runner.store import Run
 
@@ -85,7 +85,7 @@ def report_command(path: Path, patterns: tuple[Path, ...], as_json: bool) -> Non
     "--output",
     type=PATH,
     metavar="DIR",
-    help="Write the comparison's files to this folder. The default is NEW's folder.",
+    help="Write the comparison's files to this folder. By default they go into NEW's folder.",
 )
 @json_option
 def compare_command(
@@ -101,9 +101,9 @@ def compare_command(
 ) -> None:
     """Say whether NEW is better or worse than BASE.
 
-    BASE and NEW are each a run, a baseline file or a Harbor job. Without NEW, two agents of BASE are
-    compared. The exit code is 1 if NEW is worse, or if BASE is a baseline file and one of its tasks
-    changed or is missing.
+    BASE and NEW are each a run, a baseline file or a Harbor job. Without NEW, the other agents of BASE
+    are compared with its first. The exit code is 1 if NEW is worse, or if BASE is a baseline file and one
+    of its tasks changed or is missing.
     """
     base_agents, base_run = _open_scores(base)
     if new:
@@ -112,21 +112,25 @@ def compare_command(
         new_agents = select_agents(new_agents, new_agent)
     else:
         new_run = base_run
-        base_agents, new_agents = select_two_agents(base_agents, base_agent, new_agent)
+        base_agents, new_agents = select_within_run(base_agents, base_agent, new_agent)
     # A run that is compared with a baseline file must cover all of the baseline.
     require_all = base_run is None and new_run is not None and not allow_changed
     comparison = compare(
-        base_agents, new_agents, max_drop, ignore_limits=ignore_limits, require_all=require_all
+        base_agents,
+        new_agents,
+        max_drop,
+        ignore_limits=ignore_limits,
+        require_all=require_all,
+        each_with_base=new is None,
     )
     if as_json:
         print_json(comparison.as_json())
     else:
         print_comparison(comparison)
-    if output is None and new_run:
-        output = new_run.folder
     if output:
-        page = write_comparison(comparison, output)
-        notice(f"\nPage: {display_path(page)}")
+        notice(f"\nPage: {display_path(write_comparison(comparison, output))}")
+    elif new_run:
+        notice(f"\nPage: {display_path(store_comparison(comparison, new_run))}")
     sys.exit(0 if comparison.passes else 1)
 
 

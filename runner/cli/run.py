@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from runner.agents.config import read_agent_files
+from runner.agents.files import AgentFiles
 from runner.agents.protocol import AgentSelection
 from runner.agents.selection import select_agents
 from runner.cli import options
@@ -20,18 +20,20 @@ from runner.cli.common import (
     print_json,
     tasks_argument,
 )
+from runner.cli.dry_run import print_forecast
 from runner.cli.echo import Echo, wait_for_echo
 from runner.cli.flag_values import OverrideFlags, SettingsFlags, gather_selection
 from runner.cli.gather import gather
 from runner.cli.project import with_project_env
-from runner.cli.report import allow_changed_option, max_drop_option, run_argument
+from runner.cli.report import POINTS, allow_changed_option, max_drop_option, run_argument
 from runner.cli.sections import SectionedCommand, parameters
 from runner.cli.value_types import COUNT, RATE
 from runner.errors import BadInput
 from runner.extensions import plugins
 from runner.report import baseline, print_summary
 from runner.run.execute import Outcome, execute, open_executor
-from runner.run.plan import Plan, StoredRun, failed_tasks, overridden
+from runner.run.forecast import forecast
+from runner.run.plan import DEFAULT_CAP, DEFAULT_MARGIN, Plan, StoredRun, failed_tasks, overridden
 from runner.run.progress import Progress
 from runner.run.regrade import changed_verdicts, plan_regrade
 from runner.run.settings import RunSettings
@@ -57,8 +59,20 @@ _RUN_SECTIONS: dict[str, Sequence[click.Parameter]] = {
             "--trials",
             type=COUNT,
             metavar="N",
-            default=1,
-            help="Run each agent N times on each task. The default is 1.",
+            help="Run each agent N times on each task. "
+            f"The default is 1, or {DEFAULT_CAP} with --until-decided.",
+        ),
+        click.option(
+            "--until-decided",
+            is_flag=True,
+            help="Compare each agent with the first, and stop as soon as it is better, worse or too close "
+            "to matter. --trials is then the most trials of a task.",
+        ),
+        click.option(
+            "--margin",
+            type=POINTS,
+            help="With --until-decided, a change of fewer percentage points than this does not matter. "
+            f"The default is {DEFAULT_MARGIN:g}.",
         ),
     ),
     "Agents": parameters(options.agent_options),
@@ -91,7 +105,16 @@ _RUN_SECTIONS: dict[str, Sequence[click.Parameter]] = {
         allow_changed_option,
     ),
     "Agents from plug-ins": PLUGIN_FLAGS,
-    "Output": parameters(options.out_option, options.verbose_option, json_option),
+    "Output": parameters(
+        options.out_option,
+        options.verbose_option,
+        json_option,
+        click.option(
+            "--dry-run",
+            is_flag=True,
+            help="Show the plan, what must be built, and the likely cost and time. Start nothing.",
+        ),
+    ),
 }
 
 
@@ -107,7 +130,10 @@ def run_command(
     override_flags: OverrideFlags,
     settings_flags: SettingsFlags,
     only_failed: Path | None,
-    trials: int,
+    trials: int | None,
+    until_decided: bool,
+    margin: float | None,
+    dry_run: bool,
     out: Path,
     verbose: bool,
     as_json: bool,
@@ -122,6 +148,9 @@ def run_command(
         baseline.read(settings_flags.baseline)
     elif settings_flags.max_drop is not None:
         raise BadInput("--max-drop is measured from a baseline. Add --baseline FILE.")
+    if not until_decided and _was_typed("margin"):
+        raise BadInput("--margin says when --until-decided may stop. Add that flag.")
+    trials = trials or (DEFAULT_CAP if until_decided else 1)
     selection = replace(selection, env=with_project_env(selection.env))
     settings = settings_flags.applied_to(RunSettings(overrides=override_flags.as_overrides()))
     earlier = StoredRun(Run.open(only_failed)) if only_failed else None
@@ -138,11 +167,18 @@ def run_command(
         tasks[:] = [overridden(task, settings.overrides) for task in tasks]
         variants = select_agents(selection, tasks)
         _leave_out_tasks_without_agent(tasks, variants)
-        plan = Plan(tasks, variants, settings, trials, agent_files=read_agent_files(selection.folder))
+        plan = Plan(
+            tasks, variants, settings, trials, agent_files=AgentFiles.read(selection.folder, variants)
+        )
     plan = replace(plan, left_out=tasks.left_out)
     if earlier:
         subset = f"This run has only the tasks that did not pass in {earlier.run.manifest.id}."
         plan = replace(plan, notices=[subset])
+    if until_decided:
+        plan = plan.until_decided(DEFAULT_MARGIN if margin is None else margin)
+    if dry_run:
+        _print_dry_run(plan, out, as_json)
+        return
     plan.check_host()
     sys.exit(_execute_and_print(lambda: plan.store(out), settings, verbose, as_json).exit_code)
 
@@ -221,11 +257,22 @@ def _leave_out_tasks_without_agent(tasks: TaskList, variants: Sequence[AgentVari
     tasks[:] = [task for task in tasks if task.name not in names]
 
 
+def _was_typed(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) == ParameterSource.COMMANDLINE
+
+
+def _print_dry_run(plan: Plan, out: Path, as_json: bool) -> None:
+    found = forecast(plan, out)
+    if as_json:
+        print_json(found.as_json())
+    else:
+        print_forecast(found)
+
+
 def _refuse_agent_flags() -> None:
     """Raises BadInput if the user typed a flag that would change an agent. airlock.yaml's do not count."""
-    context = click.get_current_context()
     for flag in (*_RUN_SECTIONS["Agents"], *PLUGIN_FLAGS):
-        if context.get_parameter_source(str(flag.name)) == ParameterSource.COMMANDLINE:
+        if _was_typed(str(flag.name)):
             raise BadInput(
                 "--only-failed repeats that run's agents as they were. To change them, name one with --agent."
             )

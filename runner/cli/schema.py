@@ -6,7 +6,7 @@ import click
 
 from runner.cli.common import print_json
 
-_MODELS = {"task": "runner.task.model:TaskSpec", "agent": "runner.agents.spec:AgentSpec"}
+_MODELS = {"task": "runner.task.model:TaskSpec", "agent": "runner.agents.agent_file:AgentFile"}
 
 
 @click.command()

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, AwareDatetime, Field, ValidationError
 from runner.errors import BadInput
 from runner.files import read_text, write_text
 from runner.report.compare import Comparison, changed_or_missing, compare
-from runner.report.comparison_output import print_comparison, write_comparison
+from runner.report.comparison_output import print_comparison, store_comparison
 from runner.report.scores import AgentScores, read_scores
 from runner.report.terminal import Terminal
 from runner.results import Record
@@ -102,7 +102,7 @@ def gate(baseline: Baseline, run: Run, max_drop: float | None, *, allow_changed:
         terminal.heading("The baseline does not fit this run")
         terminal.lines(*str(error).split("\n"))
         return 2
-    write_comparison(comparison, run.folder)
+    store_comparison(comparison, run)
     print_comparison(comparison, stderr=True)
     return 0 if comparison.passes else 1
 

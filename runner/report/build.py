@@ -9,6 +9,7 @@ from typing import get_args
 from runner.errors import BadInput
 from runner.files import display_path
 from runner.report import causes, evidence
+from runner.report.experiment import compare_agents
 from runner.report.figures import LoadedTrial, agent_reports, narrow_to_task
 from runner.report.formatting import dollars
 from runner.report.model import AgentReport, EarlierAttempt, Report, TaskSummary, TrialReport, TrialStatus
@@ -27,13 +28,19 @@ _MIN_SCAN_BYTES = 512
 _MAX_SCAN_BYTES = 64 << 10
 
 
-def build_report(run: Run, trials: Sequence[LoadedTrial], pattern_files: Sequence[Path] = ()) -> Report:
-    """Builds the report. Its `trials` are in the same order as the stored trials that it is given."""
+def build_report(
+    run: Run, trials: Sequence[LoadedTrial], pattern_files: Sequence[Path] = (), *, reads_logs: bool = True
+) -> Report:
+    """Builds the report. Its `trials` are in the same order as the stored trials that it is given.
+
+    Without `reads_logs`, it is made from the results alone, and lacks hints, routing and unfinished spending.
+    """
     manifest = run.manifest
     shown_folder = display_path(run.folder)
     rows = [_trial_report(run, shown_folder, trial) for trial in trials]
-    patterns = PatternMatcher(pattern_files)
+    patterns = PatternMatcher(pattern_files) if reads_logs else None
     failures = _explain_failures(rows, trials, patterns)
+    notices = list(_run_notices(run, rows, _cost_of_unfinished(run, rows) if reads_logs else 0))
     counts = Counter(row.status for row in rows)
     agents = agent_reports(manifest, trials)
     return Report(
@@ -41,13 +48,21 @@ def build_report(run: Run, trials: Sequence[LoadedTrial], pattern_files: Sequenc
         started=manifest.started,
         airlock_version=manifest.airlock_version,
         grading=sorted({task.grading for task in manifest.tasks}),
-        notices=[*_model_notices(agents), *_run_notices(run, rows), *patterns.notices],
+        notices=[*_model_notices(agents), *notices, *(patterns.notices if patterns else ())],
         left_out=manifest.left_out,
         counts={status: counts[status] for status in get_args(TrialStatus)},
         agents=agents,
+        comparisons=compare_agents(run, trials),
         groups=causes.group_failures(failures),
         trials=rows,
     )
+
+
+def trial_report_in_full(run: Run, trial: LoadedTrial) -> TrialReport:
+    """Describes one trial, with all that its logs add."""
+    row = _trial_report(run, display_path(run.folder), trial)
+    _explain_failures([row], [trial], PatternMatcher(()))
+    return row
 
 
 def task_summaries(run: Run, report: Report) -> Iterator[TaskSummary]:
@@ -71,17 +86,26 @@ def task_summaries(run: Run, report: Report) -> Iterator[TaskSummary]:
 
 
 def _explain_failures(
-    rows: Sequence[TrialReport], trials: Sequence[LoadedTrial], patterns: PatternMatcher
+    rows: Sequence[TrialReport], trials: Sequence[LoadedTrial], patterns: PatternMatcher | None
 ) -> list[causes.FailedTrial]:
-    """Sets the `cause` of each finished trial that did not pass, and returns those trials."""
+    """Sets the `cause` of each finished trial that did not pass, and returns those trials.
+
+    Given `patterns`, it reads the trials' logs too, and sets each one's `routing`.
+    """
     failure_count = sum(row.status not in ("pass", "unfinished") for row in rows)
     share = _SCAN_BYTES_IN_ALL // max(1, failure_count)
     scan_bytes = min(_MAX_SCAN_BYTES, max(_MIN_SCAN_BYTES, share))
     failures = []
     for row, trial in zip(rows, trials, strict=True):
+        if trial.result and patterns:
+            row.routing = evidence.read_routing(trial.planned.paths)
         if trial.result and row.status != "pass":
-            output = evidence.read_ends(trial.planned.paths.output_log, tail=scan_bytes)
-            row.cause = causes.cause_of(trial.result, patterns.hints(printable(output)))
+            hints = []
+            if patterns:
+                hints = patterns.hints(
+                    printable(evidence.read_ends(trial.planned.paths.output_log, tail=scan_bytes))
+                )
+            row.cause = causes.cause_of(trial.result, hints)
             failures.append(causes.FailedTrial(row, row.cause, trial.result))
     return failures
 
@@ -89,7 +113,7 @@ def _explain_failures(
 def _trial_report(run: Run, shown_folder: str, trial: LoadedTrial) -> TrialReport:
     planned = trial.planned
     result = trial.result
-    path = _path_in_run(run, planned.folder)
+    path = run.trial_path(planned.task, planned.variant, planned.number)
     if result is None:
         return TrialReport(
             task=planned.task,
@@ -117,7 +141,6 @@ def _trial_report(run: Run, shown_folder: str, trial: LoadedTrial) -> TrialRepor
         scripted=bool(result.traffic and result.traffic.scripted),
         log=_error_log(run, planned.paths) if result.status == "error" else None,
         repro=_repro_command(run, f"{shown_folder}/{path}", result),
-        routing=evidence.read_routing(planned.paths),
     )
 
 
@@ -171,7 +194,7 @@ def _model_notices(agents: Sequence[AgentReport]) -> Iterator[str]:
             )
 
 
-def _run_notices(run: Run, rows: Sequence[TrialReport]) -> Iterator[str]:
+def _run_notices(run: Run, rows: Sequence[TrialReport], unfinished_cost: float) -> Iterator[str]:
     if left_out := run.manifest.left_out:
         names = listed([entry.task for entry in left_out])
         yield f"These figures are not those of the whole suite, with {count_left_out(left_out)}: {names}."
@@ -182,8 +205,10 @@ def _run_notices(run: Run, rows: Sequence[TrialReport]) -> Iterator[str]:
         yield f"This is a regrade of {run.manifest.regrade_of}: no agent ran again."
     if scripted := sum(row.scripted for row in rows):
         yield f"{counted(scripted, 'trial')} had a scripted model, which says nothing of a real one."
-    if spent := _cost_of_unfinished(run, rows):
-        yield f"The unfinished trials had spent {dollars(spent)}, which the figures leave out."
+    if run.manifest.margin is not None:
+        yield "--until-decided may give tasks unequal numbers of trials. In a rate, each weighs the same."
+    if unfinished_cost:
+        yield f"The unfinished trials had spent {dollars(unfinished_cost)}, which the figures leave out."
     if retried := sum(row.attempt > 1 for row in rows):
         notice = (
             f"{counted(retried, 'trial')} had more than one attempt. Only the last counts in the figures."

@@ -12,10 +12,6 @@ from runner.results import Record
 from runner.task.left_out import LeftOutTask, count_left_out
 from runner.text import counted, listed
 
-ComparisonVerdict = Literal["better", "worse", "cannot tell"]
-
-# If a smaller change was seen, the advice on how many trials to run is for a change of this size.
-_SMALLEST_CHANGE_OF_INTEREST = 0.05
 _MAX_REASONS_IN_ERROR = 20
 
 
@@ -55,7 +51,9 @@ class AgentComparison(Record):
 
     base: SideFigures
     new: SideFigures
-    verdict: ComparisonVerdict
+    verdict: stats.ComparisonVerdict
+    # If this is true, the verdict is that of --until-decided, and does not follow from the p-value.
+    is_sequential: bool = False
     tasks: int
     # This is the change in the pass rate, from -1 to 1.
     change: float
@@ -108,13 +106,14 @@ def compare(
     *,
     ignore_limits: bool = False,
     require_all: bool = False,
+    each_with_base: bool = False,
 ) -> Comparison:
     """Compares the agents of two sides. Raises BadInput if no task can be compared.
 
     `max_drop` is in percentage points. With `require_all`, the comparison does not pass unless `new` has
-    every agent and task of `base`, unchanged.
+    every agent and task of `base`, unchanged. `each_with_base` pairs every new agent with the one base agent.
     """
-    pairs = _pair_agents(base, new)
+    pairs = [_AgentPair(base[0], agent) for agent in new] if each_with_base else _pair_agents(base, new)
     left_out = [f"agent {label}: only in base" for label in _unpaired_labels(base, pairs)]
     left_out += [f"agent {label}: only in new" for label in _unpaired_labels(new, pairs)]
     notices = []
@@ -252,6 +251,8 @@ def _caveats(pair: _AgentPair, tasks: list[str]) -> Iterator[str]:
         if agent.left_out:
             names = listed([entry.task for entry in agent.left_out])
             yield f"Run {agent.run} is not the whole suite, with {count_left_out(agent.left_out)}: {names}."
+        if agent.stopped_early and not _sequential_verdict(pair):
+            yield f"Run {agent.run} chose its trials by their results, which makes this p-value less exact."
         if agent.scripted:
             yield f"{agent.label} of {agent.run} had a scripted model."
         if agent.model_changed:
@@ -264,16 +265,10 @@ def _compare_pair(
     pair: _AgentPair, tasks: list[str], alpha: float, max_drop: float | None
 ) -> AgentComparison:
     counts = [(pair.base.tasks[task].count, pair.new.tasks[task].count) for task in tasks]
-    # Rounding keeps floating-point error from looking like a change, or from tipping a drop over its limit.
-    change = round(stats.change(counts), 12)
-    drop_in_points = round(-100 * change, 8)
-    p_value = stats.p_value(counts)
-    verdict = _verdict(change, p_value, alpha)
-    detectable = None
-    trials_needed = None
-    if verdict == "cannot tell":
-        detectable = max(abs(change), _SMALLEST_CHANGE_OF_INTEREST)
-        trials_needed = stats.trials_needed(counts, detectable, alpha)
+    found = stats.judge(counts, alpha)
+    verdict = _sequential_verdict(pair)
+    # Rounding keeps floating-point error from tipping a drop over its limit.
+    drop_in_points = round(-100 * found.change, 8)
     task_changes = [
         TaskChange(task=task, base=before, new=after, change=after.rate - before.rate)
         for task, (before, after) in zip(tasks, counts, strict=True)
@@ -282,22 +277,22 @@ def _compare_pair(
     return AgentComparison(
         base=_side_figures(pair.base, tasks),
         new=_side_figures(pair.new, tasks),
-        verdict=verdict,
+        verdict=verdict or found.verdict,
+        is_sequential=verdict is not None,
         tasks=len(tasks),
-        change=change,
-        p_value=p_value,
+        change=found.change,
+        p_value=found.p_value,
         over_max_drop=max_drop is not None and drop_in_points > max_drop,
-        trials_needed=trials_needed,
-        detectable=detectable,
+        trials_needed=None if verdict else found.trials_needed,
+        detectable=None if verdict else found.detectable,
         regressed=[task for task in task_changes if task.change < 0],
         improved=[task for task in task_changes if task.change > 0],
     )
 
 
-def _verdict(change: float, p_value: float, alpha: float) -> ComparisonVerdict:
-    if p_value > alpha or change == 0:
-        return "cannot tell"
-    return "better" if change > 0 else "worse"
+def _sequential_verdict(pair: _AgentPair) -> stats.ComparisonVerdict | None:
+    """Returns the verdict of the run's own test, if that is what decided when these two agents stopped."""
+    return pair.new.sequential_verdicts.get(pair.base.label) if pair.base.run == pair.new.run else None
 
 
 def _side_figures(agent: AgentScores, tasks: list[str]) -> SideFigures:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from runner.files import write_text
 from runner.report.compare import AgentComparison, Comparison
+from runner.report.experiment_text import advice_sentence, change_sentence
 from runner.report.formatting import (
     ListItem,
     TextList,
@@ -18,12 +19,26 @@ from runner.report.formatting import (
 )
 from runner.report.rendering import render_html, render_markdown
 from runner.report.terminal import Terminal
-from runner.text import counted, listed
+from runner.store import Run
+from runner.text import listed
 
 _PAGE = "comparison.html"
 _HOW_TO_ACCEPT = "If that is intended, pass --allow-changed, or promote a new baseline with it."
 _ITEMS_IN_TERMINAL = 20
 _ITEMS_IN_MARKDOWN = 30
+
+
+def store_comparison(comparison: Comparison, run: Run) -> Path:
+    """Writes a comparison to a folder of its own in the run, and returns the path of its page.
+
+    The run's own comparison.json, .md and .html are always those of the latest one.
+    """
+    names = []
+    for pair in comparison.pairs:
+        base = pair.base.label if pair.base.run == pair.new.run else f"{pair.base.label} of {pair.base.run}"
+        names.append(f"{pair.new.label} against {base}")
+    write_comparison(comparison, run.folder)
+    return write_comparison(comparison, run.comparison_folder(" and ".join(names)))
 
 
 def write_comparison(comparison: Comparison, folder: Path) -> Path:
@@ -62,16 +77,11 @@ def _headline(pair: AgentComparison) -> str:
 
 def _explanation(comparison: Comparison, pair: AgentComparison) -> Iterator[str]:
     """Yields the sentences that explain a verdict."""
-    p_value = "p < 0.001" if pair.p_value < 0.001 else f"p = {pair.p_value:.3f}"
-    yield (
-        f"The pass rate changed by {100 * pair.change:+.1f} points over {counted(pair.tasks, 'task')} "
-        f"({p_value}; significant up to {comparison.alpha:.3g})."
+    yield change_sentence(
+        pair.change, pair.tasks, None if pair.is_sequential else pair.p_value, comparison.alpha
     )
-    if pair.detectable:
-        yield (
-            f"About {pair.trials_needed} trials per task, on both sides, would find a true change of "
-            f"{100 * pair.detectable:.0f} points 4 times in 5."
-        )
+    if pair.trials_needed and pair.detectable:
+        yield advice_sentence(pair.trials_needed, pair.detectable)
     if pair.verdict == "cannot tell" and pair.change < 0 and comparison.max_drop is None:
         yield "A drop that may be noise fails no gate. To fail on its size alone, pass --max-drop POINTS."
     if pair.over_max_drop:

@@ -1,7 +1,7 @@
 """Reads a run's trials, and computes the figures of each agent and of each agent on each task."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, mean
 
@@ -23,12 +23,14 @@ class LoadedTrial:
     damage: str = ""
 
 
-def read_trials(run: Run) -> list[LoadedTrial]:
+def read_trials(
+    run: Run, read: Callable[[PlannedTrial], Result | None] = PlannedTrial.result
+) -> list[LoadedTrial]:
     """Reads every planned trial of a run. They are ordered by task, then by agent, then by number."""
     by_task_and_agent = defaultdict(list)
     for planned in run.planned_trials():
         try:
-            trial = LoadedTrial(planned, planned.result())
+            trial = LoadedTrial(planned, read(planned))
         except BadInput as error:
             trial = LoadedTrial(planned, None, damage=str(error).replace(f"{planned.folder}/", "", 1))
         by_task_and_agent[planned.task, planned.variant.label].append(trial)
@@ -133,7 +135,7 @@ def _pooled_figures(trials: Sequence[LoadedTrial]) -> Figures:
         pass_hat_k=stats.pass_hat_k(passes, scored),
         cost_usd=spend(_total_cost(results)),
         tokens=spend(sum(map(total_tokens, results)) or None),
-        seconds=spend(sum(map(_agent_seconds, results))),
+        seconds=spend(sum(map(agent_seconds, results))),
         models=models_used.usage_by_model(results),
         model_changed=len(on_other_model),
         answered_by=list(models_used.usage_by_model(on_other_model)),
@@ -162,7 +164,7 @@ def _total_cost(results: Sequence[Result]) -> float | None:
     return sum(costs) if costs else None
 
 
-def _agent_seconds(result: Result) -> float:
+def agent_seconds(result: Result) -> float:
     """Returns how long the agent ran, leaving out the build and the grading where they were timed apart."""
     if "agent" in result.seconds:
         return result.seconds["agent"]

@@ -32,6 +32,14 @@ class TextList(NamedTuple):
     footer: str = ""
 
 
+class TextSection(NamedTuple):
+    """Holds sentences and tables under a heading."""
+
+    title: str
+    lines: Sequence[str]
+    tables: Sequence[TextTable]
+
+
 def omission_note(total: int, limit: int, page: str) -> str:
     """Returns the footer of a table or list that was cut to `limit` entries, or "" if all of them fit."""
     return f"And {total - limit} more: see {page}." if total > limit else ""

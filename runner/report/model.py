@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from runner.report.models_used import label_with_models
+from runner.report.sequential import Decision
+from runner.report.stats import ComparisonVerdict
 from runner.results import ModelUsage, Record, Status, Stop
 from runner.task.left_out import LeftOutTask
 
@@ -174,6 +176,102 @@ class FailureGroup(Record):
     trials: list[str]
 
 
+class Difference(Record):
+    """Names a setting in which two agents differ. A side that lacks the setting is null."""
+
+    setting: str
+    base: str | None
+    new: str | None
+
+
+class Change(Record):
+    """Says how a figure differs between two agents. Each side is a mean over the tasks that both scored."""
+
+    base: float
+    new: float
+    change: float
+    # This is null if there are too few trials for one.
+    interval: tuple[float, float] | None
+    level: Share = 0.95
+
+
+class Uses(Record):
+    """Counts the trials that had a skill or a tool, those that used it, and their uses in all."""
+
+    offered: int = 0
+    trials: int = 0
+    calls: int = 0
+
+
+class ToolUses(Record):
+    """Says how often two agents used a `skill`, an `mcp_server` or an `mcp_tool`.
+
+    A side is null if it lacked that, or if its output does not show its tool calls.
+    """
+
+    kind: str
+    name: str
+    base: Uses | None
+    new: Uses | None
+
+
+class FlippedTask(Record):
+    """Describes a task on which two agents differ. `base` and `new` hold the passes and the scored trials."""
+
+    task: str
+    base: tuple[int, int]
+    new: tuple[int, int]
+    change: float
+    # These are the paths of one trial of each agent. One of them passed, and the other did not.
+    base_trial: str
+    new_trial: str
+
+
+class Stopping(Record):
+    """Says why --until-decided stopped comparing two agents."""
+
+    # This is null while the run could still go on.
+    decision: Decision | None
+    # This is in percentage points.
+    margin: float
+    # These count the trials of both agents: those that were scored, and those that --trials allowed.
+    trials: int
+    max_trials: int
+
+
+class AgentChange(Record):
+    """Compares an agent with the first of its run. `base` and `new` are their labels."""
+
+    base: str
+    new: str
+    verdict: ComparisonVerdict
+    # This counts the tasks on which both have a scored trial.
+    tasks: int
+    # This counts the trials of either agent that have no result.
+    unfinished: int
+    # This is the significance level: 5%, divided by the number of comparisons.
+    alpha: float
+    # A run with --until-decided has `stopping` in the place of the next three.
+    p_value: float | None
+    trials_needed: int | None
+    detectable: float | None
+    stopping: Stopping | None
+    differences: list[Difference]
+    pass_rate: Change | None
+    cost_usd: Change | None
+    tokens: Change | None
+    # A turn is one model call.
+    turns: Change | None
+    seconds: Change | None
+    tools: list[ToolUses]
+    flipped: list[FlippedTask]
+
+    @property
+    def is_undecided(self) -> bool:
+        """This is true if --until-decided needs more trials."""
+        return self.stopping is not None and self.stopping.decision is None
+
+
 class Report(Record):
     """Holds the results of one Airlock run."""
 
@@ -186,6 +284,7 @@ class Report(Record):
     left_out: list[LeftOutTask] = Field(default_factory=list)
     counts: dict[TrialStatus, int]
     agents: list[AgentReport]
+    comparisons: list[AgentChange] = Field(default_factory=list)
     groups: list[FailureGroup]
     trials: list[TrialReport]
 

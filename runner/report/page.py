@@ -11,13 +11,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runner.files import write_text
-from runner.report import evidence, summary
+from runner.report import evidence, experiment_text, history_text, summary
 from runner.report.evidence import TranscriptEntry
 from runner.report.figures import LoadedTrial, total_tokens
 from runner.report.formatting import dollars
+from runner.report.history import History
 from runner.report.model import Cause, EarlierAttempt, Report, Routing, TrialReport
 from runner.report.rendering import TEMPLATES, render_html
 from runner.results import Record, Result
+from runner.store import TrialPaths
 from runner.text import counted, listed, printable
 
 # A budget is a number of characters of transcripts, diffs and logs.
@@ -41,6 +43,7 @@ class _GridTrial(NamedTuple):
     status: str
     flags: list[str]
     group_number: int | None
+    path: str
 
 
 class _GridTask(NamedTuple):
@@ -93,27 +96,40 @@ class _TrialDetails(Record):
 
 def write_page(path: Path, report: Report, trials: Sequence[LoadedTrial]) -> None:
     # Each trial has a line of its own, which the page parses only when that trial is opened.
-    detail_lines = []
-    for row, trial, budget in zip(report.trials, trials, _trial_budgets(report.trials), strict=True):
-        details = _trial_details(row, trial, budget)
-        detail_lines.append(_embeddable_json(details.model_dump(exclude_none=True)))
-    script = (TEMPLATES / "report.js").read_text(encoding="utf-8")
-    page = render_html(
+    lines = map(details_json, report.trials, trials, _trial_budgets(report))
+    write_text(path, _render(report, ["report.js"], details="\n".join(lines), history=None))
+
+
+def render_live_page(report: Report, history: History, version: str) -> str:
+    """Returns the page of `airlock view`, which asks its server for a trial's details and for news."""
+    scripts = ["report.js", "live.js"]
+    return _render(report, scripts, details="", history=history, history_text=history_text, version=version)
+
+
+def details_json(row: TrialReport, trial: LoadedTrial, budget: int = _MAX_TRIAL_BUDGET) -> str:
+    return _embeddable_json(_trial_details(row, trial, budget).model_dump(exclude_none=True))
+
+
+def _render(report: Report, scripts: Sequence[str], **values: object) -> str:
+    script = "".join((TEMPLATES / name).read_text(encoding="utf-8") for name in scripts)
+    return render_html(
         "report.html",
         report=report,
         summary=summary,
+        experiment=experiment_text,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         index=_embeddable_json({"trials": list(_grid_trials(report)), "agents": list(_grid_agents(report))}),
-        details="\n".join(detail_lines),
+        **values,
     )
-    write_text(path, page)
 
 
 def _grid_trials(report: Report) -> Iterator[_GridTrial]:
     group_numbers = {path: number for number, group in enumerate(report.groups) for path in group.trials}
     for row in report.trials:
-        yield _GridTrial(row.task, row.label, row.title, row.status, row.flags, group_numbers.get(row.path))
+        yield _GridTrial(
+            row.task, row.label, row.title, row.status, row.flags, group_numbers.get(row.path), row.path
+        )
 
 
 def _grid_agents(report: Report) -> Iterator[_GridAgent]:
@@ -124,16 +140,25 @@ def _grid_agents(report: Report) -> Iterator[_GridAgent]:
         yield _GridAgent(agent.label, tasks, agent.name)
 
 
-def _trial_budgets(rows: Sequence[TrialReport]) -> list[int]:
+def _trial_budgets(report: Report) -> list[int]:
     """Shares the page's budget among the trials.
 
-    If not all of them fit, failures come first, and every task's first trials come before its later ones.
+    If not all of them fit, those that are shown side by side come first, and then failures. Every task's
+    first trials come before its later ones.
     """
-    weights = [1 if row.status == "pass" else _FAILURE_WEIGHT for row in rows]
+    rows = report.trials
+    flipped = [task for comparison in report.comparisons for task in comparison.flipped]
+    side_by_side = {path for task in flipped for path in (task.base_trial, task.new_trial)}
+    weights = [
+        1 if row.status == "pass" and row.path not in side_by_side else _FAILURE_WEIGHT for row in rows
+    ]
+    ranks = [
+        (row.path not in side_by_side, -weight, row.trial) for row, weight in zip(rows, weights, strict=True)
+    ]
     budget_per_weight = _PAGE_BUDGET // max(1, sum(weights))
     budgets = [0] * len(rows)
     remaining = _PAGE_BUDGET
-    for index in sorted(range(len(rows)), key=lambda index: (-weights[index], rows[index].trial)):
+    for index in sorted(range(len(rows)), key=ranks.__getitem__):
         budget = min(_MAX_TRIAL_BUDGET, max(_MIN_TRIAL_BUDGET, budget_per_weight * weights[index]))
         if budget <= remaining:
             budgets[index] = budget
@@ -154,7 +179,7 @@ def _trial_details(row: TrialReport, trial: LoadedTrial, budget: int) -> _TrialD
     )
     result = trial.result
     if result is None:
-        return details
+        return _with_files(details, trial.planned.paths, budget) if trial.planned.folder.exists() else details
     details.remarks += _usage_remarks(row, result)
     details.seconds = {phase: round(seconds, 2) for phase, seconds in result.seconds.items()}
     details.message = evidence.clip(result.final_message, max(_MIN_TEXT_LENGTH, budget // 16))
@@ -164,10 +189,13 @@ def _trial_details(row: TrialReport, trial: LoadedTrial, budget: int) -> _TrialD
             detail = evidence.clip(check.detail, max(_MIN_TEXT_LENGTH, budget // 100))
             details.checks.append(_ShownCheck(printable(check.name), check.passed, detail))
         details.more_checks = len(failed_first) - len(details.checks)
+    return _with_files(details, trial.planned.paths, budget)
+
+
+def _with_files(details: _TrialDetails, paths: TrialPaths, budget: int) -> _TrialDetails:
     if budget == 0:
         details.linked_only = True
         return details
-    paths = trial.planned.paths
     details.transcript = evidence.read_transcript(paths, budget // 2)
     # The agent's output mostly repeats its transcript, if it has one.
     output_budget = budget // 8 if details.transcript else budget // 2

@@ -6,6 +6,7 @@ from pydantic import Field, FiniteFloat, model_validator
 
 from runner.errors import BadInput, suggest
 from runner.report import stats
+from runner.report.experiment import compare_agents
 from runner.report.figures import agent_reports, read_trials
 from runner.report.model import TaskReport
 from runner.report.models_used import label_with_models
@@ -53,6 +54,9 @@ class AgentScores(Record):
     answered_by: list[str] = []
     tasks: dict[str, TaskScore]
     left_out: list[LeftOutTask] = []
+    # These two say that the run had --until-decided, and what that found against the agent of this label.
+    stopped_early: bool = Field(default=False, exclude=True)
+    sequential_verdicts: dict[str, stats.ComparisonVerdict] = Field(default={}, exclude=True)
 
     @property
     def name(self) -> str:
@@ -66,6 +70,9 @@ class AgentScores(Record):
 
 def read_scores(run: Run) -> list[AgentScores]:
     entries = {task.name: task for task in run.manifest.tasks}
+    trials = read_trials(run)
+    stopped_early = run.manifest.margin is not None
+    comparisons = compare_agents(run, trials) if stopped_early else []
     return [
         AgentScores(
             run=run.manifest.id,
@@ -76,8 +83,10 @@ def read_scores(run: Run) -> list[AgentScores]:
             answered_by=agent.answered_by,
             tasks={task.task: _task_score(task, entries[task.task]) for task in agent.tasks},
             left_out=run.manifest.left_out,
+            stopped_early=stopped_early,
+            sequential_verdicts={each.base: each.verdict for each in comparisons if each.new == agent.label},
         )
-        for agent in agent_reports(run.manifest, read_trials(run))
+        for agent in agent_reports(run.manifest, trials)
     ]
 
 
@@ -108,17 +117,17 @@ def select_agents(agents: list[AgentScores], label: str | None) -> list[AgentSco
     raise BadInput(f"No agent is called '{label}'. {suggest(label, (agent.label for agent in agents))}")
 
 
-def select_two_agents(
+def select_within_run(
     agents: list[AgentScores], base_label: str | None, new_label: str | None
 ) -> tuple[list[AgentScores], list[AgentScores]]:
-    """Picks a base agent and a new agent from one run. A label may be left out if only one choice remains."""
+    """Picks one base agent of a run, by default the first, and the new agents, by default all others."""
     base = select_agents(agents, base_label)
     new = select_agents(agents, new_label)
     if not base_label:
-        base = [agent for agent in base if agent not in new] if new_label else base[:1]
+        base = [agent for agent in base if agent not in new or not new_label][:1]
     if not new_label:
         new = [agent for agent in new if agent not in base]
-    if len(base) != 1 or len(new) != 1 or base == new:
+    if not base or not new or base == new:
         raise BadInput(
             f"This run's agents are: {', '.join(agent.label for agent in agents)}. "
             "Name a second run, or two different agents with --base-agent and --new-agent."

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from math import ceil, comb, log2, sqrt
 from statistics import NormalDist, fmean
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 ALPHA = 0.05
 POWER = 0.8
@@ -15,6 +15,12 @@ _MIN_VARIANCE_FOR_NORMAL = 25
 _WEIGHT_STEPS = 12
 # No pass rate gives one trial a larger variance than this.
 _MAX_TRIAL_VARIANCE = 0.25
+# If a smaller change was seen, the advice on how many trials to run is for a change of this size.
+_SMALLEST_CHANGE_OF_INTEREST = 0.05
+# These are the 97.5% points of Student's t, each for at least that many degrees of freedom.
+_T_BY_DEGREES = {1: 12.71, 2: 4.3, 3: 3.18, 4: 2.78, 5: 2.57, 7: 2.36, 10: 2.23, 15: 2.13, 30: 2.04, 60: 2.0}
+
+ComparisonVerdict = Literal["better", "worse", "cannot tell"]
 
 
 class Count(NamedTuple):
@@ -79,6 +85,70 @@ def interval(rates: Sequence[float]) -> tuple[float, float]:
 def change(pairs: Pairs) -> float:
     """Returns the mean change in the tasks' pass rates, from -1 to 1."""
     return fmean(new.rate - base.rate for base, new in pairs)
+
+
+def change_interval(pairs: Pairs, level: float) -> tuple[float, float]:
+    """Returns a normal interval for the mean change on these exact tasks.
+
+    Two made-up pairs of trials that disagree keep it from shrinking to nothing when no real pair does.
+    """
+    variance = fmean(_pooled_variance(base, new) * (1 / base.n + 1 / new.n) for base, new in pairs) / len(
+        pairs
+    )
+    trials_per_side = sum(base.n + new.n for base, new in pairs) / 2
+    half_width = _NORMAL.inv_cdf((1 + level) / 2) * sqrt(variance + 2 / trials_per_side**2)
+    return max(-1.0, change(pairs) - half_width), min(1.0, change(pairs) + half_width)
+
+
+def mean_change_interval(
+    samples: Sequence[tuple[Sequence[float], Sequence[float]]],
+) -> tuple[float, float] | None:
+    """Returns a 95% interval for the mean over tasks of a figure's change, or None with one trial a side.
+
+    Each sample holds one task's values on the base side and on the new side. If every side has two values,
+    this is Welch's interval within the tasks. Otherwise it is the paired interval over the tasks.
+    """
+    changes = [fmean(new) - fmean(base) for base, new in samples]
+    sides = [side for sample in samples for side in sample]
+    if all(len(side) > 1 for side in sides):
+        parts = [(_variance(side) / len(side) / len(samples) ** 2, len(side) - 1) for side in sides]
+    elif len(changes) > 1:
+        parts = [(_variance(changes) / len(changes), len(changes) - 1)]
+    else:
+        return None
+    variance = sum(part for part, _ in parts)
+    degrees = 1 / sum((part / variance) ** 2 / own for part, own in parts) if variance else 1
+    half_width = min(t for needed, t in _T_BY_DEGREES.items() if needed <= max(1, degrees + 1e-9)) * sqrt(
+        variance
+    )
+    return fmean(changes) - half_width, fmean(changes) + half_width
+
+
+def _variance(values: Sequence[float]) -> float:
+    """This is far quicker than that of `statistics`, which computes with fractions."""
+    mean = fmean(values)
+    return sum((value - mean) ** 2 for value in values) / (len(values) - 1)
+
+
+class Judgement(NamedTuple):
+    """Holds the result of the test for a number of trials that was fixed beforehand."""
+
+    verdict: ComparisonVerdict
+    change: float
+    p_value: float
+    # After "cannot tell", this many trials per task and side would find a change of size `detectable`.
+    trials_needed: int | None = None
+    detectable: float | None = None
+
+
+def judge(pairs: Pairs, alpha: float) -> Judgement:
+    # Rounding keeps floating-point error from looking like a change.
+    observed = round(change(pairs), 12)
+    chance = p_value(pairs)
+    if chance <= alpha and observed:
+        return Judgement("better" if observed > 0 else "worse", observed, chance)
+    detectable = max(abs(observed), _SMALLEST_CHANGE_OF_INTEREST)
+    return Judgement("cannot tell", observed, chance, trials_needed(pairs, detectable, alpha), detectable)
 
 
 def p_value(pairs: Pairs) -> float:

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from runner.files import display_path, write_text
+from runner.report import experiment_text
 from runner.report.causes import FAILURE_TITLES
 from runner.report.formatting import (
     ListItem,
     TextList,
+    TextSection,
     TextTable,
     dollars,
     duration,
@@ -34,18 +36,20 @@ _ITEMS_IN_MARKDOWN = (200, 50, 20, 10, 3, 0)
 _MAX_MARKDOWN_LENGTH = 60_000
 # A list item takes about as many lines as this many table rows.
 _ROWS_PER_ITEM = 3
+_MIN_COMPARISON_ROWS = 5
 _MAX_EARLIER_ATTEMPTS = 3
 _MAX_ROUTING_EVIDENCE = 3
 
 
 @dataclass(frozen=True)
 class RunSummary:
-    """Holds the text that the terminal and SUMMARY.md both show, in the order that they show it."""
+    """Holds the text that the terminal and SUMMARY.md both show."""
 
     title: str
     introduction: list[str]
     tables: list[TextTable]
     lists: list[TextList]
+    comparisons: list[TextSection]
 
 
 def write_summary(run: Run, report: Report) -> None:
@@ -65,6 +69,12 @@ def print_summary(run: Run, report: Report) -> None:
         terminal.table(table)
     for text_list in summary.lists:
         terminal.list(text_list)
+    # The answer comes last, where it is still on the screen.
+    for section in summary.comparisons:
+        terminal.heading(section.title)
+        terminal.lines(*section.lines)
+        for table in section.tables:
+            terminal.table(table)
     terminal.heading(f"Report: {display_path(run.report_page)}")
 
 
@@ -92,7 +102,11 @@ def _summarise(run: Run, report: Report, max_items: int) -> RunSummary:
         for title, items in items_by_title.items()
         if items
     ]
-    return RunSummary(f"Airlock run {report.run}", introduction, tables, lists)
+    sections = [
+        experiment_text.section(each, max(max_items, _MIN_COMPARISON_ROWS), page)
+        for each in report.comparisons
+    ]
+    return RunSummary(f"Airlock run {report.run}", introduction, tables, lists, sections)
 
 
 def run_size(report: Report) -> str:

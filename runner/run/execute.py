@@ -17,6 +17,7 @@ from runner.run.attempts import is_due, money_spent
 from runner.run.executor import Executor, LocalExecutor
 from runner.run.plan import StoredRun
 from runner.run.progress import Progress
+from runner.run.queue import queue_of
 from runner.run.scheduler import Scheduler
 from runner.run.settings import RunSettings
 from runner.sandbox.backends import open_backend
@@ -84,17 +85,17 @@ def execute(
         run.lock_file, f"Another process is running {display_path(run.folder)}. Wait for it, or stop it."
     ):
         _store_new_prices(stored, settings)
-        due = _due_trials(run)
-        with progress.following(run.log, run.manifest.id, len(due), live=live):
-            progress.event("run_started", trials=len(due))
+        queue = queue_of(run, _due_trials(run))
+        with progress.following(run, queue.size, live=live, is_remote=bool(settings.cluster)):
+            progress.event("run_started", trials=queue.size)
             for notice in run.manifest.notices:
                 progress.notify(notice)
             if settings.max_cost is not None:
                 executor.gateway.spent = money_spent(run, settings.prices)
             scheduler = Scheduler(stored, settings, executor, progress)
             try:
-                if tasks := [stored.task(name) for name in dict.fromkeys(planned.task for planned in due)]:
-                    scheduler.run(due, min(executor.prepare(stored, tasks), len(due)))
+                if tasks := [stored.task(name) for name in queue.tasks]:
+                    scheduler.run(queue, min(executor.prepare(stored, tasks), queue.size))
             except KeyboardInterrupt:
                 executor.close()
                 progress.notify(f"Finished trials are kept. To run the rest: {resume}")
@@ -154,18 +155,20 @@ def _conclude(
 
     due_count = statuses.count(None) + statuses.count("error")
     is_regrade = run.manifest.regrade_of is not None
+    is_undecided = any(each.is_undecided for each in report.comparisons)
     stopped = None
     if cause:
         stopped = f"The run stopped: {cause} To go on: {resume}"
         code = _BAD_INPUT if isinstance(cause, BadInput) else _ERROR
-    elif gateway.is_over_budget and due_count and not is_regrade:
+    elif gateway.is_over_budget and (due_count or is_undecided) and not is_regrade:
+        left = "before it was decided" if is_undecided else f"with {counted(due_count, 'trial')} left"
         stopped = (
-            f"The run spent ${gateway.spent:.2f} and reached --max-cost, "
-            f"with {counted(due_count, 'trial')} left. To go on: {resume} --max-cost USD"
+            f"The run spent ${gateway.spent:.2f} and reached --max-cost, {left}. "
+            f"To go on: {resume} --max-cost USD"
         )
         if code not in (_BAD_INPUT, _ERROR):
             code = _FAILED
-    elif None in statuses and not is_regrade:
+    elif (None in statuses or is_undecided) and not is_regrade:
         stopped = f"Some trials were interrupted before they finished. To go on: {resume}"
         code = _ERROR
     if stopped:

@@ -13,22 +13,29 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from runner import __version__
-from runner.agents.config import AgentConfig, read_agent_files
+from runner.agents.config import AgentConfig
+from runner.agents.files import AgentFiles
 from runner.agents.mcp_config import McpConfig
 from runner.agents.registry import ORACLE, load_agent
 from runner.agents.variables import env_file_paths, recall_env_files
+from runner.agents.variant import read_agent_folder
 from runner.errors import BadInput
 from runner.masking import Masker
 from runner.run.attempts import is_due
 from runner.run.cost_limits import check_cost_limits, login_notices
 from runner.run.inputs import index_file, store_masked, unmasked_folder
+from runner.run.queue import queue_of
 from runner.run.settings import RunSettings, TaskOverrides
 from runner.secrets import expand, expand_text
 from runner.store import AgentVariant, Manifest, Run, TaskEntry
 from runner.task.formats import native
 from runner.task.left_out import LeftOutTask
 from runner.task.model import Task
-from runner.task.tree import Tree, write_tree
+from runner.task.tree import write_tree
+
+# These hold for --until-decided: the most trials of a task, and the points that are too few to matter.
+DEFAULT_CAP = 5
+DEFAULT_MARGIN = 10.0
 
 
 @dataclass(frozen=True)
@@ -40,13 +47,28 @@ class Plan:
     settings: RunSettings
     trials: int = 1
     first_trial: int = 1
-    # These are the files of --agent-dir.
-    agent_files: Tree = field(default_factory=dict)
+    agent_files: AgentFiles = field(default_factory=AgentFiles)
     notices: Sequence[str] = ()
     regrade_of: str | None = None
     # These are the paths of the agent's .env files on the host. By default, `agent_files` supplies them.
     env_files: Sequence[str] = ()
     left_out: Sequence[LeftOutTask] = ()
+    # This is the margin of --until-decided in percentage points, or None without that flag.
+    margin: float | None = None
+
+    def until_decided(self, margin: float) -> "Plan":
+        """Returns the plan of a run that stops early. Raises BadInput if there is nothing to compare."""
+        base, *others = self.variants
+        if not 0 <= margin <= 100:
+            raise BadInput(f"The margin is {margin}. Give it in percentage points, from 0 to 100.")
+        if not others:
+            raise BadInput("--until-decided compares agents with the first. Add another with --agent.")
+        for agent in others:
+            if not any(base.runs_task(task.name) and agent.runs_task(task.name) for task in self.tasks):
+                raise BadInput(
+                    f"--until-decided: {agent.label} and {base.label} share no task. Run them apart."
+                )
+        return replace(self, margin=margin)
 
     def check_host(self) -> None:
         """Raises BadInput for a key, a variable or a class that this host lacks, before anything is built."""
@@ -72,8 +94,10 @@ class Plan:
         try:
             for task in self.tasks:
                 store_masked(partial(native.save, task), run.task_folder(task.name), mask)
-            if self.agent_files:
-                store_masked(partial(write_tree, self.agent_files), run.agent_files, mask)
+            files = self.agent_files
+            for tree, folder in ((files.shared, run.agent_files), (files.variants, run.variant_files)):
+                if tree:
+                    store_masked(partial(write_tree, tree), folder, mask)
             stored = StoredRun(run)
             entries = [_task_entry(stored.task(task.name), task.folder) for task in self.tasks]
             run.publish(self._manifest(run, entries))
@@ -96,6 +120,7 @@ class Plan:
         if secrets:
             notices.append(f"The agent can read {', '.join(secrets)}. The value is masked in stored files.")
         notices += login_notices(self.variants)
+        files = self.agent_files
         return Manifest(
             id=run.folder.name,
             started=datetime.now(UTC),
@@ -105,10 +130,11 @@ class Plan:
             agents=list(self.variants),
             trials=self.trials,
             first_trial=self.first_trial,
+            margin=self.margin,
             settings=self.settings.as_json(),
             notices=list(dict.fromkeys(notices)),
             regrade_of=self.regrade_of,
-            env_files=list(self.env_files) or env_file_paths(self.agent_files),
+            env_files=list(self.env_files) or env_file_paths({**files.shared, **files.variants}),
         )
 
 
@@ -118,7 +144,7 @@ class StoredRun:
     def __init__(self, run: Run) -> None:
         self.run = run
         self._tasks: dict[str, Task] = {}
-        self._agent_files: Tree | None = None
+        self._agent_files: AgentFiles | None = None
         if run.manifest_file.exists():
             recall_env_files(run.manifest.env_files)
 
@@ -130,20 +156,25 @@ class StoredRun:
     def input_paths(self) -> list[Path]:
         """These are the files and folders that another machine needs to run the trials."""
         run = self.run
-        paths = [run.manifest_file, run.tasks_folder, run.agent_files, index_file(run.agent_files)]
+        folders = [run.agent_files, run.variant_files]
+        paths = [run.manifest_file, run.tasks_folder, *folders, *map(index_file, folders)]
         return [path for path in paths if path.exists()]
 
     @property
-    def agent_files(self) -> Tree:
+    def agent_files(self) -> AgentFiles:
         if self._agent_files is None:
-            folder = unmasked_folder(self.run.agent_files, self.scratch, any_value=True)
-            self._agent_files = read_agent_files(folder)
+            shared, variants = (
+                read_agent_folder(unmasked_folder(folder, self.scratch, any_value=True))
+                for folder in (self.run.agent_files, self.run.variant_files)
+            )
+            self._agent_files = AgentFiles(shared, variants)
         return self._agent_files
 
     @property
     def needs_agents(self) -> bool:
         """This is true if resuming the run would start an agent."""
-        return not self.run.manifest.regrade_of and any(map(is_due, self.run.planned_trials()))
+        due = [planned for planned in self.run.planned_trials() if is_due(planned)]
+        return not self.run.manifest.regrade_of and queue_of(self.run, due).size > 0
 
     def task(self, name: str) -> Task:
         if name not in self._tasks:
@@ -172,6 +203,7 @@ class StoredRun:
             agent_files=self.agent_files,
             env_files=manifest.env_files,
             left_out=manifest.left_out,
+            margin=manifest.margin,
         )
 
 

@@ -68,8 +68,8 @@ def plan_regrade(backend: Backend, old: StoredRun, sources: Sequence[str], out: 
 def changed_verdicts(old: Run, new: Run) -> str:
     """Returns a text that lists the trials whose status the regrade changed."""
     lines = []
-    for old_trial, new_trial in zip(old.planned_trials(), new.planned_trials(), strict=True):
-        before = old_trial.readable_result()
+    for new_trial in new.planned_trials():
+        before = old.trial(new_trial.task, new_trial.variant, new_trial.number).readable_result()
         after = new_trial.readable_result()
         if before and after and before.status != after.status:
             lines.append(f"  {_name_of(new_trial)}: {before.status.upper()} -> {after.status.upper()}")

@@ -2,7 +2,6 @@
 
 import threading
 import traceback
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from runner.agents.config import AgentConfig
@@ -16,6 +15,7 @@ from runner.run.cost_limits import unmetered_work
 from runner.run.executor import Executor
 from runner.run.plan import StoredRun
 from runner.run.progress import Progress
+from runner.run.queue import TrialQueue
 from runner.run.settings import RunSettings
 from runner.secrets import masker_for, secret_names_on_host
 from runner.store import PlannedTrial
@@ -39,16 +39,16 @@ class Scheduler:
         self._settings = settings
         self._executor = executor
         self._progress = progress
-        self._queue: Iterator[PlannedTrial] = iter(())
         self._lock = threading.Lock()
         self._stopping = threading.Event()
         # This masks the secrets of the trials that have begun.
         self._mask = Masker()
 
-    def run(self, trials: Iterable[PlannedTrial], thread_count: int) -> None:
-        self._queue = iter(trials)
+    def run(self, queue: TrialQueue, thread_count: int) -> None:
         # The threads are daemons, so that an interrupt does not wait for a request to the engine.
-        threads = [threading.Thread(target=self._run_queue, daemon=True) for _ in range(thread_count)]
+        threads = [
+            threading.Thread(target=self._run_queue, args=(queue,), daemon=True) for _ in range(thread_count)
+        ]
         try:
             for thread in threads:
                 thread.start()
@@ -70,25 +70,26 @@ class Scheduler:
         cause = one_line(mask.text(traceback.format_exception_only(error)[0]), 400)
         return Fault("internal", f"Airlock itself failed with {cause}. run.log has the traceback.")
 
-    def _run_queue(self) -> None:
+    def _run_queue(self, queue: TrialQueue) -> None:
         try:
-            while planned := self._next_trial():
+            while planned := queue.take(self._is_stopped):
+                status = None
                 with suppress(Interrupted), self._progress.running(planned):
-                    self._progress.finished(planned, self._run_with_retries(planned))
+                    result = self._run_with_retries(planned)
+                    status = result.status
+                    self._progress.finished(planned, result)
+                queue.finish(planned, status)
         # A thread that ended in silence would leave its trials unexplained.
         except BaseException as error:
             self._stop(self.explain(error))
 
-    def _next_trial(self) -> PlannedTrial | None:
-        with self._lock:
-            if self._stopping.is_set() or self._executor.gateway.has_ended:
-                return None
-            return next(self._queue, None)
+    def _is_stopped(self) -> bool:
+        return self._stopping.is_set() or self._executor.gateway.has_ended
 
     def _run_with_retries(self, planned: PlannedTrial) -> Result:
         result = self._run_attempt(planned)
         for retry in range(self._settings.retries):
-            if self._stopping.is_set() or self._executor.gateway.has_ended or not deserves_retry(result):
+            if self._is_stopped() or not deserves_retry(result):
                 break
             # Without the stored work, another attempt would run the agent, which a regrade never does.
             if self._stored.run.manifest.regrade_of and ungraded_result(planned) is None:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from runner.agents.config import AgentConfig, read_agent_files
+from runner.agents.config import AgentConfig
+from runner.agents.files import AgentFiles
 from runner.agents.install import install_agent
 from runner.agents.protocol import AgentSelection
 from runner.agents.selection import select_agents
@@ -20,11 +21,12 @@ from runner.task.model import Task
 @contextmanager
 def agent_sandbox(task: Task, selection: AgentSelection, connect: Callable[[], Backend]) -> Iterator[Sandbox]:
     """Yields the sandbox with the first selected agent installed. Bad flags are refused first."""
-    config = AgentConfig.of(select_agents(selection, [task])[0])
+    agent = select_agents(selection, [task])[0]
+    config = AgentConfig.of(agent)
     config.check_host()
     with connect() as backend, Gateway() as gateway, tempfile.TemporaryDirectory() as scratch:
         task_image = TaskImage(backend, task)
-        install = install_agent(task_image, config, read_agent_files(selection.folder))
+        install = install_agent(task_image, config, AgentFiles.read(selection.folder, [agent]))
         paths = TrialPaths(Path(scratch))
         with start_agent(task_image, install, gateway, paths, 1, extra_seconds=SHELL_SECONDS) as context:
             yield context.sandbox

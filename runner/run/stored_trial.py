@@ -104,6 +104,7 @@ class StoredTrial:
         plan = self.stored_run.plan()
         return replace(
             plan,
+            margin=None,
             tasks=[task for task in plan.tasks if task.name == self.planned.task],
             variants=[self.planned.variant.model_copy(update={"tasks": None})],
             settings=plan.settings.model_copy(

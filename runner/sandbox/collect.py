@@ -38,19 +38,27 @@ class _LooksTooLarge(_TooLarge):
 
 
 def collect(
-    task_image: TaskImage, sandbox: Sandbox, file: Path, message: str, notes: NoteSink | None = None
+    task_image: TaskImage,
+    sandbox: Sandbox,
+    file: Path,
+    message: str,
+    notes: NoteSink | None = None,
+    given: Collection[str] = (),
 ) -> Changes:
     """Writes the Changes to `file`, and returns them. Nothing may be running in the sandbox.
 
+    The `given` paths differ from the image's through no work of the agent's, and count as unchanged.
     Changes over the disk limit are kept without their bulkiest paths or, failing that, without any file.
     """
     limit = task_image.task.spec.limits.disk
 
     def attempt(hole_bytes: int, left_out: Collection[str] = ()) -> Changes:
         with new_archive(file) as tar:
-            collector = _Collector(task_image, sandbox, tar, _SizeBudget(limit, hole_bytes), left_out)
+            collector = _Collector(
+                task_image, sandbox, tar, _SizeBudget(limit, hole_bytes), {*left_out, *given}
+            )
             collector.store_changed_files(notes)
-            deleted = sorted(collector.unseen)
+            deleted = sorted(collector.unseen.difference(given))
             changes = Changes(
                 file,
                 message,

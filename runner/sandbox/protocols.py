@@ -211,6 +211,14 @@ class Backend(Protocol):
     def build(self, task: Task) -> BuiltImage:
         """Returns the image that holds the task's workspace, and builds it first if need be."""
 
+    def missing_images(self, task: Task) -> Sequence[str]:
+        """Names the images that `build` would have to make or pull, as in "the image of NAME"."""
+        return ()
+
+    def is_installed(self, script: str, path: str) -> bool:
+        """Tells whether `install` would find its volume ready."""
+        return True
+
     def build_service(self, source: ImageSource) -> str:
         """Returns the id of a service's image, and pulls or builds it first if need be."""
         raise Fault("engine", "this sandbox back end cannot run services")

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from runner.agents.spec import load_agent_spec
+from runner.agents.agent_file import load_agent_spec
 from runner.gateway.providers import PLACEHOLDER
 from runner.gateway.script import Script
 from runner.gateway.scripted import ScriptedModel

@@ -1,4 +1,4 @@
-"""Times `airlock report` on 10,000 made-up trials, and its page: python -m tests.benchmarks.big_report"""
+"""Times `airlock report` and both pages on 10,000 made-up trials: python -m tests.benchmarks.big_report"""
 
 import resource
 import shutil
@@ -31,3 +31,14 @@ with tempfile.TemporaryDirectory() as scratch:
         busy = {m["name"]: m["value"] for m in devtools.send("Performance.getMetrics")["metrics"]}
         print(f"page: {path.stat().st_size >> 20} MB, {cells} trials drawn in {seconds:.1f} s", end=" ")
         print(f"({busy['TaskDuration']:.1f} s of CPU on the page's thread)")
+
+        viewer = Airlock(Path(scratch)).start("view", run.folder, "--port=0")
+        url = viewer.stdout.readline().split()[-1]
+        for visit in ("first", "second"):
+            start = time.perf_counter()
+            page.goto(url)
+            page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+            seconds, cells = time.perf_counter() - start, page.locator("#grid button").count()
+            print(f"live page, {visit} visit: {cells} trials drawn in {seconds:.1f} s")
+        viewer.terminate()
+        viewer.communicate()

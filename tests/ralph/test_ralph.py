@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from runner.agents.spec import load_agent_spec
+from runner.agents.agent_file import load_agent_spec
 from runner.sandbox.docker import volumes
 from runner.sandbox.docker.base_image import ensure_base
 from runner.sandbox.docker.container import Container, read_only
@@ -123,3 +123,29 @@ def test_ones_own_build_loads_all_twelve_presets_side_by_side(airlock):
     first_hats = {trial["agent"]: trial.json("metrics.json")["hats_activated"] for trial in airlock.trials()}
     assert first_hats == {f"ralph-{name}": next(iter(preset["hats"])) for name, preset in presets.items()}
     assert len(first_hats) == 12
+
+
+@pytest.mark.parametrize("backend", ["claude", "codex"])
+def test_a_variant_reaches_ralphs_backend_in_its_own_arm_alone(airlock, backend):
+    arguments = {
+        "claude": ["--append-system-prompt", "Mind it."],
+        "codex": ["-c", "developer_instructions=Mind it."],
+    }
+    variant = {
+        "extends": "claude",
+        "instructions": "RULES.md",
+        "skills": ["greet"],
+        "args": arguments[backend],
+    }
+    files = {
+        "s.yaml": yaml.safe_dump({"steps": [{"run": FIX_ADD}, {"say": "LOOP_COMPLETE"}]}),
+        "v.yaml": yaml.safe_dump(variant),
+        "RULES.md": "Always whistle.",
+        "greet/SKILL.md": "---\nname: greet\ndescription: Greets in Welsh.\n---\n",
+    }
+    write_files(airlock.folder, files)
+    agents = ("--agent=ralph", "--agent=ralph+v.yaml", f"--backend={backend}")
+    airlock("run", airlock.add_task(), *agents, "--model=scripted:s.yaml")
+    for text in ("Always whistle.", "Greets in Welsh.", "Mind it."):
+        arms = [trial["agent"] for trial in airlock.trials() if text in trial.text("model/pieces.jsonl")]
+        assert arms == ["ralph+v"]

@@ -33,7 +33,7 @@ TRIAL_KINDS = {
 }
 
 
-def stored_run(out, agents, task_fields=None, **manifest_fields):
+def stored_run(out, agents, /, task_fields=None, **manifest_fields):
     """Stores a run in the output folder `out`, and returns it.
 
     `agents` is {label: {task: trials}}. Each trial is a letter of TRIAL_KINDS, or a dict of result fields

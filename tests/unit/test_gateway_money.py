@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from runner.agents.spec import built_in_agent_files, load_agent_spec
+from runner.agents.agent_file import built_in_agent_files, load_agent_spec
 from runner.errors import BadInput
 from runner.gateway.calls import Call
 from runner.gateway.meter import Meter

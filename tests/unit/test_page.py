@@ -1,16 +1,23 @@
 """Tests report.html and comparison.html in a real Chromium."""
 
 import json
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from runner.report import page as report_page
 from runner.report import write_reports
-from tests.unit.stored_runs import TRIAL_KINDS, command, hostile_run, lifelike_run, stored_run, suite
+from tests.unit.stored_runs import (
+    HOSTILE,
+    TRIAL_KINDS,
+    command,
+    hostile_run,
+    lifelike_run,
+    session,
+    stored_run,
+    suite,
+)
 
-expect.set_options(timeout=60_000)
 # This returns the luminance of a card, and the lowest WCAG contrast of the selected texts against it.
 _CONTRAST = """(selector) => {
   const luminance = (colour) => colour.match(/[\\d.]+/g).slice(0, 3)
@@ -20,12 +27,6 @@ _CONTRAST = """(selector) => {
   const inks = [...document.querySelectorAll(selector)].map((e) => luminance(getComputedStyle(e).color));
   return [background, Math.min(...inks.map((ink) => Math.max(ink / background, background / ink)))];
 }"""
-
-
-@pytest.fixture(scope="module")
-def tab():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
 
 
 @pytest.fixture
@@ -188,3 +189,31 @@ def test_the_comparison_page_cuts_nothing_off(visit, tmp_path):
     page = visit(run, "comparison.html")
     assert "Regressed: 5 of 5" in page.inner_text("main")
     assert page.locator(".scroll").evaluate_all("all => all.every(e => e.scrollWidth <= e.clientWidth)")
+
+
+def test_a_flipped_task_shows_a_pass_and_a_failure_side_by_side(visit, tmp_path):
+    def said(kind, text):
+        return TRIAL_KINDS[kind] | {"files": {"session.jsonl": session(("message", {"text": text}))}}
+
+    agents = {
+        "plain": {"same": "PP", "flips": [said("P", "lucky"), said("F", "lost")]},
+        "guided": {"same": "PP", "flips": [said("P", HOSTILE), said("P", "again")]},
+    }
+    page = visit(stored_run(tmp_path, agents))
+    expect(page.locator(".comparison h2")).to_have_text("Cannot tell guided against plain")
+    page.get_by_role("button", name="Side by side").click()
+    left, right = page.locator("#trial-body > div").all()
+    expect(left).to_contain_text("lost")
+    expect(right).to_contain_text("<script>window.owned=1")
+    assert left.bounding_box()["y"] == right.bounding_box()["y"] and page.evaluate("window.owned") is None
+
+
+def test_the_failing_checks_and_the_diff_come_before_the_passing_checks(visit, tmp_path):
+    checks = [{"name": f"test_{number}", "passed": number != 299} for number in range(300)]
+    trial = {"grade": {"class": "partial", "score": 0.9, "checks": checks}, "files": {"changes.diff": "+new"}}
+    page = visit(stored_run(tmp_path, {"agent": {"task": [trial]}}))
+    page.locator("#grid button").click()
+    titles = ["Reproduce", "Failing checks", "Diff", "Passing checks", "Phase times"]
+    expect(page.locator("#trial-body summary")).to_have_text(titles)
+    expect(page.get_by_text("+new")).to_be_in_viewport()
+    expect(page.get_by_text("test_299", exact=False).last).to_be_in_viewport()

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
+from runner.agents.agent_file import built_in_agent_files, load_agent_spec
 from runner.agents.parsers import MAX_LINE_BYTES, MAX_TEXT, PARSERS
-from runner.agents.spec import built_in_agent_files, load_agent_spec
 from runner.results import Event
 
 LS = {"command": "ls"}

@@ -5,8 +5,11 @@ logins:
   CLAUDE_CODE_OAUTH_TOKEN: ["api.anthropic.com:443"]
 output: claude
 # It reads these system-wide paths however it is started, and a home folder can be the workspace.
+instructions_path: /etc/claude-code/CLAUDE.md
 skills_path: /etc/claude-code/.claude/skills
 mcp_path: /etc/claude-code/managed-mcp.json
+# It reads AGENTS.md where a repo has no CLAUDE.md.
+repo_instructions_paths: [CLAUDE.md, CLAUDE.local.md, AGENTS.md, "**/.claude/rules/"]
 # The makers' SDK wheel holds the program. It needs glibc and bash, so copies go along for images without them.
 install: |
   pip install --quiet --no-cache-dir --no-deps --target /tmp/sdk claude-agent-sdk==0.2.205
@@ -30,7 +33,7 @@ install: |
   chmod +x "$PREFIX/bin/claude" "$PREFIX/lib/bash"
 command: >-
   claude -p --output-format stream-json --verbose --dangerously-skip-permissions
-  ${AIRLOCK_MODEL:+--model "$AIRLOCK_MODEL"}
+  ${AIRLOCK_MODEL:+--model "$AIRLOCK_MODEL"} "$@"
 env:
   # Without it, root may not skip permissions.
   IS_SANDBOX: "1"

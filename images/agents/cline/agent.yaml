@@ -5,6 +5,8 @@ tried: false
 providers: [openai]
 needs_model: true
 output: cline
+instructions_path: ~/.cline/rules/airlock.md
+repo_instructions_paths: [AGENTS.md, /.clinerules, /.cline/rules/]
 skills_path: ~/.cline/skills
 mcp_path: ~/.cline/data/settings/cline_mcp_settings.json
 mcp_format: cline
@@ -26,7 +28,7 @@ command: |
   echo '{"telemetryOptOut": true}' > "$CLINE_GLOBAL_SETTINGS_PATH"
   cline auth --provider openai-compatible --apikey "$OPENAI_API_KEY" --baseurl "$OPENAI_BASE_URL" \
     --modelid "$AIRLOCK_MODEL" < /dev/null >&2 || exit
-  cline --yolo --json --provider openai-compatible --model "$AIRLOCK_MODEL"
+  cline --yolo --json --provider openai-compatible --model "$AIRLOCK_MODEL" "$@"
 env:
   CLINE_NO_AUTO_UPDATE: "1"
   CLINE_SESSION_BACKEND_MODE: local

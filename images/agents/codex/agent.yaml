@@ -6,6 +6,8 @@ output: codex
 skills_path: /etc/codex/skills
 mcp_path: /etc/codex/config.toml
 mcp_format: codex
+instructions_path: ~/.codex/AGENTS.md
+repo_instructions_paths: [AGENTS.md, AGENTS.override.md]
 # The whole package is kept: the default model calls its tools through a sibling of `codex`.
 # The wrapper points it at the gateway, also when another program calls it.
 install: |
@@ -22,7 +24,7 @@ install: |
 command: >-
   codex $AIRLOCK_CODEX_CONFIG -c "model_providers.airlock.base_url=$OPENAI_BASE_URL"
   exec --json --skip-git-repo-check ${AIRLOCK_CODEX_FLAGS:---dangerously-bypass-approvals-and-sandbox}
-  ${AIRLOCK_MODEL:+--model "$AIRLOCK_MODEL"} -
+  ${AIRLOCK_MODEL:+--model "$AIRLOCK_MODEL"} "$@" -
 env:
   # A login shell would drop the image's PATH.
   AIRLOCK_CODEX_CONFIG: >-

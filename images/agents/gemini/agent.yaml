@@ -3,6 +3,8 @@ version: 0.56.0
 tried: false
 providers: [gemini]
 output: gemini
+instructions_path: ~/.gemini/GEMINI.md
+repo_instructions_paths: [GEMINI.md]
 skills_path: ~/.gemini/skills
 mcp_path: /etc/gemini-cli/settings.json
 mcp_format: gemini
@@ -30,7 +32,7 @@ check: gemini --version
 # The settings are written here too, for a build from --agent-dir, which has no wrapper.
 command: |
   mkdir -p ~/.gemini && echo "$AIRLOCK_GEMINI_SETTINGS" > ~/.gemini/settings.json
-  gemini --approval-mode=yolo --skip-trust --output-format stream-json ${AIRLOCK_MODEL:+--model "$AIRLOCK_MODEL"}
+  gemini --approval-mode=yolo --skip-trust --output-format stream-json ${AIRLOCK_MODEL:+--model "$AIRLOCK_MODEL"} "$@"
 env:
   GEMINI_CLI_TRUST_WORKSPACE: "true"
   # With a base URL it would choose another way to log in. Left alone, it also runs a newer model in the place

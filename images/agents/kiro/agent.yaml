@@ -4,6 +4,8 @@ tried: false
 # It takes no base URL, so its key goes into the container, and nothing is metered or recorded.
 secrets: [KIRO_API_KEY]
 hosts: ["*.kiro.dev:443", "q.us-east-1.amazonaws.com:443", "q.eu-central-1.amazonaws.com:443"]
+instructions_path: ~/.kiro/steering/airlock.md
+repo_instructions_paths: [AGENTS.md, /.kiro/steering/]
 skills_path: ~/.kiro/skills
 mcp_path: ~/.kiro/settings/mcp.json
 # The musl build needs no libc of the image's.
@@ -14,6 +16,6 @@ install: |
   mv kirocli/bin "$PREFIX/bin"
   chmod +x "$PREFIX"/bin/*
   "$PREFIX/bin/kiro-cli" --version
-command: kiro-cli chat --no-interactive --trust-all-tools ${AIRLOCK_MODEL:+--model "$AIRLOCK_MODEL"}
+command: kiro-cli chat --no-interactive --trust-all-tools ${AIRLOCK_MODEL:+--model "$AIRLOCK_MODEL"} "$@"
 env:
   NO_COLOR: "1"

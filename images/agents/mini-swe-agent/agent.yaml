@@ -59,7 +59,7 @@ command: |
   esac
   export ANTHROPIC_API_BASE="$ANTHROPIC_BASE_URL" GEMINI_API_BASE="$GOOGLE_GEMINI_BASE_URL/v1beta"
   mini-swe-agent --agent-class default --model "$provider$AIRLOCK_MODEL" --cost-limit 0 \
-    --config mini.yaml --config model.model_kwargs.timeout=1800 $AIRLOCK_MINI_FLAGS
+    --config mini.yaml --config model.model_kwargs.timeout=1800 $AIRLOCK_MINI_FLAGS "$@"
 env:
   MSWEA_CONFIGURED: "true"
   MSWEA_SILENT_STARTUP: "1"

@@ -6,7 +6,7 @@ override the class attributes, `agent_stopped`, `empty_submission` and `prepare_
 
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -115,14 +115,15 @@ class Mode(ABC):
         final_message: str,
         notes: NoteSink | None = None,
         is_reproducible: bool = True,
+        given: Collection[str] = (),
     ) -> Submission:
-        """Stops the agent's processes and returns its submission. The Changes go to `changes_file`."""
+        """Stops the agent's processes and returns its submission. The arguments are as in `collect`."""
         with self.agent_stopped(sandbox):
             self.run_service_collect_commands(sandbox)
             limit = self.spec.limits.disk
             sandbox.set_disk_limit(None)
             is_over_limit = sandbox.halted == "disk" or sandbox.bytes_written(limit) > limit
-            changes = collect(self.task_image, sandbox, changes_file, final_message, notes)
+            changes = collect(self.task_image, sandbox, changes_file, final_message, notes, given)
             submission = self.make_submission(changes, sandbox, is_reproducible)
         return replace(submission, exceeded_disk_limit=is_over_limit or changes.too_large)
 

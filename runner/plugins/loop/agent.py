@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from runner.agents.agent_file import load_agent_spec
 from runner.agents.config import AgentConfig
 from runner.agents.context import AgentContext, AgentOutcome
 from runner.agents.protocol import Agent, AgentEntry, AgentSelection
 from runner.agents.selection import spec_of_command
-from runner.agents.spec import AgentSpec, load_agent_spec
+from runner.agents.spec import AgentSpec
 from runner.documents import load_yaml
 from runner.errors import BadInput
 from runner.gateway.providers import PROVIDERS
@@ -49,6 +50,9 @@ class LoopAgent(Agent):
             program_by_backend = dict.fromkeys(backends, spec_of_command(flags.command, selection))
         else:
             program_by_backend = _load_usable_backends(backends, flags.phases, selection.models)
+        program_by_backend = {
+            name: selection.extended(program) for name, program in program_by_backend.items()
+        }
         settings.programs = {backend: program.name for backend, program in program_by_backend.items()}
         programs = _distinct_programs(program_by_backend.values(), flags.phases)
         yield AgentEntry(NAME, AgentConfig(kind=NAME, programs=programs, options=settings.as_json()), tasks)
@@ -109,6 +113,7 @@ def _distinct_programs(programs: Iterable[AgentSpec], phases_file: Path) -> list
     for program in programs:
         if by_name.setdefault(program.name, program) != program:
             raise BadInput(
-                f"{phases_file}: two backends are called '{program.name}'. Give each its own `name`."
+                f"{phases_file}: two backends are called '{program.name}', or extend it. "
+                "Give each its own `name`, and use only one variant of an agent."
             )
     return list(by_name.values())

@@ -113,7 +113,10 @@ class CheckpointStore:
         was_running = not sandbox.halted and sandbox.is_running
         if was_running:
             sandbox.set_paused(True)
-        changes = collect(context.task_image, sandbox, changes_file, message, NoteWriter(paths, context.mask))
+        notes = NoteWriter(paths, context.mask)
+        changes = collect(
+            context.task_image, sandbox, changes_file, message, notes, context.tools.files.untouched()
+        )
         if was_running and not sandbox.halted:
             sandbox.set_paused(False)
         return changes

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from runner.agents.config import AgentConfig, read_agent_files
+from runner.agents.config import AgentConfig
+from runner.agents.files import AgentFiles
 from runner.agents.notes import read_notes
 from runner.agents.protocol import AgentSelection
 from runner.agents.selection import select_agents
@@ -147,9 +148,8 @@ def _run_trial(
     settings = request.run_settings
     task = _make_task(request)
     selection = replace(request.selection, options={**request.selection.options, "loop_id": request.name})
-    plan = Plan(
-        [task], select_agents(selection, [task]), settings, agent_files=read_agent_files(selection.folder)
-    )
+    agents = select_agents(selection, [task])
+    plan = Plan([task], agents, settings, agent_files=AgentFiles.read(selection.folder, agents))
     plan.check_host()
     with open_executor(settings, progress, echo, scratch) as executor:
         _create_loop_folder(request.folder)

@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from runner.agents.agent_file import load_agent_spec
 from runner.agents.config import ALL_TASKS, AgentConfig
 from runner.agents.context import AgentContext, AgentOutcome, claims_done
 from runner.agents.protocol import Agent, AgentEntry, AgentSelection
-from runner.agents.spec import AgentSpec, load_agent_spec
+from runner.agents.spec import AgentSpec
 from runner.errors import BadInput, suggest
 from runner.files import decode, write_text
 from runner.plugins.ralph.config import BUILT_IN_BACKENDS, merge_config
@@ -107,13 +108,13 @@ class RalphAgent(Agent):
     def configure(self, kind: str, selection: AgentSelection, tasks: Sequence[Task]) -> Iterator[AgentEntry]:
         """Yields an entry for each --preset. Without that flag, one entry runs each task's own preset."""
         flags = RalphFlags.model_validate(selection.options)
-        backend = _load_main_backend(flags.backend)
+        backend = _load_main_backend(flags.backend, selection)
         if not flags.preset:
             presets = {task.name: _preset_of_task(task) for task in tasks}
-            yield AgentEntry(NAME, _agent_config(presets, backend, flags.max_iterations), tasks)
+            yield AgentEntry(NAME, _agent_config(presets, backend, selection, flags.max_iterations), tasks)
         for source in dict.fromkeys(flags.preset):
             preset = PresetFile.find(source)
-            config = _agent_config({ALL_TASKS: preset}, backend, flags.max_iterations)
+            config = _agent_config({ALL_TASKS: preset}, backend, selection, flags.max_iterations)
             yield AgentEntry(f"{NAME}-{preset.name}", config, tasks)
 
     def run(self, context: AgentContext) -> AgentOutcome:
@@ -176,7 +177,10 @@ class RalphAgent(Agent):
 
 
 def _agent_config(
-    presets: Mapping[str, PresetFile], main_backend: AgentSpec, max_iterations: int | None
+    presets: Mapping[str, PresetFile],
+    main_backend: AgentSpec,
+    selection: AgentSelection,
+    max_iterations: int | None,
 ) -> AgentConfig:
     """Returns the config of one entry. A key of `presets` is a task's name, or ALL_TASKS."""
     backends = {main_backend.name: main_backend}
@@ -185,7 +189,12 @@ def _agent_config(
     for task_name, preset in presets.items():
         for name in preset.parsed.hat_backends:
             if name not in backends:
-                backends[name] = _load_hat_backend(name, preset)
+                backends[name] = selection.extended(_load_hat_backend(name, preset))
+            if (variant := backends[name].variant) and variant.args:
+                raise BadInput(
+                    f"{variant.name}: a hat of {preset.name} names its own backend, and so cannot take "
+                    "`args`. Put them in the preset."
+                )
         config_files[task_name] = RalphConfigFile(
             preset=preset.name,
             text=merge_config(preset, main_backend, max_iterations),
@@ -204,14 +213,22 @@ def _agent_config(
     return AgentConfig(kind=NAME, programs=programs, options=settings.as_json(), cost_limits=cost_limits)
 
 
-def _load_main_backend(source: str) -> AgentSpec:
-    """Loads the agent that --backend names."""
-    if source not in BUILT_IN_BACKENDS and not Path(source).expanduser().exists():
+def _load_main_backend(source: str, selection: AgentSelection) -> AgentSpec:
+    """Loads the agent that --backend names, with the additions of a variant that extends Ralph."""
+    if source not in BUILT_IN_BACKENDS and "+" not in source and not Path(source).expanduser().exists():
         fix = suggest(source, BUILT_IN_BACKENDS)
         raise BadInput(f"--backend {source} is neither one of Ralph's nor an agent file. {fix}")
-    program = load_agent_spec(source)
+    program = selection.extended(load_agent_spec(source))
     if program.name not in BUILT_IN_BACKENDS and program.output != "text":
         raise BadInput(f"{source}: Ralph reads a backend of your own as plain text. Write `output: text`.")
+    if (
+        program.variant
+        and program.name in BUILT_IN_BACKENDS
+        and load_agent_spec(program.name).command not in program.command
+    ):
+        raise BadInput(
+            f"{program.title}: Ralph starts {program.name} itself, and cannot take `command`. Use `args`."
+        )
     if program.name == NAME:
         raise BadInput(f"{source}: a backend cannot be called {NAME}. Give it another `name`.")
     return program

@@ -52,10 +52,12 @@ def _cli_edits(preset: Preset, backend: AgentSpec) -> YamlEdits:
             "prompt_mode": "stdin",
             "prompt_flag": None,
         }
+    arguments = backend.variant.args if backend.variant else []
     if preset.cli.backend == backend.name:
-        return {"backend": backend.name}
+        return {"backend": backend.name} | ({"args": [*preset.cli.args, *arguments]} if arguments else {})
     # The preset's other keys say how to start a different backend.
-    return {"backend": backend.name, "command": None, "args": None, "prompt_mode": None, "prompt_flag": None}
+    dropped = dict.fromkeys(("command", "prompt_mode", "prompt_flag"))
+    return {"backend": backend.name, "args": arguments or None, **dropped}
 
 
 def _adapter_edits(preset: Preset, backend: AgentSpec) -> YamlEdits:

@@ -83,6 +83,7 @@ class _CliSection(PresetSection):
 
     backend: str = "claude"
     command: str | None = None
+    args: list[str] = []
 
 
 class Preset(PresetSection):

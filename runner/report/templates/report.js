@@ -5,28 +5,41 @@ const byId = (id) => document.getElementById(id);
 const grid = byId("grid");
 const dialog = byId("trial");
 
-const index = JSON.parse(byId("index").textContent);
-const agents = index.agents.map(([label, tasks, name]) => {
-  const scores = new Map();
-  for (const [task, verdict, passes, n, flakiness] of tasks) scores.set(task, { verdict, passes, n, flakiness });
-  return { label, name, scores };
-});
-const trials = index.trials.map(([task, label, title, status, flags, cause], id) => {
-  const agent = agents.findIndex((each) => each.label === label);
-  return { id, task, agent, status, flags, cause, title };
-});
-const taskScore = (trial) => agents[trial.agent].scores.get(trial.task);
-
 // Laying out more trials than this at once would make the page slow to open.
 const TRIALS_AT_ONCE = 1500;
-const taskCount = new Set(trials.map((trial) => trial.task)).size;
-const ROWS_AT_ONCE = Math.ceil(TRIALS_AT_ONCE * taskCount / trials.length);
 const DIRECTION_OVERRIDES = /[\u202a-\u202e\u2066-\u2069]/g;
 
+let agents;
+let trials;
+let trialsByPath;
+let rowsAtOnce;
 let matchingTrials = [];
-let rowLimit = ROWS_AT_ONCE;
+let batchesShown = 1;
 let detailLines;
-let openedTrial;
+let openedPath;
+
+function readIndex(element) {
+  const index = JSON.parse(element.textContent);
+  agents = index.agents.map(([label, tasks, name]) => {
+    const scores = new Map();
+    for (const [task, verdict, passes, n, flakiness] of tasks) scores.set(task, { verdict, passes, n, flakiness });
+    return { label, name, scores };
+  });
+  trials = index.trials.map(([task, label, title, status, flags, cause, path], id) => {
+    const agent = agents.findIndex((each) => each.label === label);
+    return { id, task, agent, status, flags, cause, title, path };
+  });
+  trialsByPath = new Map(trials.map((trial) => [trial.path, trial]));
+  rowsAtOnce = Math.ceil(TRIALS_AT_ONCE * new Set(trials.map((trial) => trial.task)).size / trials.length);
+}
+
+const taskScore = (trial) => agents[trial.agent].scores.get(trial.task);
+
+// live.js replaces this with a request to its server.
+let detailsOf = async (trial) => {
+  detailLines ??= byId("details").textContent.split("\n");
+  return JSON.parse(detailLines[trial.id]);
+};
 
 // Creates an element. Children may be nested in arrays, and falsy ones are skipped.
 function make(tag, properties, ...children) {
@@ -93,6 +106,7 @@ function drawGrid() {
     if (!rows.has(trial.task)) rows.set(trial.task, agents.map(() => []));
     rows.get(trial.task)[trial.agent].push(trial);
   }
+  const rowLimit = rowsAtOnce * batchesShown;
   const drawRow = ([task, trialsByAgent]) => {
     const cells = columns.map((agent) => gridCell(trialsByAgent[agent]));
     return make("tr", {}, make("th", { scope: "row" }, task), cells);
@@ -213,6 +227,8 @@ function trialView(trial, details) {
   const fileLink = (name) => link(name, `${details.path}/${name}`);
   const fileSection = (title, name, open, draw = pre) => files[name] && section(title, open, draw(files[name]), fileLink(name));
   const moreChecks = details.more_checks && muted(`And ${details.more_checks} more in result.json.`);
+  const failed = checks.filter(([, passed]) => !passed);
+  const passed = checks.filter((check) => !failed.includes(check));
   return [
     muted([...details.remarks, scoreRemark(trial)].join(" · ")),
     details.reason && pre(details.reason),
@@ -220,10 +236,11 @@ function trialView(trial, details) {
     details.log && link(details.log.split("/").at(-1), details.log),
     details.repro && section("Reproduce", true, commandView(details.repro)),
     attempts.length && section("Earlier attempts", true, attempts.map(attemptView)),
-    checks.length && section("Checks", trial.status !== "pass", checks.map(checkView), moreChecks),
+    failed.length && section("Failing checks", true, failed.map(checkView), !passed.length && moreChecks),
+    fileSection("Diff", "changes.diff", true, diffView),
     details.message && section("Final message", true, pre(details.message)),
     details.routing && routingSection(details.routing),
-    fileSection("Diff", "changes.diff", true, diffView),
+    passed.length && section("Passing checks", false, passed.map(checkView), moreChecks),
     details.seconds && section("Phase times", true, phaseBars(details.seconds)),
     transcript.length && section("Transcript", true, transcript.map(eventView), fileLink("session.jsonl")),
     fileSection("Agent output", "output.log", !transcript.length),
@@ -233,43 +250,75 @@ function trialView(trial, details) {
   ];
 }
 
-function openTrial(trial) {
-  if (!trial) return;
-  openedTrial = trial;
-  detailLines ??= byId("details").textContent.split("\n");
-  const view = make("div", {}, trialView(trial, JSON.parse(detailLines[trial.id])));
-  byId("trial-title").replaceChildren(make("span", {}, badge(trial.status), ` ${trial.title}`));
-  byId("trial-body").replaceChildren(...view.childNodes);
+// Returns one side of a pair of trials, with what is most worth comparing first.
+function sideView(trial, details) {
+  const { files, transcript } = details;
+  const story = transcript.length ? transcript.map(eventView) : pre(files["output.log"] || "The agent printed nothing.");
+  return make("div", { className: "stack" },
+    make("h3", {}, trialTitle(trial)),
+    muted(details.remarks.join(" · ")),
+    section("Transcript", true, details.linked_only ? link("session.jsonl", `${details.path}/session.jsonl`) : story),
+    details.reason && section("Why it did not pass", true, pre(details.reason)),
+    files["changes.diff"] && section("Diff", true, diffView(files["changes.diff"])));
+}
+
+const trialTitle = (trial) => make("span", {}, badge(trial.status), ` ${trial.title}`);
+
+function showDialog(title, parts, isPair) {
+  byId("trial-title").replaceChildren(make("span", {}, title));
+  byId("trial-body").replaceChildren(...make("div", {}, parts).childNodes);
+  dialog.classList.toggle("pair", isPair);
+  byId("previous").hidden = byId("next").hidden = isPair;
   if (!dialog.open) dialog.showModal();
   dialog.scrollTop = 0;
+}
+
+async function openTrial(trial) {
+  if (!trial) return;
+  openedPath = trial.path;
+  showDialog(trialTitle(trial), trialView(trial, await detailsOf(trial)), false);
   history.replaceState(null, "", `#trial-${trial.id}`);
+}
+
+async function openPair(paths) {
+  const pair = paths.map((path) => trialsByPath.get(path));
+  const details = await Promise.all(pair.map(detailsOf));
+  openedPath = undefined;
+  showDialog(pair[0].task, pair.map((trial, side) => sideView(trial, details[side])), true);
+}
+
+const openNeighbour = (step) => openTrial(matchingTrials[matchingTrials.indexOf(trialsByPath.get(openedPath)) + step]);
+
+function showCause(cause) {
+  for (const id of ["task", "agent", "show"]) byId(id).value = "";
+  byId("cause").value = cause;
+  drawGrid();
+  grid.querySelector("button").focus();
 }
 
 grid.onclick = ({ target }) => {
   if (target.matches("button")) openTrial(trials[target.value]);
 };
-byId("previous").onclick = () => openTrial(matchingTrials[matchingTrials.indexOf(openedTrial) - 1]);
-byId("next").onclick = () => openTrial(matchingTrials[matchingTrials.indexOf(openedTrial) + 1]);
+document.onclick = ({ target }) => {
+  if (target.dataset.cause) showCause(target.dataset.cause);
+  if (target.dataset.base) openPair([target.dataset.base, target.dataset.new]);
+};
+byId("previous").onclick = () => openNeighbour(-1);
+byId("next").onclick = () => openNeighbour(1);
 byId("close").onclick = () => dialog.close();
 dialog.onclose = () => {
   history.replaceState(null, "", "#");
-  byId(`cell-${openedTrial.id}`)?.focus();
+  byId(`cell-${trialsByPath.get(openedPath)?.id}`)?.focus();
 };
 byId("more").onclick = () => {
-  const firstNewRow = rowLimit;
-  rowLimit += ROWS_AT_ONCE;
+  const firstNewRow = rowsAtOnce * batchesShown;
+  batchesShown += 1;
   drawGrid();
   grid.tBodies[0].rows[firstNewRow].querySelector("button").focus();
 };
 for (const id of ["task", "agent", "show", "cause"]) byId(id).oninput = drawGrid;
-for (const button of document.querySelectorAll("[data-cause]")) {
-  button.onclick = () => {
-    for (const id of ["task", "agent", "show"]) byId(id).value = "";
-    byId("cause").value = button.dataset.cause;
-    drawGrid();
-    grid.querySelector("button").focus();
-  };
-}
+readIndex(byId("index"));
 drawGrid();
 const linkedTrial = location.hash.match(/^#trial-(\d+)$/);
-if (linkedTrial) openTrial(trials[linkedTrial[1]]);
+// This waits for the end of the script, where live.js may have more to say.
+if (linkedTrial) queueMicrotask(() => openTrial(trials[linkedTrial[1]]));

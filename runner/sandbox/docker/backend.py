@@ -13,7 +13,7 @@ from runner.sandbox.docker.container import Container, read_only
 from runner.sandbox.docker.container_options import ContainerOptions
 from runner.sandbox.docker.engine import Engine
 from runner.sandbox.docker.image_store import remove_image
-from runner.sandbox.docker.images import ensure_image, ensure_service_image
+from runner.sandbox.docker.images import ensure_image, ensure_service_image, missing_images
 from runner.sandbox.docker.sandbox import DockerSandbox, SharedNetwork
 from runner.sandbox.docker.services import RunningServices
 from runner.sandbox.docker.snapshots import is_snapshot, restore_volumes
@@ -58,6 +58,12 @@ class DockerBackend(Backend):
 
     def build(self, task: Task) -> BuiltImage:
         return ensure_image(self.engine, task)
+
+    def missing_images(self, task: Task) -> Sequence[str]:
+        return missing_images(self.engine, task)
+
+    def is_installed(self, script: str, path: str) -> bool:
+        return volumes.is_installed(self.engine, script, path)
 
     def build_service(self, source: ImageSource) -> str:
         return ensure_service_image(self.engine, source)

@@ -53,6 +53,19 @@ def ensure_image(engine: Engine, task: Task) -> BuiltImage:
     return BuiltImage(image["Id"], Layout.model_validate_json(image["Comment"]))
 
 
+def missing_images(engine: Engine, task: Task) -> list[str]:
+    """Names what `ensure_image` would build or pull, and does neither."""
+    if task.context and task.spec.image and engine.has_image(task.spec.image):
+        task = replace(task, context={})
+    source = ImageSource(task.name, task.spec.image, task.context, task.spec.limits.build_timeout)
+    own = f"the image of {task.name}"
+    if not source.context and not _needs_base(source) and not engine.has_image(str(source.image)):
+        return [f"a pull of {source.image}", own]
+    if _inspect_if_current(engine, source, _image_name(task, _parent_name(engine, source))):
+        return []
+    return ["the base image", own] if _needs_base(source) and not engine.has_image(base_name()) else [own]
+
+
 def ensure_service_image(engine: Engine, source: ImageSource) -> str:
     """Returns the id of a service's image. That is like a parent image, to which nothing is added."""
     image = engine.inspect_image(_ensure_parent(engine, source, _parent_name(engine, source)))

@@ -46,6 +46,11 @@ def installed(engine: Engine, program: str, script: str, path: str) -> str:
     return _ensure_volume(engine, digest(script, path, base_name()), install)
 
 
+def is_installed(engine: Engine, script: str, path: str) -> bool:
+    name = _volume_name(digest(script, path, base_name()))
+    return _volumes_named(engine, name) >= {name, name + COMPLETE_SUFFIX}
+
+
 def with_files(engine: Engine, files: Tree, image: str) -> str:
     """Returns the name of a cached volume that holds these files. Any `image` will do for the copy."""
 
@@ -69,11 +74,11 @@ def create_holder(engine: Engine, files: Tree, image: str, path: str) -> Contain
 
 def _ensure_volume(engine: Engine, inputs_digest: str, fill: Callable[[str], None]) -> str:
     """Returns the name of the volume for these inputs. Unless it is complete, it is made and filled first."""
-    name = f"airlock-{digest(scope(), inputs_digest)}"
+    name = _volume_name(inputs_digest)
     marker = name + COMPLETE_SUFFIX
     labels = {OWNER_LABEL: volume_owner()}
     with engine.lock(name), engine.calling("prepare a volume") as api:
-        present = {volume["Name"] for volume in api.volumes(filters={"name": name})["Volumes"] or []}
+        present = _volumes_named(engine, name)
         if name not in present or marker not in present:
             for incomplete in present:
                 with suppress(NotFound):
@@ -82,3 +87,12 @@ def _ensure_volume(engine: Engine, inputs_digest: str, fill: Callable[[str], Non
             fill(name)
             api.create_volume(marker, labels=labels)
     return name
+
+
+def _volume_name(inputs_digest: str) -> str:
+    return f"airlock-{digest(scope(), inputs_digest)}"
+
+
+def _volumes_named(engine: Engine, start: str) -> set[str]:
+    with engine.calling("list volumes") as api:
+        return {volume["Name"] for volume in api.volumes(filters={"name": start})["Volumes"] or []}
