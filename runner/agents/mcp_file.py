@@ -100,7 +100,7 @@ def read_mcp_file(file: Path, folders: Sequence[Path]) -> McpServers:
 def _parse(file: Path) -> _McpFile:
     text = read_text(file)
     try:
-        data = json.loads(text)
+        data = json.loads(text) if text.strip() else {}
     except json.JSONDecodeError as error:
         fix = pasting_fix(text, error.lineno) or "Remove any comment or trailing comma, and use plain quotes"
         raise BadInput(f"{file}:{error.lineno}: is not valid JSON ({error.msg}). {fix}.") from None
