@@ -1,11 +1,12 @@
 """Loads an agent file, with the chain of files that it extends."""
 
+import os
 import re
 import shlex
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -16,12 +17,14 @@ from runner.agents.variant import SKILL_FILE, RepoInstructions, Variant
 from runner.documents import Document, error_at, read_yaml
 from runner.errors import BadInput, suggest
 from runner.extensions import is_import_path
-from runner.files import bundled, digest, safe_name
+from runner.files import bundled, digest, read_text, safe_name
 from runner.task.tree import tree_digest
 
 _FILE_NAMES = ("agent.yaml", "agent.yml")
 # Arguments can be appended to a command that has none of these.
 _COMPOUND_COMMAND = re.compile(r"[\n;&|#()`]")
+_FRONT_MATTER = re.compile(r"(?ms)--- *\n(.*?)^--- *$")
+_SKILL_NAME = re.compile(r"""(?m)^name *: *["']?(\w[\w .-]{0,63}?)["']? *(?:#.*)?$""")
 _OneOrMore = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
@@ -39,12 +42,17 @@ class AgentFile(AgentKeys):
     args: list[str] = []
     files: str | None = Field(default=None, min_length=1)
 
-    @model_validator(mode="after")
-    def _has_text_only(self) -> Self:
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_likely_mistakes(cls, data: object) -> object:
+        keys = data if isinstance(data, dict) else {}
+        if "model" in keys:
+            raise error_at("model", "an agent file has no `model`. Pass --model, once for each model.")
         for key in ("extends", "instructions", "mcp", "files"):
-            if re.search("[\n\0]", getattr(self, key) or ""):
+            value = keys.get(key)
+            if isinstance(value, dict) or (isinstance(value, str) and re.search("[\n\0]", value)):
                 raise error_at(key, f"{key}: should be a path. Put the text in a file, and name that.")
-        return self
+        return data
 
 
 _VARIANT_KEYS = AgentFile.model_fields.keys() - AgentKeys.model_fields.keys() - {"command"}
@@ -154,10 +162,14 @@ def _find(source: str, folder: Path, class_names: Collection[str]) -> Path:
     known = built_in_agent_files()
     path = folder / Path(source).expanduser()
     for candidate in (known.get(source, path), *(path / name for name in _FILE_NAMES)):
+        if candidate.is_file() and candidate.suffix == ".md":
+            raise BadInput(f"{path} is no agent file. Name it under `instructions` in a variant's YAML file.")
         if candidate.is_file():
             return candidate
     if path.suffix in (".yaml", ".yml") or "/" in source:
         raise BadInput(f"{path}: there is no such agent file. Check the path.")
+    if os.path.isfile(f"{path}.yaml"):
+        raise BadInput(f"There is no agent '{source}'. Did you mean '{source}.yaml'?")
     raise BadInput(f"There is no agent '{source}'. {suggest(source, {*known, *class_names})}")
 
 
@@ -232,7 +244,20 @@ def _skills_of(link: _Link) -> Iterator[tuple[str, str]]:
                 "skills", f"{path} has no {SKILL_FILE}. Name a skill's folder, or a folder of skills."
             )
         for file in candidates:
-            yield file.parent.name, str(file.parent.resolve())
+            yield _name_of_skill(link, file), str(file.parent.resolve())
+
+
+def _name_of_skill(link: _Link, file: Path) -> str:
+    """Agents call a skill by its `name`. They accept front matter that is no valid YAML, so this does too."""
+    front_matter = _FRONT_MATTER.match(read_text(file))
+    if not front_matter or not re.search(r"(?m)^description *:", front_matter[1]):
+        raise link.error(
+            "skills",
+            f"{file} has no description, without which an agent may skip it. "
+            "Start it with `name:` and `description:` between two lines of ---.",
+        )
+    name = _SKILL_NAME.search(front_matter[1])
+    return name[1] if name else file.parent.name
 
 
 def _refusals(program: AgentSpec, variant: Variant) -> Iterator[tuple[str, str]]:

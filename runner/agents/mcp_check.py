@@ -47,5 +47,5 @@ def require_answer(sandbox: Sandbox, name: str, command: list[str]) -> None:
         raise Fault(
             "agent_start",
             f"the MCP server {name} does not start in the task's image ({cause}). "
-            "Put what it needs under `files`, or allow its downloads with --network.",
+            "Put its programs under `files`. If it downloads something, allow that with --network.",
         )

@@ -11,7 +11,7 @@ from runner.errors import Fault
 from runner.sandbox.clock import Deadline
 from runner.sandbox.model import ExecResult
 from runner.sandbox.task_image import PROMPT_FILE, TaskImage
-from runner.text import one_line, tail
+from runner.text import one_line, printable, tail
 
 # This matches what a shell, a loader or an interpreter says about a program that it cannot run.
 _CANNOT_RUN = re.compile(
@@ -37,7 +37,9 @@ def start_fault(task_image: TaskImage, install: AgentInstall, outcome: AgentOutc
     message = outcome.final_message.encode(errors="replace")
     for program in install.config.programs:
         if not (
-            may_be_hidden or _looks_unstarted(program.command, outcome.exit_code, outcome.stderr, message)
+            may_be_hidden
+            or _looks_unstarted(program.command, outcome.exit_code, outcome.stderr, message)
+            or _objection_to_arguments(program, outcome.exit_code, outcome.stderr)
         ):
             continue
         command = agent.start_command(program)
@@ -50,7 +52,27 @@ def start_fault(task_image: TaskImage, install: AgentInstall, outcome: AgentOutc
                 "Check its path, run bit and line ends, and that the image has its libraries, libc and CPU "
                 "architecture. Then start a new run.",
             )
+        if objection := _objection_to_arguments(program, done.code, bytes(done.stderr)):
+            return Fault(
+                "agent_start",
+                f"{program.name} refuses the `args` of {program.title} ({objection}). "
+                "Correct them, with one entry for each word. Then start a new run.",
+            )
     return None
+
+
+def _objection_to_arguments(program: AgentSpec, code: int | None, stderr: bytes) -> str | None:
+    """Returns the first line in which a failed program names a variant's flag, or quotes its value."""
+    if not (code and program.variant and program.variant.args):
+        return None
+    spellings = [
+        rf"(?<![\w-]){re.escape(word.partition('=')[0])}(?![\w-])"
+        if re.match(r"--?\w", word)
+        else f"['\"`]{re.escape(word)}['\"`]"
+        for word in program.variant.args
+    ]
+    lines = printable(stderr).splitlines()
+    return next((one_line(line, 180) for line in lines if re.search("|".join(spellings), line)), None)
 
 
 def _looks_unstarted(command: str, code: int | None, stderr: bytes, stdout: bytes) -> bool:

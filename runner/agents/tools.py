@@ -138,12 +138,22 @@ class _ToolInstaller:
         if not variant.instructions:
             return
         text = files[INSTRUCTIONS].read()
+        if variant.repo_instructions == "keep" and self._repo_has(text, program):
+            self._task_image.backend.notify(
+                f"{variant.name}: the repo of {self._task_image.task.name} has these instructions already, "
+                "so every agent reads them. To test them, compare with `repo_instructions: remove`."
+            )
         if variant.repo_instructions == "replace":
             self._write(program.repo_instructions_paths[0].strip("/"), text)
         elif program.instructions_path:
             # The other arms read what the image has there, so this one must too.
             of_image = self._sandbox.read(self._files.absolute(program.instructions_path), MAX_TEXT_BYTES)
             self._write(program.instructions_path, of_image + b"\n" + text if of_image else text)
+
+    def _repo_has(self, instructions: bytes, program: AgentSpec) -> bool:
+        paths = map(self._files.absolute, program.repo_instructions_paths)
+        texts = ((self._sandbox.read(path, MAX_TEXT_BYTES) or b"").strip() for path in paths)
+        return any(text and text in instructions for text in texts)
 
     def _write(self, path: str, content: bytes) -> None:
         folder, name = posixpath.split(self._files.absolute(path))

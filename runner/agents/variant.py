@@ -8,6 +8,7 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from runner import secrets
+from runner.agents.instructions import read_instructions
 from runner.documents import Strict
 from runner.errors import BadInput
 from runner.files import read_text
@@ -75,7 +76,7 @@ class Variant(Strict):
         """Returns all that the run must store for this variant."""
         tree = {}
         if self.instructions:
-            tree[INSTRUCTIONS] = Entry(read_text(Path(self.instructions)).encode())
+            tree[INSTRUCTIONS] = Entry(read_instructions(Path(self.instructions)).encode())
         for name, folder in self.skills.items():
             skill = with_runnable_scripts(_read_skill(Path(folder)))
             # Agents do not find the front matter behind a byte order mark.

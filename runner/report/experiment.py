@@ -75,6 +75,7 @@ class _Arms:
             verdict=verdict,
             tasks=len(self._tasks),
             unfinished=unfinished,
+            crashes=(self._crashes(0), self._crashes(1)),
             alpha=alpha,
             p_value=found.p_value if found else None,
             trials_needed=found.trials_needed if found else None,
@@ -89,6 +90,9 @@ class _Arms:
             tools=list(self._tools()),
             flipped=sorted(self._flipped(), key=lambda task: -abs(task.change)),
         )
+
+    def _crashes(self, side: int) -> int:
+        return sum(result.stop == "crashed" for pair in self._results for result in pair[side])
 
     def _stopping(self, test: SequentialTest) -> Stopping:
         manifest = self._run.manifest

@@ -48,6 +48,9 @@ def explanation(comparison: AgentChange) -> Iterator[str]:
         yield f"With {counted(comparison.unfinished, 'trial')} unfinished, this verdict is not final."
     if comparison.trials_needed and comparison.detectable:
         yield advice_sentence(comparison.trials_needed, comparison.detectable)
+    if any(comparison.crashes):
+        base, new = comparison.crashes
+        yield f"The new agent crashed in {counted(new, 'trial')}, and the base in {base}."
     for tool in comparison.tools:
         if tool.kind != "mcp_tool" and tool.new and not tool.base and not tool.new.trials:
             yield f"The {_KIND_NAMES[tool.kind]} {tool.name} was offered, and never used."

@@ -249,6 +249,8 @@ class AgentChange(Record):
     tasks: int
     # This counts the trials of either agent that have no result.
     unfinished: int
+    # These count the scored trials in which the base crashed, and those in which the new agent did.
+    crashes: tuple[int, int]
     # This is the significance level: 5%, divided by the number of comparisons.
     alpha: float
     # A run with --until-decided has `stopping` in the place of the next three.

@@ -109,11 +109,15 @@ def _task_score(task: TaskReport, entry: TaskEntry) -> TaskScore:
 
 
 def select_agents(agents: list[AgentScores], label: str | None) -> list[AgentScores]:
-    """Returns only the agent that has this label, or all of the agents if the label is None."""
+    """Returns the agent of this label, or all agents for None. A label needs no model if it is clear."""
     if label is None:
         return agents
     if found := [agent for agent in agents if agent.label == label]:
         return found
+    if len(found := [agent for agent in agents if agent.label.startswith(f"{label}@")]) == 1:
+        return found
+    if found:
+        raise BadInput(f"'{label}' ran on several models. Use one of: {', '.join(a.label for a in found)}.")
     raise BadInput(f"No agent is called '{label}'. {suggest(label, (agent.label for agent in agents))}")
 
 

@@ -111,3 +111,12 @@ def test_a_variant_replays_from_the_runs_own_copy(ran):
         (ran.airlock.folder / name).unlink()
     found = ran.airlock.json("repro", ran.trials["all"].folder, "--replay", env={"SHOUT_TOKEN": TOKEN})
     assert (found["repeats"], found["diverged_at"]) == (True, None)
+
+
+@pytest.mark.parametrize("base", MODELS)
+def test_a_misspelt_argument_is_an_error_and_no_failure(airlock, base):
+    files = {"typo.yaml": f"extends: {base}\nargs: [--efort, high]\n", "script.yaml": "steps: [{say: Hi.}]\n"}
+    write_files(airlock.folder, files)
+    airlock("run", airlock.task(), "--agent=typo.yaml", "--model=scripted:script.yaml", code=125)
+    error = airlock.trials()[0]["error"]
+    assert error["category"] == "agent_start" and "'--efort'" in error["message"]

@@ -103,3 +103,10 @@ def test_a_damaged_run_hides_no_other(out):
 
 def test_a_folder_with_no_run_says_so(tmp_path):
     assert "has no run" in command("runs", "--out", tmp_path / "none").stdout
+
+
+def test_an_agent_is_named_without_its_model_where_that_is_clear(tmp_path):
+    run = stored_run(tmp_path, {label: suite("PF") for label in ("a@one", "a@two", "b@one", "c@one")})
+    (pair,) = command_json("compare", run.folder, "--base-agent=b", "--new-agent=c")["pairs"]
+    assert (pair["base"]["label"], pair["new"]["label"]) == ("b@one", "c@one")
+    assert "Use one of: a@one, a@two" in command("compare", run.folder, "--base-agent=a", code=2).stderr

@@ -74,13 +74,13 @@ def test_a_chain_adds_up_with_paths_relative_to_each_file(airlock):
     assert outputs(airlock, "echo $A $B", saved=files, **keys)[1] == "a c one two\n"
 
 
-@pytest.mark.parametrize("saved", ["Café.\r\n".encode("utf-16"), "Café.\r\n".encode("utf-8-sig")])
+@pytest.mark.parametrize("saved", ["utf-16", "utf-8-sig"])
 def test_files_saved_on_windows_arrive_clean(airlock, saved):
+    text = f"{SKILL}Café.\n"
+    saved = text.replace("\n", "\r\n").encode(saved)
     files = {"RULES.md": saved, "skills/greet/SKILL.md": saved}
     command = "cat $HOME/.mine/RULES.md $HOME/.mine/skills/greet/SKILL.md"
-    assert (
-        outputs(airlock, command, saved=files, instructions="RULES.md", skills="skills")[1] == "Café.\n" * 2
-    )
+    assert outputs(airlock, command, saved=files, instructions="RULES.md", skills="skills")[1] == text * 2
 
 
 @pytest.mark.parametrize("grading", ["sealed", "snapshot"])
@@ -107,6 +107,33 @@ def test_instructions_in_a_repo_that_had_none_are_gone_from_a_snapshot(airlock):
     )
     outputs(airlock, "cat MINE.md > done.txt", task, repo_instructions="replace", instructions="RULES.md")
     assert airlock.trials()[1]["status"] == "pass"
+
+
+def test_the_files_that_instructions_import_go_along(airlock):
+    files = {
+        "RULES.md": "See @docs/a.md. Ask @bob or a@RULES.md, not `@helpers/tip.txt`.\n```\n@mcp.json\n```\n",
+        "docs/a.md": "@b.md\n",
+        "docs/b.md": "Hum, and see @../RULES.md\n",
+    }
+    assert outputs(airlock, "cat $HOME/.mine/RULES.md", saved=files, instructions="RULES.md")[1] == (
+        "See docs/a.md. Ask @bob or a@RULES.md, not `@helpers/tip.txt`.\n```\n@mcp.json\n```\n\n"
+        "Contents of docs/a.md:\n\ndocs/b.md\n\nContents of docs/b.md:\n\nHum, and see RULES.md\n"
+    )
+
+
+def test_instructions_that_the_repo_has_already_are_pointed_out(airlock):
+    write(airlock, base={"command": "true"} | PATHS, new={"extends": "base.yaml", "instructions": "RULES.md"})
+    for rules, is_noted in (("Whistle.\n", True), ("Hum.\n", False)):
+        task = airlock.task(files={"template/MINE.md": rules})
+        done = airlock("run", task, "--agent=base.yaml", "--agent=new.yaml", code=1)
+        assert ("has these instructions already" in done.stderr) == is_noted
+
+
+def test_a_skill_goes_by_its_own_name(airlock):
+    files = {"other/folder/SKILL.md": "---\nname: 'debug'\ndescription: Use when: stuck\n---\nThink.\n"}
+    assert (
+        "Think." in outputs(airlock, "cat $HOME/.mine/skills/debug/SKILL.md", saved=files, skills="other")[1]
+    )
 
 
 def test_a_skills_link_to_a_file_elsewhere_is_followed(airlock):
@@ -185,6 +212,16 @@ def servers(**server):
         ({"instructions": "skills"}, {}, "cannot be read"),
         ({"instruction": "RULES.md"}, {}, "Did you mean 'instructions'?"),
         ({"skills": ["helpers"]}, {}, "has no SKILL.md"),
+        ({"skills": ["skills"]}, {"skills/greet/SKILL.md": "Say hi.\n"}, "has no description"),
+        (
+            {"instructions": "sub/A.md"},
+            {"sub/A.md": "@../RULES.md"},
+            "imports @../RULES.md, which is outside",
+        ),
+        ({"model": "opus"}, {}, "Pass --model"),
+        ({"mcp": {"mcpServers": {}}}, {}, "mcp: should be a path"),
+        ({"extends": "RULES.md"}, {}, "Name it under `instructions`"),
+        ({"extends": "new"}, {}, "Did you mean 'new.yaml'?"),
         ({"files": "gone/"}, {}, "files: gone does not exist"),
         ({"repo_instructions": "replace"}, {}, "`replace` needs `instructions`"),
         ({"mcp": "mcp.json"}, {"mcp.json": '{\n"mcpServers": {,}}'}, "mcp.json:2: is not valid JSON"),
