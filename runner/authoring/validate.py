@@ -94,10 +94,14 @@ def validate_all(
 def validate(task: Task) -> Validation:
     required_probes = [name for name in _STANDARD_PROBES if name != REGRESSIVE or _can_regress(task)]
     missing_probes = [name for name in required_probes if name not in task.probes]
-    problems = []
+    problems: list[str] = []
     notes = list(task.notices)
     if task.origin == "airlock":
-        problems += [f"probes/{name}/ is missing. Add {_STANDARD_PROBES[name]}." for name in missing_probes]
+        # A task from a commit is proved by the real fix and the project's own tests.
+        is_derived = {"commit", "parent"} <= task.spec.metadata.keys()
+        for name in missing_probes:
+            findings = notes if is_derived and name != REFERENCE else problems
+            findings.append(f"probes/{name}/ is missing. Add {_STANDARD_PROBES[name]}.")
         problems += _misspelt_folders(task)
     else:
         if REFERENCE in missing_probes:

@@ -1,7 +1,9 @@
 """Defines the command `airlock new`."""
 
+import re
 import sys
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import asdict
 from functools import cache
@@ -10,9 +12,17 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from runner.authoring.from_commit.draft import FromCommitOptions
-from runner.authoring.from_commit.history import SHORT_ID_LENGTH, absolute_address, commits, is_range
-from runner.authoring.from_commit.make import CommitResult, make_task
+from runner.authoring.from_commit.batch import Batch, outcomes_table
+from runner.authoring.from_commit.history import (
+    SHORT_ID_LENGTH,
+    SourceCommit,
+    absolute_address,
+    commits,
+    is_range,
+)
+from runner.authoring.from_commit.make import CommitResult, Tools, make_task
+from runner.authoring.from_commit.options import FromCommitOptions
+from runner.authoring.from_commit.projects.resolver import Resolver
 from runner.authoring.scaffold import scaffold
 from runner.cli.common import PATH, json_option, notice, print_json, say
 from runner.cli.gather import gather
@@ -20,6 +30,9 @@ from runner.cli.options import build_network_option
 from runner.documents import Document
 from runner.errors import BadInput
 from runner.files import read_text, require_new_folder, safe_name
+from runner.gateway.gateway import Gateway
+from runner.report.formatting import dollars
+from runner.report.terminal import Terminal
 from runner.sandbox.backends import open_backend
 from runner.sandbox.protocols import Backend
 from runner.task.model import TaskSpec
@@ -41,6 +54,19 @@ _SUBJECT_WIDTH = 70
     "--limit", type=click.IntRange(1), help="Stop once a range of commits has given this many tasks."
 )
 @click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Try N commits at once. The default is as many as fit the engine.",
+)
+@click.option(
+    "--model", metavar="MODEL", help="Let this model draft each prompt, or a script given as scripted:FILE."
+)
+@click.option(
+    "--python", metavar="VERSION", help="Use this version of Python, as in 3.12, and not the project's."
+)
+@click.option(
     "--tests",
     metavar="PATTERN",
     multiple=True,
@@ -49,9 +75,9 @@ _SUBJECT_WIDTH = 70
 @click.option(
     "--all-tests",
     is_flag=True,
-    help="Grade with every pytest file, and not only those that the commit changes.",
+    help="Grade with the whole suite even if it is too slow, and make no task then.",
 )
-@click.option("--run", metavar="COMMAND", help="Run the tests with this command instead of pytest.")
+@click.option("--run", metavar="COMMAND", help="Run the tests with this command instead of the derived one.")
 @click.option("--junit", metavar="FILE", help="Read each test's result from this JUnit report of --run.")
 @click.option("--image", help="Run the task in this image, which has the project's tools.")
 @click.option(
@@ -78,6 +104,7 @@ def new_command(
     folder: Path | None,
     from_commit: tuple[str, str] | None,
     limit: int | None,
+    jobs: int | None,
     options: FromCommitOptions,
     build_network: str | None,
     as_json: bool,
@@ -96,25 +123,54 @@ def new_command(
         folder = Path(f"{safe_name(repository_name)}-tasks")
     print_progress = notice if as_json else say
     results = []
-    task_count = 0
+    # Commits end in any order, and JSON has them in that of the history.
+    order: dict[str, int] = {}
+
+    def noted(found: Iterator[SourceCommit]) -> Iterator[SourceCommit]:
+        for commit in found:
+            order[commit.id] = len(order)
+            yield commit
+
     with ExitStack() as cleanup:
-
-        @cache
-        def get_backend() -> Backend:
-            return cleanup.enter_context(open_backend(notice, build_network))
-
-        for result in _make_tasks(get_backend, source, revisions, folder, options):
+        gateway = cleanup.enter_context(Gateway())
+        tools = _tools(cleanup, gateway, options, build_network)
+        if folder and is_range(revisions):
+            outcomes = Batch(tools, folder, options, jobs).run(noted(commits(source, revisions)), limit)
+        else:
+            (commit,) = noted(commits(source, revisions))
+            task_folder = folder or Path(commit.task_name)
+            require_new_folder(task_folder)
+            outcomes = iter([make_task(tools, commit, task_folder, options)])
+        for result in outcomes:
             results.append(result)
             print_progress(_describe(result))
-            if result.folder:
-                task_count += 1
-            if task_count == limit:
-                break
+    task_count = sum(result.folder is not None for result in results)
+    if gateway.spent:
+        notice(f"The prompts cost {dollars(gateway.spent)}.")
     if as_json:
-        print_json([asdict(result) for result in results])
+        print_json([asdict(result) for result in sorted(results, key=lambda result: order[result.commit])])
     elif is_range(revisions):
-        say(f"{counted(task_count, 'task')} from {counted(len(results), 'commit')}, in {folder}.")
+        Terminal().table(outcomes_table(results))
+        say(f"\n{counted(task_count, 'task')} from {counted(len(results), 'commit')}, in {folder}.")
     sys.exit(0 if task_count else 1)
+
+
+def _tools(
+    cleanup: ExitStack, gateway: Gateway, options: FromCommitOptions, build_network: str | None
+) -> Tools:
+    lock = threading.Lock()
+    connect = cache(lambda: cleanup.enter_context(open_backend(notice, build_network)))
+
+    def get_backend() -> Backend:
+        with lock:
+            return connect()
+
+    if options.model is None:
+        return Tools(get_backend, Resolver(get_backend))
+    # This imports aiohttp, which is slow to load.
+    from runner.gateway.question import Questioner
+
+    return Tools(get_backend, Resolver(get_backend), Questioner(gateway, options.model).ask)
 
 
 def _write_example(folder: Path | None) -> None:
@@ -135,6 +191,12 @@ def _check_options(options: FromCommitOptions) -> None:
         raise BadInput("--image and --dockerfile both name the image. Keep one of them.")
     if options.junit and not options.run:
         raise BadInput("--junit names the report of --run. Add --run, or drop --junit.")
+    if options.python is not None and not re.fullmatch(r"3\.\d\d?(\.\d+)?", options.python):
+        raise BadInput(f"--python {options.python} is not a version of Python 3. Write it like 3.12.")
+    if options.python and (options.has_own_image or (options.run and options.setup)):
+        raise BadInput(
+            "--python is for a derived environment, and the other flags describe one. Drop --python."
+        )
     if options.dockerfile:
         read_text(options.dockerfile)
     # The other values are validated as the settings of a task, which needs at least one check.
@@ -142,27 +204,6 @@ def _check_options(options: FromCommitOptions) -> None:
     if options.junit is not None:
         check["junit"] = options.junit
     Document(Path("the options"), {"limits": options.limits, "checks": [check]}).parse(TaskSpec)
-
-
-def _make_tasks(
-    get_backend: Callable[[], Backend],
-    source: str,
-    revisions: str,
-    folder: Path | None,
-    options: FromCommitOptions,
-) -> Iterator[CommitResult]:
-    """Yields the result of each commit. `folder` is that of the one task, or holds the tasks of a range."""
-    for commit in commits(source, revisions):
-        if folder and is_range(revisions):
-            task_folder = folder / commit.task_name
-            if (task_folder / "task.yaml").exists():
-                # An earlier run made this task, and its author may have edited it since.
-                yield CommitResult(commit.id, commit.subject, folder=str(task_folder))
-                continue
-        else:
-            task_folder = folder or Path(commit.task_name)
-        require_new_folder(task_folder)
-        yield make_task(get_backend, commit, task_folder, options)
 
 
 def _describe(result: CommitResult) -> str:
@@ -179,5 +220,5 @@ def _describe(result: CommitResult) -> str:
             f"that pass both times: {result.pass_to_pass}",
             f"probes: {', '.join(result.probes)}",
         ]
-        lines += [f"to do: {note}" for note in result.to_do]
+        lines += [f"note: {note}" for note in result.to_do]
     return "\n  ".join(lines)

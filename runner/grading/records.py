@@ -54,6 +54,8 @@ class GradingRun(Record):
     """Holds the outcomes of all of a task's checks on one submission, in the order of task.yaml."""
 
     outcomes: list[CheckOutcome]
+    # The checks used this much of their time limit.
+    seconds: float = 0.0
 
     @property
     def passed(self) -> bool:

@@ -255,6 +255,10 @@ class Backend(Protocol):
     def install(self, name: str, script: str, path: str) -> Volume:
         """Returns a volume that `script` fills once, as root in the base image, with `path` in $PREFIX."""
 
+    def run_build_step(self, script: str, files: Tree, volumes: Sequence[Volume] = ()) -> ExecResult:
+        """Runs a script as an install would run, in a folder that holds `files`. Only its output is kept."""
+        raise Fault("engine", "this sandbox back end cannot download a project's dependencies")
+
     @abstractmethod
     def create_volume(self, files: Tree, path: str, image: str, *, is_cached: bool) -> Volume:
         """Returns a volume that holds `files`. The back end may use `image`, which exists, to fill it.

@@ -49,6 +49,8 @@ Regex = Annotated[Substring, AfterValidator(_valid_regex)]
 # Such a path has no `..` in it.
 InnerPath = Annotated[str, AfterValidator(_inner_path)]
 
+ResultsFormat = Literal["cargo", "go"]
+
 
 class BaseCheck(Strict):
     """Holds what every kind of check has. A new kind sets `kind`, and has a field of that name."""
@@ -147,6 +149,8 @@ class PytestCheck(BaseCheck):
     pytest: InnerPath
     # The reference may skip the tests that match these patterns. Any other skip fails calibration.
     may_skip: list[str] = []
+    # The tests of exactly these names run, but do not count.
+    leave_out: list[str] = []
 
     @property
     def lists_tests(self) -> bool:
@@ -154,7 +158,7 @@ class PytestCheck(BaseCheck):
 
 
 class RunCheck(BaseCheck):
-    """A command must exit with 0, and print `stdout` or pass each test of `junit` where those are given."""
+    """A command must exit with 0, and print `stdout` or pass each of its tests where those are given."""
 
     kind = "run"
 
@@ -163,16 +167,22 @@ class RunCheck(BaseCheck):
     stdin: str | None = None
     stdout: str | None = None
     may_skip: list[str] = []
+    # The command prints each test's result as this tool does.
+    results: ResultsFormat | None = None
+    leave_out: list[str] = []
 
     @model_validator(mode="after")
-    def _skips_need_tests(self) -> Self:
-        if self.may_skip and not self.junit:
-            raise error_at("may_skip", "'may_skip' needs a test report. Add 'junit', or remove it.")
+    def _keys_fit_together(self) -> Self:
+        if self.junit and self.results:
+            raise error_at("results", "'junit' and 'results' both say where the results are. Keep one.")
+        for key in ("may_skip", "leave_out"):
+            if getattr(self, key) and not self.lists_tests:
+                raise error_at(key, f"'{key}' needs a test report. Add 'junit' or 'results', or remove it.")
         return self
 
     @property
     def lists_tests(self) -> bool:
-        return self.junit is not None
+        return self.junit is not None or self.results is not None
 
     def _details(self) -> list[str]:
         return [] if self.stdin is None else [f"< {self.stdin!r}"]

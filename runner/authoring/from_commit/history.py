@@ -2,15 +2,17 @@
 
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from runner.authoring.from_commit.options import Cause, UnsuitableCommit
 from runner.errors import BadInput
-from runner.files import safe_name
+from runner.files import MAX_TEXT_BYTES, safe_name
 from runner.task.formats.foreign import starting_files
 from runner.task.git import copy_commit, git, is_url, locate
 from runner.task.git_template import PinnedCommit
@@ -37,12 +39,9 @@ _DOCUMENTATION = GitIgnoreSpec.from_lines(
 _TRAILER = re.compile(r"(?im)^([\w-]+-by|change-id|reviewed-on): .*\n?|^\(cherry picked from .*\n?")
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _WORDS_IN_TASK_NAME = 5
+_NO_RELEASE = "0.1.0"
 _SUBMODULE_MODE = b"160000"
 SHORT_ID_LENGTH = 7
-
-
-class UnsuitableCommit(Exception):
-    """Says why no task can be made from a commit. The message speaks of the commit as "it"."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,7 @@ class SourceCommit:
     id: str
     # This is the first parent, so that a merge stands for its whole branch.
     parent: str | None
+    date: datetime
     message: str
 
     @property
@@ -82,6 +82,9 @@ class CommitParts:
     # These two list the paths that the commit adds, edits or deletes.
     changed_tests: list[str]
     fix: list[str]
+    date: datetime
+    # This is the newest tag before the commit that looks like a version.
+    last_release: str = _NO_RELEASE
 
 
 def is_range(revisions: str) -> bool:
@@ -117,27 +120,30 @@ def commits(source: str, revisions: str) -> Iterator[SourceCommit]:
         yield _read_commit(source, replace(newest, id=commit_id))
 
 
-@contextmanager
-def split(commit: SourceCommit, test_patterns: Sequence[str]) -> Iterator[CommitParts]:
-    """Yields a commit's parts, whose files exist only inside the block.
-
-    Raises UnsuitableCommit unless it changes both tests and code. That is decided by the paths alone, so most
-    commits are turned down before any file is copied.
-    """
+def changed_tests_and_fix(commit: SourceCommit, test_patterns: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Returns the paths of both. Raises UnsuitableCommit unless the commit changes both tests and code."""
     if commit.parent is None:
-        raise UnsuitableCommit(
-            "it has no parent to start from (a first commit, or the end of a shallow clone)"
-        )
-    is_test = GitIgnoreSpec.from_lines(test_patterns or _DEFAULT_TEST_PATTERNS).match_file
+        message = "it has no parent to start from (a first commit, or the end of a shallow clone)"
+        raise UnsuitableCommit(Cause.HISTORY, message)
+    is_test = _test_matcher(test_patterns)
     changed = _changed_paths(commit.repo, commit.parent, commit.id)
     changed_tests = [path for path in changed if is_test(path)]
     fix = [path for path in changed if not is_test(path)]
     if not changed_tests:
-        raise UnsuitableCommit("it changes no test (--tests says which files are tests)")
+        raise UnsuitableCommit(Cause.NO_TEST, "it changes no test (--tests says which files are tests)")
     if not fix:
-        raise UnsuitableCommit("it changes only tests")
+        raise UnsuitableCommit(Cause.NO_CODE, "it changes only tests")
     if all(is_documentation(path) for path in fix):
-        raise UnsuitableCommit("it changes only tests and documentation")
+        raise UnsuitableCommit(Cause.NO_CODE, "it changes only tests and documentation")
+    return changed_tests, fix
+
+
+@contextmanager
+def split(commit: SourceCommit, test_patterns: Sequence[str]) -> Iterator[CommitParts]:
+    """Yields a commit's parts, whose files exist only inside the block. It may raise UnsuitableCommit."""
+    changed_tests, fix = changed_tests_and_fix(commit, test_patterns)
+    assert commit.parent
+    is_test = _test_matcher(test_patterns)
     with tempfile.TemporaryDirectory() as scratch:
         before = _check_out(commit.repo, commit.parent, Path(scratch, "before"))
         after = _check_out(commit.repo, commit.id, Path(scratch, "after"))
@@ -147,7 +153,34 @@ def split(commit: SourceCommit, test_patterns: Sequence[str]) -> Iterator[Commit
             tests={path: entry for path, entry in after.items() if is_test(path)},
             changed_tests=changed_tests,
             fix=[path for path in fix if path in before or path in after],
+            date=commit.date,
+            last_release=_last_release(commit.repo, commit.parent),
         )
+
+
+def text_of(tree: Tree, path: str, max_bytes: int = MAX_TEXT_BYTES) -> str:
+    """Returns a file's text, which is empty if the file is missing, large or not UTF-8."""
+    entry = tree.get(path)
+    if entry is None or entry.kind != "file" or entry.size > max_bytes:
+        return ""
+    try:
+        # Probes are edited copies of this text, so it must encode back to the same bytes.
+        return entry.read().decode()
+    except UnicodeDecodeError:
+        return ""
+
+
+def _test_matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
+    return GitIgnoreSpec.from_lines(patterns or _DEFAULT_TEST_PATTERNS).match_file
+
+
+def _last_release(repo: Path, commit_id: str) -> str:
+    with suppress(BadInput):
+        tag = git(
+            repo, "describe", "--tags", "--abbrev=0", "--match=*[0-9].[0-9]*", commit_id, user_config=True
+        )
+        return tag.decode(errors="replace").strip()
+    return _NO_RELEASE
 
 
 def _check_out(repo: Path, commit_id: str, folder: Path) -> dict[str, Entry]:
@@ -162,16 +195,19 @@ def _read_commit(given_source: str, pinned: PinnedCommit) -> SourceCommit:
         "--no-patch",
         "--no-show-signature",
         "--encoding=UTF-8",
-        "--format=%P%n%B",
+        "--format=%ct %P%n%B",
         pinned.id,
         "--",
         user_config=True,
     )
-    parents, _, message = output.decode(errors="replace").replace("\r\n", "\n").partition("\n")
-    first_parent = parents.split()[0] if parents else None
+    header, _, message = output.decode(errors="replace").replace("\r\n", "\n").partition("\n")
+    seconds, *parents = header.split()
+    date = datetime.fromtimestamp(int(seconds), UTC)
     message = _TRAILER.sub("", message).strip()
     address = absolute_address(given_source)
-    return SourceCommit(address, pinned.source, pinned.repo, pinned.id, first_parent, message)
+    return SourceCommit(
+        address, pinned.source, pinned.repo, pinned.id, next(iter(parents), None), date, message
+    )
 
 
 def _changed_paths(repo: Path, parent_id: str, commit_id: str) -> list[str]:
@@ -184,7 +220,7 @@ def _changed_paths(repo: Path, parent_id: str, commit_id: str) -> list[str]:
         old_mode, new_mode, *_ = header.removeprefix(b":").split()
         if _SUBMODULE_MODE in (old_mode, new_mode):
             raise UnsuitableCommit(
-                f"it moves the submodule {path} to another commit, which a task cannot ask for"
+                Cause.HISTORY, f"it moves the submodule {path} to another commit, which a task cannot ask for"
             )
         paths.append(path)
     return paths

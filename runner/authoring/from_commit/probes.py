@@ -8,8 +8,7 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from runner.authoring.from_commit.draft import text_of
-from runner.authoring.from_commit.history import CommitParts, is_documentation
+from runner.authoring.from_commit.history import CommitParts, is_documentation, text_of
 from runner.task.model import ANSWER_FILE, SOLVE_SCRIPT
 from runner.task.tree import Entry, Tree
 

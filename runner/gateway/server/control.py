@@ -78,7 +78,7 @@ class ControlCall:
         return failure
 
     async def _call(self, token_limit: int | None) -> ProviderFailure | None:
-        reply = await MonitoredReply.request(_smallest_call(self._target, token_limit), self._model)
+        reply = await MonitoredReply.request(text_call(self._target, PROMPT, token_limit), self._model)
         with suppress(ConnectionError):
             async for _ in reply.chunks():
                 pass
@@ -88,9 +88,9 @@ class ControlCall:
         return reply.failure
 
 
-def _smallest_call(target: CallTarget, token_limit: int | None) -> Call:
-    """Builds the control call. It streams if the failed call did, since a provider may fail in one form."""
-    messages = [{"role": "user", "content": PROMPT}]
+def text_call(target: CallTarget, text: str, token_limit: int | None) -> Call:
+    """Builds a call of one message. It streams if the target does, since a provider may fail in one form."""
+    messages = [{"role": "user", "content": text}]
     body: JsonObject = {"model": target.model, "stream": target.streams}
     match target.protocol:
         case "messages":
@@ -109,7 +109,7 @@ def _smallest_call(target: CallTarget, token_limit: int | None) -> Call:
                 body["stream_options"] = {"include_usage": True}
             return Call("chat", "/v1/chat/completions", body)
         case "gemini":
-            body = {"contents": [{"role": "user", "parts": [{"text": PROMPT}]}]}
+            body = {"contents": [{"role": "user", "parts": [{"text": text}]}]}
             if token_limit:
                 body["generationConfig"] = {"maxOutputTokens": token_limit}
             path = f"/v1beta/models/{target.model}"

@@ -78,6 +78,9 @@ def run_checks(
             except UnappliableChanges as error:
                 reason_to_skip = f"the Changes cannot be applied: {error}"
                 outcome = CheckOutcome(problem=reason_to_skip)
+            # Any kind of check that lists tests may have this field, including a plug-in's.
+            left_out = set(getattr(runner.check, "leave_out", ()))
+            outcome.tests = [test for test in outcome.tests if test.name not in left_out]
             if context.last_result:
                 outcome.symptom = find_symptom(mode, runner.check, outcome, context.last_result)
             context.note(f"-> {_summary(outcome)}")
@@ -89,7 +92,8 @@ def run_checks(
 
         if written is not None and not reason_to_skip and mode.builds_from_source:
             written.update(context.written_paths())
-        return GradingRun(outcomes=[outcomes[index] for index in sorted(outcomes)])
+        seconds = selection.task_image.task.spec.limits.grader_timeout - context.deadline.remaining
+        return GradingRun(outcomes=[outcomes[index] for index in sorted(outcomes)], seconds=seconds)
 
 
 def _summary(outcome: CheckOutcome) -> str:

@@ -1,14 +1,17 @@
-"""Runs `run` checks, which judge a command by its exit code, its output and its JUnit report."""
+"""Runs `run` checks, which judge a command by its exit code, its output and its tests' results."""
 
 import posixpath
 import shlex
 
 from runner.grading.checks.context import CheckRunner, outcome_of_tests, quoted, with_output
 from runner.grading.checks.junit import MAX_REPORT_BYTES, BadReport, read_report
+from runner.grading.checks.printed_results import read_printed_results
 from runner.grading.records import CheckOutcome
 from runner.sandbox.model import ExecResult
-from runner.task.checks import RunCheck
+from runner.task.checks import ResultsFormat, RunCheck
 from runner.task.tree import Entry, Tree
+
+_MAX_PRINTED_BYTES = 32 << 20
 
 
 class CommandRunner(CheckRunner[RunCheck]):
@@ -33,12 +36,20 @@ class CommandRunner(CheckRunner[RunCheck]):
             # A report that the submission brought along must not count.
             command = f"rm -rf -- {shlex.quote(report_path)}\n{command}"
         stdin = "/dev/null" if check.stdin is None else f"{self.context.folder}/{self._stdin_file}"
-        result, problem = self.context.run(command, stdin)
+        printed = bytearray()
+
+        def keep(channel: int, data: bytes) -> None:
+            if check.results and len(printed) <= _MAX_PRINTED_BYTES:
+                printed.extend(data)
+
+        result, problem = self.context.run(command, stdin, keep)
         if problem:
             return CheckOutcome(problem=problem)
 
         if report_path:
             outcome = self._outcome_of_report(report_path, result)
+        elif check.results:
+            outcome = _outcome_of_printed_results(check.results, bytes(printed), result)
         elif result.code:
             outcome = CheckOutcome(problem=with_output(f"exited with {result.code}", result))
         else:
@@ -79,6 +90,16 @@ class CommandRunner(CheckRunner[RunCheck]):
         if _trimmed_lines(printed) != _trimmed_lines(expected):
             return f"expected {quoted(expected)}, got {quoted(printed)}"
         return None
+
+
+def _outcome_of_printed_results(
+    results_format: ResultsFormat, printed: bytes, result: ExecResult
+) -> CheckOutcome:
+    if len(printed) > _MAX_PRINTED_BYTES:
+        return CheckOutcome(problem="printed too much")
+    if tests := read_printed_results(results_format, printed):
+        return outcome_of_tests(tests, result)
+    return CheckOutcome(problem=with_output(f"it left no test report (exit {result.code})", result))
 
 
 def _trimmed_lines(text: str) -> list[str]:

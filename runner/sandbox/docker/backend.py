@@ -9,6 +9,7 @@ from docker.types import Mount
 
 from runner.sandbox.docker import cleanup, doctor, volumes
 from runner.sandbox.docker.base_image import ensure_base
+from runner.sandbox.docker.build_container import run_alone
 from runner.sandbox.docker.container import Container, read_only
 from runner.sandbox.docker.container_options import ContainerOptions
 from runner.sandbox.docker.engine import Engine
@@ -22,6 +23,7 @@ from runner.sandbox.model import (
     BuiltImage,
     CleanOptions,
     Diagnosis,
+    ExecResult,
     ImageSource,
     NetworkMode,
     Removed,
@@ -120,6 +122,10 @@ class DockerBackend(Backend):
 
     def install(self, name: str, script: str, path: str) -> Volume:
         return Volume(volumes.installed(self.engine, name, script, path), path)
+
+    def run_build_step(self, script: str, files: Tree, volumes: Sequence[Volume] = ()) -> ExecResult:
+        mounts = [read_only(volume.name, volume.path) for volume in volumes]
+        return run_alone(self.engine, ensure_base(self.engine), script, files, mounts)
 
     def create_volume(self, files: Tree, path: str, image: str, *, is_cached: bool) -> Volume:
         if is_cached:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from docker.types import Mount
 
@@ -13,12 +14,16 @@ from runner.sandbox.docker.container import Container
 from runner.sandbox.docker.container_options import ContainerOptions
 from runner.sandbox.docker.engine import Engine
 from runner.sandbox.docker.process import Shell
+from runner.sandbox.model import ExecResult
+from runner.task.tree import Tree
 from runner.text import tail
 
 # The message of a failed build ends with this many characters of its output.
 SHOWN_OUTPUT_LENGTH = 3000
 # The container lives this much longer than its steps may run.
 _SLACK_SECONDS = 60
+_SECONDS_ALONE = 1800
+_FOLDER_ALONE = "/workspace"
 
 
 @contextmanager
@@ -37,6 +42,19 @@ def start_build_container(
         container.upload(settings)
         container.start()
         yield Shell(container, env=host_settings.variables())
+
+
+def run_alone(engine: Engine, image: str, script: str, files: Tree, mounts: Sequence[Mount]) -> ExecResult:
+    """Runs a script in a container of its own, and returns its output with the host's passwords masked."""
+    with start_build_container(engine, image, _SECONDS_ALONE, mounts=mounts) as root:
+        root.container.upload(Upload().folder(_FOLDER_ALONE).tree(_FOLDER_ALONE, files))
+        done = replace(root, workdir=_FOLDER_ALONE).run(
+            script, Deadline(_SECONDS_ALONE), env={"HOME": "/root"}
+        )
+    mask = host_settings.masker()
+    return replace(
+        done, stdout=bytearray(mask(bytes(done.stdout))), stderr=bytearray(mask(bytes(done.stderr)))
+    )
 
 
 def run_step(shell: Shell, command: str, deadline: Deadline, description: str) -> None:

@@ -27,6 +27,7 @@ _INDEX_VARIABLES = (
     "PIP_INDEX_URL",
     "PIP_EXTRA_INDEX_URL",
     "UV_DEFAULT_INDEX",
+    "UV_PYTHON_INSTALL_MIRROR",
     "NPM_CONFIG_REGISTRY",
     "GOPROXY",
 )
@@ -66,6 +67,9 @@ def ca_bundle() -> str | None:
 def variables() -> dict[str, str]:
     """Returns the variables that make a build's tools use the host's settings."""
     values = proxies() | _host_values(_INDEX_VARIABLES)
+    # uv does not read pip's settings.
+    if "PIP_INDEX_URL" in values:
+        values.setdefault("UV_DEFAULT_INDEX", values["PIP_INDEX_URL"])
     if ca_bundle():
         values |= dict.fromkeys(_BUILD_CA_VARIABLES, f"{FOLDER}/ca.pem")
     values["APT_CONFIG"] = f"{FOLDER}/apt.conf"
