@@ -1,5 +1,7 @@
 """Tests how a task's environment and checks are derived from a commit's files."""
 
+import re
+
 import pytest
 
 from runner.authoring.from_commit.options import Cause, FromCommitOptions, UnsuitableCommit
@@ -13,15 +15,16 @@ TEST = {"tests/test_a.py": ""}
 
 
 class FixedResolver(Resolver):
-    """Resolves to whatever pins it was last given, and can get only the Pythons that it was given."""
+    """Resolves to `pins` and the lines of requirements.txt, and can get only the given Pythons."""
 
     def __init__(self, pythons=()):
         super().__init__(None)
         self.can_get_python = pythons.__contains__
         self.pins = ["pytest==8.0"]
 
-    def resolve(self, *_):
-        return Resolution(self.pins, ["."], is_dated=True)
+    def resolve(self, tree, **_):
+        listed = tree["requirements.txt"].read().decode().split() if "requirements.txt" in tree else []
+        return Resolution(self.pins + listed, ["."], is_dated=True)
 
 
 def environment(files, resolver=None, year=2024, **flags):
@@ -110,6 +113,14 @@ def test_commits_with_the_same_packages_share_an_image_and_keep_their_own_versio
         found.append(environment({"pyproject.toml": BUILD}, resolver))
     assert found[0].dockerfile == found[1].dockerfile != found[2].dockerfile
     assert [len(each.setup) for each in found] == [1, 2, 1] and " b==2 " in found[1].setup[0]
+
+
+def test_the_image_has_what_a_commit_adds_and_what_it_drops():
+    parts = commit_parts(
+        {"requirements.txt": "old==1 both==1"}, {"requirements.txt": "new==1 both==2"} | TEST
+    )
+    dockerfile = project_of(parts, FromCommitOptions()).environment(FixedResolver()).dockerfile
+    assert re.findall(r"\w+==\d\b(?!\.)", dockerfile) == ["both==2", "new==1", "old==1"]
 
 
 def test_a_setup_command_adds_to_the_derived_environment():

@@ -3,21 +3,26 @@
 import posixpath
 import re
 import shlex
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 from runner.authoring.from_commit.history import CommitParts
 from runner.authoring.from_commit.options import Cause, UnsuitableCommit
 from runner.authoring.from_commit.projects.base import CheckSettings, Environment, Project, apt_install
 from runner.authoring.from_commit.projects.python_files import PythonFiles
-from runner.authoring.from_commit.projects.resolver import UV, Resolver
+from runner.authoring.from_commit.projects.resolver import UV, Resolution, Resolver, package_of
+from runner.task.tree import Tree
 
 PYTEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
 _MODULE_UNDER_SRC = re.compile(r"src/(\w+/)?\w+\.py")
+_MAY_LIST_DEPENDENCIES = re.compile(r"(\.toml|\.cfg|\.ini|setup\.py|Pipfile)$|requirements")
 _BASE_PYTHON = "3.11"
 # uv has none that is older. Each came out in October of the year 2011 plus its minor version.
 _MINOR_VERSIONS = range(8, 20)
-_INSTALL = "uv pip install --no-config --no-cache --no-deps --compile-bytecode"
+_INSTALL = "uv pip install --no-config --no-sources --no-cache --no-deps --compile-bytecode"
 _INSTALL_COMPILER = apt_install("build-essential python3-dev")
 _DOCKERFILE = """\
 FROM airlock-base
@@ -46,7 +51,6 @@ class PythonProject(Project):
         return Environment(env={"PYTHONPATH": "/workspace/src"} if has_src_layout else {})
 
     def derived_environment(self, resolver: Resolver) -> Environment:
-        """The dependencies are those after the commit, so that a fix may add one."""
         files = PythonFiles(self.parts.after)
         if self.options.has_own_image or not (files.requirements or self.options.python):
             return self.plain_environment()
@@ -54,13 +58,12 @@ class PythonProject(Project):
         # The packages of a time before this Python came out may not run on it.
         date = max(self.parts.date, datetime(_release_year(python) + 1, 1, 1, tzinfo=UTC))
         tag = self._tag_command() if files.takes_version_from_git else ""
-        requirements = [*files.requirements, "pytest"]
-        found = resolver.resolve(self.parts.after, requirements, files.locked_versions, python, date, tag)
+        found = self._resolve(partial(resolver.resolve, python=python, date=date, prepare=tag))
         if not found.is_dated and not files.locked_versions:
             notes.append(
                 "The dependencies are today's, since those of the commit's date could not be resolved."
             )
-        shared = resolver.shared_pins(python, found.pins)
+        shared = resolver.shared_pins(python, sorted(found.pins))
         environment = Environment(_dockerfile(shared, python, files), notes=notes)
         if other_versions := [pin for pin in found.pins if pin not in shared]:
             environment.setup.append(_with_compiler_if_needed(f"{_INSTALL} {shlex.join(other_versions)}"))
@@ -85,6 +88,17 @@ class PythonProject(Project):
             if PYTEST_FILE.search(path)
             and (path in self.parts.changed_tests or posixpath.basename(path) in names)
         ]
+
+    def _resolve(self, resolve: Callable[[Tree], Resolution]) -> Resolution:
+        """Returns the dependencies after the commit, and any that it drops, which the template needs."""
+        found = resolve(self.parts.after)
+        if not any(map(_MAY_LIST_DEPENDENCIES.search, self.parts.fix)):
+            return found
+        with suppress(UnsuitableCommit):
+            kept = set(map(package_of, found.pins))
+            dropped = [pin for pin in resolve(self.parts.before).pins if package_of(pin) not in kept]
+            found = replace(found, pins=[*found.pins, *dropped])
+        return found
 
     def _choose_python(self, files: PythonFiles, resolver: Resolver) -> tuple[str, list[str]]:
         """Returns a version that can be had, and a note if it is not the one that the project asks for."""

@@ -5,12 +5,13 @@ It runs in a container, because reading a project's requirements may run its set
 
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 
 from runner.authoring.from_commit.options import Cause, UnsuitableCommit
+from runner.authoring.from_commit.projects.python_files import PythonFiles
 from runner.sandbox.model import ExecResult
 from runner.sandbox.protocols import Backend
 from runner.task.tree import Entry, Tree
@@ -36,6 +37,10 @@ class Resolution:
     is_dated: bool
 
 
+def package_of(pin: str) -> str:
+    return pin.partition("==")[0]
+
+
 class Resolver:
     """Serves all commits of one command. Many threads may use it at once."""
 
@@ -44,22 +49,18 @@ class Resolver:
         self.can_get_python = cache(self._can_get_python)
         self._first_pins: dict[tuple[str, ...], list[str]] = {}
 
-    def resolve(
-        self,
-        tree: Tree,
-        requirements: Sequence[str],
-        locked: Sequence[str],
-        python: str,
-        date: datetime,
-        prepare: str,
-    ) -> Resolution:
-        """`locked` versions are kept wherever they fit. The command `prepare` runs in the tree first."""
+    def resolve(self, tree: Tree, python: str, date: datetime, prepare: str) -> Resolution:
+        """Locked versions are kept wherever they fit. The command `prepare` runs in the tree first."""
+        project = PythonFiles(tree)
         # uv prefers the versions that its output file has already.
-        files = {_INPUT: Entry("\n".join(requirements).encode()), _OUTPUT: Entry("\n".join(locked).encode())}
+        lists = {_INPUT: [*project.requirements, "pytest"], _OUTPUT: project.locked_versions}
+        files = {path: Entry("\n".join(lines).encode()) for path, lines in lists.items()}
         compile_ = f"uv pip compile -q --no-config --no-header --no-annotate --python-version {python}"
         compile_ += f" {_INPUT} -o {_OUTPUT}"
         dated = f"{compile_} --exclude-newer {date:%Y-%m-%dT%H:%M:%SZ} 2>/dev/null"
-        script = f"{prepare}\n{dated} || {{ {compile_} && echo '{_UNDATED}'; }} && cat {_OUTPUT}"
+        # A project's own sources may name a folder beside it, or a host that is out of reach.
+        attempts = [dated, f"{dated} --no-sources", f"{{ {compile_} && echo '{_UNDATED}'; }}"]
+        script = f"{prepare}\n{' || '.join(attempts)} && cat {_OUTPUT}"
         done = self._run({**tree, **files}, script)
         if done.code != 0:
             cause = one_line(tail(done.output, _ERROR_WIDTH), _ERROR_WIDTH)
@@ -73,7 +74,7 @@ class Resolver:
 
     def shared_pins(self, python: str, pins: list[str]) -> list[str]:
         """Returns the pins of the first commit that had the same packages, in whatever versions."""
-        return self._first_pins.setdefault((python, *(pin.partition("==")[0] for pin in pins)), pins)
+        return self._first_pins.setdefault((python, *map(package_of, pins)), pins)
 
     def _can_get_python(self, version: str) -> bool:
         return self._run({}, f"uv venv -q --no-config --python {shlex.quote(version)} /tmp/venv").code == 0
