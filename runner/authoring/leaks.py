@@ -16,6 +16,7 @@ from pathlib import Path
 
 from runner import regexes
 from runner.authoring.commands import solve_script_text
+from runner.authoring.from_commit.history import is_changelog, is_documentation
 from runner.task.checks import AnswerCheck, FileCheck
 from runner.task.git import git
 from runner.task.model import ANSWER_FILE, REFERENCE, SOLVE_SCRIPT, Task
@@ -157,6 +158,9 @@ def _hidden_solution_files(task: Task, template: Mapping[str, _ComparedFile]) ->
         prompt_and_script = task.spec.prompt + solve_script_text(probe)
         origins = [file for path, file in template.items() if path in probe or path in prompt_and_script]
         for file in _files_of(f"probes/{name}", probe):
+            # A commit's changelog entry and docs say what is wanted, as its prompt does.
+            if task.spec.is_from_commit and (is_changelog(file.path) or is_documentation(file.path)):
+                continue
             if len(file.compact) >= _MIN_LINE_BYTES and not _SUPPORT_FILE.search(file.path):
                 yield _HiddenFile(file, origins)
 

@@ -98,9 +98,8 @@ def validate(task: Task) -> Validation:
     notes = list(task.notices)
     if task.origin == "airlock":
         # A task from a commit is proved by the real fix and the project's own tests.
-        is_derived = {"commit", "parent"} <= task.spec.metadata.keys()
         for name in missing_probes:
-            findings = notes if is_derived and name != REFERENCE else problems
+            findings = notes if task.spec.is_from_commit and name != REFERENCE else problems
             findings.append(f"probes/{name}/ is missing. Add {_STANDARD_PROBES[name]}.")
         problems += _misspelt_folders(task)
     else:

@@ -193,9 +193,9 @@ def _check_options(options: FromCommitOptions) -> None:
         raise BadInput("--junit names the report of --run. Add --run, or drop --junit.")
     if options.python is not None and not re.fullmatch(r"3\.\d\d?(\.\d+)?", options.python):
         raise BadInput(f"--python {options.python} is not a version of Python 3. Write it like 3.12.")
-    if options.python and (options.has_own_image or (options.run and options.setup)):
+    if options.python and options.has_own_image:
         raise BadInput(
-            "--python is for a derived environment, and the other flags describe one. Drop --python."
+            "--python is for a derived environment, which --image and --dockerfile replace. Drop --python."
         )
     if options.dockerfile:
         read_text(options.dockerfile)

@@ -81,7 +81,9 @@ def _update_mirror(url: str, ref: str) -> Path:
         try:
             git(mirror, "fetch", "--quiet", "--", url, *refspecs, user_config=True)
         except BadInput as error:
-            raise BadInput(f"{error} Check the URL, and that `git clone` can reach it.") from None
+            raise BadInput(
+                f"{str(error).rstrip('.')}. Check the URL, and that `git clone` can reach it."
+            ) from None
     return mirror
 
 

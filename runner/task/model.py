@@ -182,6 +182,11 @@ class TaskSpec(Strict):
         return super().fix_for_unknown_key(key)
 
     @property
+    def is_from_commit(self) -> bool:
+        """This is true for a task that `airlock new --from-commit` made."""
+        return {"commit", "parent"} <= self.metadata.keys()
+
+    @property
     def total_limits(self) -> Limits:
         """These are the task's limits, with the CPUs and the memory of its services added."""
         parts = [service.limits for name, service in self.services.items() if name != MAIN]

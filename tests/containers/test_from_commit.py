@@ -19,13 +19,14 @@ START = {
     "tests/test_calc.py": HEAD,
     "tests/test_old[1].py": "def test_old():\n    import other\n    assert other.ONE == 1\n",
 }
+ENTRY = "- The function add() gives the sum of its two arguments,\n  and no longer their difference,\n" * 2
 DOUBLE = "\n\ndef double(a):\n    return 2 * a\n"
 # Message, files written, files deleted.
 HISTORY = [
     ("Start", START | {"old.cfg": "x"}, []),
     (
         "Fix add() for négatifs\n\nIt subtracted.\n\nSigned-off-by: A <a@localhost>",
-        {"src/calc.py": FIXED_ADD, "tests/test_calc.py": ADD, "CHANGES.md": "Fixed add()."},
+        {"src/calc.py": FIXED_ADD, "tests/test_calc.py": ADD, "CHANGES.md": ENTRY},
         ["old.cfg"],
     ),
     ("Reword", {"CHANGES.md": "Repaired add()."}, []),
@@ -165,13 +166,14 @@ def test_a_package_is_installed_with_the_dependencies_of_its_day(airlock):
     project = (
         "[build-system]\nrequires = ['flit_core<4']\nbuild-backend = 'flit_core.buildapi'\n"
         "[project]\nname = 'calc'\nversion = '1.0'\ndescription = 'Adds.'\n"
-        "[dependency-groups]\ndev = ['idna']\n"
+        "[dependency-groups]\ndev = ['idna', 'calc>99']\n"
     )
     changes = {"src/calc.py": FIXED_ADD, "tests/test_calc.py": ADD}
     repo = make_repo(
         airlock, [("Start", START | {"pyproject.toml": project}, []), ("Fix", changes, [])], "2024-05-01"
     )
-    airlock("new", "add", "--from-commit", repo, "HEAD", "--no-probes")
+    said = airlock("new", "add", "--from-commit", repo, "HEAD", "--no-probes").stdout
+    assert "The image lacks `calc>99`" in said
     versions = "from importlib.metadata import version; print(version('calc'), version('idna'))"
     trial = airlock.trial(
         "add", f'python -c "{versions}"; sed -i "s/a - b/a + b/" src/calc.py; pytest -q', code=0

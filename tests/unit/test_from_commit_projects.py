@@ -1,7 +1,5 @@
 """Tests how a task's environment and checks are derived from a commit's files."""
 
-import re
-
 import pytest
 
 from runner.authoring.from_commit.options import Cause, FromCommitOptions, UnsuitableCommit
@@ -94,12 +92,12 @@ def test_a_lock_file_gives_the_versions(files):
 )
 def test_the_python_is_the_one_that_the_project_asks_for(files, year, flags, python):
     found = environment({"pyproject.toml": BUILD} | files, FixedResolver(["3.9", "3.13"]), year, **flags)
-    assert f"--python {python} " in found.dockerfile and found.notes == []
+    assert f"--python {python} " in found.context["Dockerfile"] and found.notes == []
 
 
 def test_a_python_that_cannot_be_had_is_replaced_only_if_the_project_allows_that():
     found = environment({"pyproject.toml": BUILD, ".python-version": "3.13"})
-    assert "--python 3.11 " in found.dockerfile and "asks for Python 3.13" in found.notes[0]
+    assert "--python 3.11 " in found.context["Dockerfile"] and "asks for Python 3.13" in found.notes[0]
     with pytest.raises(UnsuitableCommit, match=r"needs Python 3\.13") as raised:
         environment({"pyproject.toml": BUILD + "[project]\nrequires-python = '>=3.13'"})
     assert raised.value.cause == Cause.PYTHON
@@ -111,7 +109,7 @@ def test_commits_with_the_same_packages_share_an_image_and_keep_their_own_versio
     for pins in (["a==1", "b==1"], ["a==1", "b==2"], ["a==1", "c==1"]):
         resolver.pins = pins
         found.append(environment({"pyproject.toml": BUILD}, resolver))
-    assert found[0].dockerfile == found[1].dockerfile != found[2].dockerfile
+    assert found[0].context == found[1].context != found[2].context
     assert [len(each.setup) for each in found] == [1, 2, 1] and " b==2 " in found[1].setup[0]
 
 
@@ -119,14 +117,16 @@ def test_the_image_has_what_a_commit_adds_and_what_it_drops():
     parts = commit_parts(
         {"requirements.txt": "old==1 both==1"}, {"requirements.txt": "new==1 both==2"} | TEST
     )
-    dockerfile = project_of(parts, FromCommitOptions()).environment(FixedResolver()).dockerfile
-    assert re.findall(r"\w+==\d\b(?!\.)", dockerfile) == ["both==2", "new==1", "old==1"]
+    context = project_of(parts, FromCommitOptions()).environment(FixedResolver()).context
+    assert context["requirements.txt"].split() == ["both==2", "new==1", "old==1", "pytest==8.0"]
 
 
 def test_a_setup_command_adds_to_the_derived_environment():
     found = environment({"pyproject.toml": BUILD}, setup=["pip install six"])
     assert (
-        "pytest==8.0" in found.dockerfile and found.setup[0] == "pip install six" and "-e ." in found.setup[1]
+        "pytest==8.0" in found.context["requirements.txt"]
+        and found.setup[0] == "pip install six"
+        and "-e ." in found.setup[1]
     )
 
 

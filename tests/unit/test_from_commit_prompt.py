@@ -3,6 +3,7 @@
 import pytest
 
 from runner.authoring.from_commit.interface import required_interface
+from runner.authoring.from_commit.probes import incomplete_fixes
 from runner.authoring.from_commit.prompt import PromptWriter
 from runner.results import CheckResult
 from tests.commits import commit_parts
@@ -90,3 +91,15 @@ def test_a_model_sees_the_failure_but_not_the_fix_and_gets_a_second_try():
 def test_drafts_that_give_the_fix_away_are_not_used():
     found, _ = prompt("Refuse an empty cart", FIX_LINE, FIX_LINE.replace(" * ", "*"))
     assert not found.is_model_written and "share" not in found.text and "gave the fix away" in found.notes[0]
+
+
+def test_new_tests_that_fail_in_the_same_way_are_named_and_a_bare_subject_is_noted():
+    failures = [FAILURE.model_copy(update={"name": f"Cart::test_{name}[1]"}) for name in ("a", "b", "old")]
+    found = PromptWriter("Fix", parts_with("def test_a(): ...\ndef test_b(): ...\n"), failures).write(None)
+    assert "These go wrong too: `test_b`." in found.text and "may say too little" in found.notes[0]
+
+
+def test_a_hunk_of_comments_and_docstrings_is_no_part_that_a_test_could_cover():
+    old = 'def a():\n    """Old."""  # old\n' + "\n" * 5 + "B = 1\n"
+    parts = commit_parts({"a.py": old}, {"a.py": old.replace("ld", "dd").replace("1", "2")})
+    assert [fix.location for fix in incomplete_fixes(parts)] == ["a.py:7"]

@@ -22,7 +22,7 @@ from runner.text import counted
 # This is more threads than any engine has room for. Only those that get a commit are started.
 _MAX_THREADS = 256
 # A download may work next time, and a machine may be less busy.
-_CAUSES_THAT_MAY_PASS = {Cause.SET_UP.value, Cause.PYTHON.value, Cause.TOO_SLOW.value}
+_CAUSES_THAT_MAY_PASS = {Cause.SUBMODULE.value, Cause.SET_UP.value, Cause.PYTHON.value, Cause.TOO_SLOW.value}
 
 
 class Batch:

@@ -35,6 +35,8 @@ _DEFAULT_TEST_PATTERNS = (
 _DOCUMENTATION = GitIgnoreSpec.from_lines(
     ["*.md", "*.rst", "*.adoc", "/doc/", "/docs/", "/.github/", "CHANGE*", "NEWS*", "AUTHORS*", "LICENSE*"]
 )
+_CHANGELOG = GitIgnoreSpec.from_lines(["CHANGE*", "change*", "NEWS*", "HISTORY*", "news/", "newsfragments/"])
+_SOURCE_SUFFIXES = (".py", ".pyi", ".go", ".rs", ".js", ".ts", ".c", ".h", ".sh", ".html")
 # These lines of a commit message, such as Signed-off-by, do not belong in a prompt.
 _TRAILER = re.compile(r"(?im)^([\w-]+-by|change-id|reviewed-on): .*\n?|^\(cherry picked from .*\n?")
 _WORD = re.compile(r"[^\W\d_]{2,}")
@@ -95,6 +97,10 @@ def is_documentation(path: str) -> bool:
     return _DOCUMENTATION.match_file(path)
 
 
+def is_changelog(path: str) -> bool:
+    return _CHANGELOG.match_file(path) and not path.endswith(_SOURCE_SUFFIXES)
+
+
 def absolute_address(source: str) -> str:
     """Returns a repository's URL or path in a form that does not depend on the current folder."""
     return source if is_url(source) else str(Path(source).expanduser().resolve())
@@ -147,8 +153,12 @@ def split(commit: SourceCommit, test_patterns: Sequence[str]) -> Iterator[Commit
     with tempfile.TemporaryDirectory() as scratch:
         before = _check_out(commit.repo, commit.parent, Path(scratch, "before"))
         after = _check_out(commit.repo, commit.id, Path(scratch, "after"))
+        try:
+            before = PinnedCommit(commit.source, commit.repo, commit.parent).with_submodules(before)
+        except BadInput as error:
+            raise UnsuitableCommit(Cause.SUBMODULE, str(error)) from None
         yield CommitParts(
-            before=PinnedCommit(commit.source, commit.repo, commit.parent).with_submodules(before),
+            before=before,
             after=after,
             tests={path: entry for path, entry in after.items() if is_test(path)},
             changed_tests=changed_tests,

@@ -133,8 +133,8 @@ class _TaskMaker:
             self._settings["template"] = {"git": commit.address, "ref": commit.parent}
         else:
             write_tree(self._parts.before, self._folder / "template")
-        if environment.dockerfile:
-            write_text(self._folder / "environment" / "Dockerfile", environment.dockerfile)
+        for name, text in environment.context.items():
+            write_text(self._folder / "environment" / name, text)
         self._write_probe(REFERENCE, reference_probe(self._parts))
         write_text(self._folder / "prompt.md", "This is written last.\n")
 

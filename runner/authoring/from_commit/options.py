@@ -46,6 +46,7 @@ class Cause(Enum):
     NO_TEST = "changes no test"
     NO_CODE = "changes no code"
     HISTORY = "has no parent, or moves a submodule"
+    SUBMODULE = "has a submodule that cannot be fetched"
     NO_COMMAND = "has no known test command"
     PYTHON = "needs another Python"
     SET_UP = "cannot be set up"

@@ -94,7 +94,7 @@ def _incomplete_fixes_of_file(parts: CommitParts, path: str) -> Iterator[Incompl
     if len(hunks) > 1:
         for hunk in hunks:
             text = "".join(new[: hunk.new_start] + old[hunk.old_start : hunk.old_end] + new[hunk.new_end :])
-            if not path.endswith(".py") or _is_valid_python(text):
+            if not path.endswith(".py") or _code_of(text) not in (None, _code_of("".join(new))):
                 probe = _as_probe(fix | {path: replace(parts.after[path], content=text.encode())})
                 yield IncompleteFix(f"{path}:{hunk.new_start + 1}", hunk.new_end - hunk.new_start, probe)
     elif len(fix) > 1:
@@ -134,6 +134,17 @@ def _with_one_function_emptied(parts: CommitParts, path: str, names: set[str]) -
         emptied = "".join([*lines[:body_start], f"{indent}return None\n", *lines[function.end_lineno :]])
         if _is_valid_python(emptied):
             yield emptied
+
+
+def _code_of(text: str) -> str | None:
+    """Returns Python code without its comments and docstrings, or None if it is not valid."""
+    if not _is_valid_python(text):
+        return None
+    module = ast.parse(text.encode())
+    for node in ast.walk(module):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            node.value.value = None
+    return ast.dump(module)
 
 
 def _is_valid_python(text: str) -> bool:

@@ -6,14 +6,11 @@ from difflib import SequenceMatcher
 from functools import cached_property
 from typing import NamedTuple
 
-from pathspec import GitIgnoreSpec
-
-from runner.authoring.from_commit.history import CommitParts, is_documentation, text_of
+from runner.authoring.from_commit.history import CommitParts, is_changelog, is_documentation, text_of
 from runner.authoring.from_commit.interface import code_span, required_interface
 from runner.results import CheckResult
 from runner.text import printable
 
-_CHANGELOG = GitIgnoreSpec.from_lines(["CHANGE*", "change*", "NEWS*", "HISTORY*", "news/", "newsfragments/"])
 # A number of an issue or a pull request says nothing to an agent that cannot open it.
 _REFERENCE = re.compile(
     r"(?i)\(?(?:\b(?:clos|fix|resolv|ref)\w*:? +)?"
@@ -24,6 +21,7 @@ _LINE_OF_ERROR = re.compile(r"(?m)^E {1,3}(.*)")
 # A draft that repeats this many tokens in a row of the fix's new code gives it away.
 _LEAK_TOKENS = 6
 _MAX_FAILURES_SHOWN = 3
+_MAX_FAILURES_NAMED = 12
 _MAX_FAILURE_LINES = 8
 _MAX_LINE_LENGTH = 200
 _MAX_TEXT_FOR_MODEL = 20_000
@@ -54,7 +52,9 @@ class PromptWriter:
 
     def write(self, ask_model: Callable[[str], str] | None) -> Prompt:
         if ask_model is None:
-            return Prompt(self._with_interface(self._plain_report()))
+            is_thin = "\n" not in self._without_leaks(self._message) and not self._changelog()
+            note = "The commit says no more than its subject, so prompt.md may say too little. Try --model."
+            return Prompt(self._with_interface(self._plain_report()), notes=[note] * is_thin)
         request = self._request()
         for _ in range(_MODEL_ATTEMPTS):
             report = printable(ask_model(request)).strip()
@@ -91,9 +91,7 @@ class PromptWriter:
     def _secret_passages(self) -> set[str]:
         """These are the runs of tokens in the fix that the old code, the tests and the interface lack."""
         parts = self._parts
-        sources = [
-            path for path in parts.fix if not is_documentation(path) and not _CHANGELOG.match_file(path)
-        ]
+        sources = [path for path in parts.fix if not is_documentation(path) and not is_changelog(path)]
         added = [line for path in sources for line in _added_lines(parts, path) if _looks_like_code(line)]
         public = [self._interface, *(text_of(parts.before, path) for path in sources)]
         public += [text_of(parts.after, path) for path in parts.changed_tests]
@@ -107,9 +105,11 @@ class PromptWriter:
         sections = [self._without_leaks(self._message) or "Fix the bug."]
         if changelog := self._without_leaks(self._changelog()):
             sections.append(f"## What should change\n\n{_fenced(changelog)}")
-        if symptoms := list(self._symptoms()):
+        if symptoms := dict(self._symptoms()):
             introduction = "These cases, from tests that the repository may not have yet, go wrong today:"
-            sections += ["## What goes wrong", introduction, *symptoms]
+            sections += ["## What goes wrong", introduction, *symptoms.values()]
+        if others := [name for name in self._new_failing_tests() if name not in symptoms]:
+            sections.append(f"These go wrong too: {', '.join(map(code_span, others[:_MAX_FAILURES_NAMED]))}.")
         return "\n\n".join(sections)
 
     def _without_leaks(self, text: str) -> str:
@@ -122,18 +122,24 @@ class PromptWriter:
         return "\n\n".join(paragraphs.values())
 
     def _changelog(self) -> str:
-        paths = [path for path in self._parts.fix if _CHANGELOG.match_file(path) and not path.endswith(".py")]
+        paths = [path for path in self._parts.fix if is_changelog(path)]
         return "\n".join(line for path in paths for line in _added_lines(self._parts, path))
 
-    def _symptoms(self) -> Iterator[str]:
-        """Yields a few of the failures, each of another test and with another message."""
+    def _new_failing_tests(self) -> list[str]:
+        """A test's name often says what behaviour is wanted."""
+        added = (line for path in self._parts.changed_tests for line in _added_lines(self._parts, path))
+        words = set(_TOKEN.findall(" ".join(added)))
+        return [name for name in dict.fromkeys(map(_function_of, self._failures)) if name in words]
+
+    def _symptoms(self) -> Iterator[tuple[str, str]]:
+        """Yields a few of the failures by their functions' names. Each has another message."""
         shown: dict[str, str] = {}
         for test in self._failures:
             lines = (
                 _LINE_OF_ERROR.findall(test.detail) or test.detail.strip().splitlines()[-_MAX_FAILURE_LINES:]
             )
             message = "\n".join(line[:_MAX_LINE_LENGTH] for line in lines[:_MAX_FAILURE_LINES])
-            function = test.name.partition("[")[0]
+            function = _function_of(test)
             if (
                 message
                 and message not in shown.values()
@@ -141,7 +147,7 @@ class PromptWriter:
                 and len(shown) < _MAX_FAILURES_SHOWN
             ):
                 shown[function] = message
-                yield f"{code_span(test.name[:_MAX_LINE_LENGTH])}\n\n{_fenced(message)}"
+                yield function, f"{code_span(test.name[:_MAX_LINE_LENGTH])}\n\n{_fenced(message)}"
 
     def _request(self) -> str:
         """The model does not see the fix, and so can give away no more than the message does."""
@@ -159,6 +165,10 @@ class PromptWriter:
             f"## {title}\n{_fenced(text[:_MAX_TEXT_FOR_MODEL])}" for title, text in material.items() if text
         ]
         return "\n".join([_REQUEST, *sections])
+
+
+def _function_of(test: CheckResult) -> str:
+    return re.split(r"::|\.", test.name.partition("[")[0])[-1].partition("/")[0]
 
 
 def _added_lines(parts: CommitParts, path: str) -> list[str]:

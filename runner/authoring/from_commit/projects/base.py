@@ -17,8 +17,8 @@ CheckSettings = dict[str, object]
 class Environment:
     """Says how a task's image is built. All but the notes go into the task."""
 
-    # This holds nothing of the template, so that commits with the same dependencies share its image.
-    dockerfile: str = ""
+    # These are the Dockerfile and its files. None is the template's, so that commits can share the image.
+    context: dict[str, str] = field(default_factory=dict)
     setup: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     # The author is told these.
@@ -43,10 +43,10 @@ class Project:
     def environment(self, resolver: Resolver) -> Environment:
         """Returns the derived environment, with what the flags put in its place or add to it."""
         options = self.options
-        is_described = options.run and (options.setup or options.has_own_image)
+        is_described = options.run and options.has_own_image
         environment = self.plain_environment() if is_described else self.derived_environment(resolver)
         if options.has_own_image:
-            environment.dockerfile = read_text(options.dockerfile) if options.dockerfile else ""
+            environment.context = {"Dockerfile": read_text(options.dockerfile)} if options.dockerfile else {}
         environment.setup[:0] = options.setup
         return environment
 

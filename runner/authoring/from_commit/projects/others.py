@@ -10,8 +10,8 @@ from runner.authoring.from_commit.projects.resolver import Resolver
 _INTEGRATION_TEST = re.compile(r"(?:^|/)tests/([^/]+?)(?:\.rs|/main\.rs)$")
 
 
-def _dockerfile(packages: str) -> str:
-    return f"FROM airlock-base\nRUN {apt_install(packages)}\n"
+def _context(packages: str) -> dict[str, str]:
+    return {"Dockerfile": f"FROM airlock-base\nRUN {apt_install(packages)}\n"}
 
 
 class RustProject(Project):
@@ -24,7 +24,7 @@ class RustProject(Project):
         # Without a lock file, this prefers the versions that the image's compiler can build.
         fetch = "CARGO_RESOLVER_INCOMPATIBLE_RUST_VERSIONS=fallback cargo fetch"
         return Environment(
-            _dockerfile("cargo-web rustc-web gcc libc6-dev pkg-config"),
+            _context("cargo-web rustc-web gcc libc6-dev pkg-config"),
             # The bug may keep the tests from compiling.
             setup=[fetch, "cargo test --workspace --no-run || true"],
             env={"CARGO_NET_OFFLINE": "true"},
@@ -55,7 +55,7 @@ class GoProject(Project):
     def derived_environment(self, resolver: Resolver) -> Environment:
         # Compiling the tests now fills Go's cache. The bug may keep them from compiling.
         setup = ["go mod download", "go test -run '^$' ./... || true"]
-        return Environment(_dockerfile("golang-go gcc libc6-dev"), setup, env={"GOPROXY": "off"})
+        return Environment(_context("golang-go gcc libc6-dev"), setup, env={"GOPROXY": "off"})
 
     def derived_checks(self) -> list[CheckSettings]:
         return [self._check(["./..."])]
@@ -86,7 +86,7 @@ class NodeProject(Project):
         install = next((command for file, command in installs.items() if file in self.parts.before), dated)
         # Test runners would otherwise wait for changes, and npm would ask its registry about itself.
         env = {"CI": "true", "NPM_CONFIG_UPDATE_NOTIFIER": "false"}
-        return Environment(_dockerfile("nodejs npm"), [f"export NPM_CONFIG_AUDIT=false; {install}"], env)
+        return Environment(_context("nodejs npm"), [f"export NPM_CONFIG_AUDIT=false; {install}"], env)
 
     def derived_checks(self) -> list[CheckSettings]:
         return [self.command_check("npm test")]

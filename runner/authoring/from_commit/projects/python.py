@@ -27,11 +27,9 @@ _INSTALL_COMPILER = apt_install("build-essential python3-dev")
 _DOCKERFILE = """\
 FROM airlock-base
 ENV VIRTUAL_ENV=/opt/venv PATH=/opt/venv/bin:$PATH UV_PYTHON_INSTALL_DIR=/opt/python
+COPY requirements.txt /opt/requirements.txt
 RUN pip install --quiet --retries 1 --no-cache-dir --break-system-packages {uv} \\
     && uv venv --no-cache --seed --python {python} /opt/venv \\{compiler}
-    && printf '%s\\n' \\
-{pins}
-        > /opt/venv/requirements.txt \\
     && {{ {install}; }}
 """
 
@@ -52,7 +50,9 @@ class PythonProject(Project):
 
     def derived_environment(self, resolver: Resolver) -> Environment:
         files = PythonFiles(self.parts.after)
-        if self.options.has_own_image or not (files.requirements or self.options.python):
+        if self.options.has_own_image or not (
+            files.requirements or self.options.python or self.options.setup
+        ):
             return self.plain_environment()
         python, notes = self._choose_python(files, resolver)
         # The packages of a time before this Python came out may not run on it.
@@ -63,8 +63,9 @@ class PythonProject(Project):
             notes.append(
                 "The dependencies are today's, since those of the commit's date could not be resolved."
             )
+        notes += [f"The image lacks `{line}`, which conflicts with the rest." for line in found.conflicts]
         shared = resolver.shared_pins(python, sorted(found.pins))
-        environment = Environment(_dockerfile(shared, python, files), notes=notes)
+        environment = Environment(_build_context(shared, python, files), notes=notes)
         if other_versions := [pin for pin in found.pins if pin not in shared]:
             environment.setup.append(_with_compiler_if_needed(f"{_INSTALL} {shlex.join(other_versions)}"))
         if not found.local_packages:
@@ -133,14 +134,14 @@ def _allows(files: PythonFiles, version: str) -> bool:
     return any(files.allowed_pythons.contains(f"{version}.{patch}") for patch in (0, 99))
 
 
-def _dockerfile(pins: list[str], python: str, files: PythonFiles) -> str:
-    return _DOCKERFILE.format(
+def _build_context(pins: list[str], python: str, files: PythonFiles) -> dict[str, str]:
+    dockerfile = _DOCKERFILE.format(
         uv=UV,
         python=python,
         compiler=f"\n    && {_INSTALL_COMPILER} \\" if files.has_extension_modules else "",
-        pins="\n".join(f"        {shlex.quote(pin)} \\" for pin in pins),
-        install=_with_compiler_if_needed(f"{_INSTALL} -r /opt/venv/requirements.txt"),
+        install=_with_compiler_if_needed(f"{_INSTALL} -r /opt/requirements.txt"),
     )
+    return {"Dockerfile": dockerfile, "requirements.txt": "".join(f"{pin}\n" for pin in pins)}
 
 
 def _with_compiler_if_needed(install: str) -> str:

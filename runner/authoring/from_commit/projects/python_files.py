@@ -81,7 +81,13 @@ class PythonFiles:
         extras = list(dict.fromkeys([*extras, *tox_extras]))
         lines += [line for group in (*groups, *tox_groups) for line in self._group(group, set())]
         lines += [f"-r {path}" for path in self._tree if _MAIN_REQUIREMENTS.fullmatch(path)]
-        return list(dict.fromkeys([*self._own_requirements(extras), *lines, *tox_lines]))
+        return list(dict.fromkeys([*self._of_project(extras), *lines, *tox_lines]))
+
+    @property
+    def own_requirements(self) -> list[str]:
+        """These are the lines for what the project itself cannot do without."""
+        main_files = [f"-r {path}" for path in self._tree if _MAIN_REQUIREMENTS.fullmatch(path)]
+        return [*self._of_project([]), *main_files]
 
     @cached_property
     def locked_versions(self) -> list[str]:
@@ -102,7 +108,7 @@ class PythonFiles:
     def _uv(self) -> dict[str, Any]:
         return _table(self._pyproject, "tool", "uv")
 
-    def _own_requirements(self, extras: list[str]) -> Iterator[str]:
+    def _of_project(self, extras: list[str]) -> Iterator[str]:
         if self.is_installable:
             yield f"-e .[{','.join(extras)}]" if extras else "-e ."
             return
