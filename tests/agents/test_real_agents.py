@@ -128,7 +128,7 @@ def test_another_program_can_call_them_as_root_and_no_model_means_their_own(airl
     """Codex's own model calls its tools through a second binary."""
     calls = {"claude": "claude --dangerously-skip-permissions --print", "codex": "codex exec --yolo -"}
     for name, command in calls.items():
-        own = load_agent_spec(name).model_dump() | {"command": command, "output": "text"}
+        own = load_agent_spec(name).model_dump(exclude={"variant"}) | {"command": command, "output": "text"}
         write_files(airlock.folder, {f"{name}.yaml": yaml.safe_dump(own)})
     with Provider(script=SOLVE) as provider:
         airlock(

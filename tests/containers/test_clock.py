@@ -128,10 +128,16 @@ def test_a_host_that_is_frozen_with_its_containers_makes_no_timeout(airlock):
 def test_a_stop_that_outlasts_the_containers_keeps_finished_work_and_tries_the_rest_again(airlock):
     finished = "echo begun; sleep 3; touch done.txt"
     process = start(airlock, finished, "echo begun; sleep 3; head -c 20M /dev/zero; touch done.txt")
-    with stopped(process):
-        wait_for(lambda: any(each["State"] == "exited" for each in containers_of(process)))
-        time.sleep(5)
-    assert outcomes(airlock, process) == [("pass", 1), ("pass", 2)]
+    with Engine() as engine:
+        began = engine.time()
+        with stopped(process):
+            wait_for(lambda: any(each["State"] == "exited" for each in containers_of(process)))
+            time.sleep(5)
+        first, second = outcomes(airlock, process)
+        # A busy engine drops the event that shows when the first agent ended, which is then tried again.
+        may_have_dropped_it = engine.oldest_event_time(engine.time()) > began
+    assert first == ("pass", 1) or (may_have_dropped_it and first == ("pass", 2))
+    assert second == ("pass", 2)
 
 
 def test_a_waiting_pager_holds_up_no_agent_and_is_shown_everything_in_order(airlock):

@@ -126,6 +126,14 @@ def test_a_range_ends_with_a_table_and_tries_no_commit_twice(made):
     assert "--setup could save the most: up to 1 commit." in lines
 
 
+def test_deleting_the_folder_has_dropped_commits_tried_again(airlock, made):
+    new = ("new", "mine", "--from-commit", made.repo, "HEAD~3..HEAD~2")
+    airlock(*new, code=1)
+    airlock(*new, code=1, env={"DOCKER_HOST": "unix:///nowhere"})
+    shutil.rmtree(airlock.folder / "mine")
+    airlock(*new, code=125, env={"DOCKER_HOST": "unix:///nowhere"})
+
+
 def test_a_model_drafts_the_prompt(airlock, made):
     write_files(airlock.folder, {"script.yaml": "steps: [{say: Two and three make minus one.}]"})
     airlock(

@@ -33,6 +33,8 @@ class Batch:
         self._folder = folder
         self._options = options
         self._wanted_jobs = jobs
+        # Whoever deletes the folder means to start again.
+        self._is_resumed = folder.exists()
 
     def run(self, commits: Iterable[SourceCommit], limit: int | None) -> Iterator[CommitResult]:
         """Yields each result as soon as it is known, until there are `limit` tasks."""
@@ -81,8 +83,9 @@ class Batch:
             changed_tests_and_fix(commit, self._options.tests)
         except UnsuitableCommit as why:
             return dropped(commit, why)
-        with suppress(OSError, ValueError, TypeError):
-            return CommitResult(**json.loads(self._record_of(commit).read_bytes()))
+        if self._is_resumed:
+            with suppress(OSError, ValueError, TypeError):
+                return CommitResult(**json.loads(self._record_of(commit).read_bytes()))
         return None
 
     def _make(self, commit: SourceCommit) -> CommitResult:
