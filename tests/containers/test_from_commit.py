@@ -134,6 +134,18 @@ def test_deleting_the_folder_has_dropped_commits_tried_again(airlock, made):
     airlock(*new, code=125, env={"DOCKER_HOST": "unix:///nowhere"})
 
 
+def test_a_submodule_that_cannot_be_fetched_drops_its_commit_and_not_the_range(airlock):
+    repo = make_repo(airlock, HISTORY[:1])
+    git(repo, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},lib")
+    commit = ("-c", "user.name=a", "-c", "user.email=a@localhost", "commit", "-qm", "More")
+    git(repo, *commit)
+    write_files(repo, HISTORY[1][1])
+    git(repo, "add", "src", "tests")
+    git(repo, *commit)
+    fix, *older = airlock.json("new", "--from-commit", repo, "..HEAD", code=1)
+    assert "the submodule lib cannot be fetched" in fix["reason"] and len(older) == 2
+
+
 def test_a_model_drafts_the_prompt(airlock, made):
     write_files(airlock.folder, {"script.yaml": "steps: [{say: Two and three make minus one.}]"})
     airlock(
