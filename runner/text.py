@@ -39,3 +39,8 @@ def listed(names: Sequence[str], most: int = 3) -> str:
 def counted(number: int, noun: str) -> str:
     """Returns the number with the noun in the singular or plural, as in "1 task" or "2 tasks"."""
     return f"1 {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def backtick_fence(text: str, shortest: int = 1) -> str:
+    """Returns enough backticks to enclose the text as code in Markdown."""
+    return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])

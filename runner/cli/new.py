@@ -20,7 +20,7 @@ from runner.authoring.from_commit.history import (
     commits,
     is_range,
 )
-from runner.authoring.from_commit.make import CommitResult, Tools, make_task
+from runner.authoring.from_commit.make import CommitResult, SharedResources, make_task
 from runner.authoring.from_commit.options import FromCommitOptions
 from runner.authoring.from_commit.projects.resolver import Resolver
 from runner.authoring.scaffold import scaffold
@@ -133,14 +133,14 @@ def new_command(
 
     with ExitStack() as cleanup:
         gateway = cleanup.enter_context(Gateway())
-        tools = _tools(cleanup, gateway, options, build_network)
+        shared = _shared_resources(cleanup, gateway, options, build_network)
         if folder and is_range(revisions):
-            outcomes = Batch(tools, folder, options, jobs).run(noted(commits(source, revisions)), limit)
+            outcomes = Batch(shared, folder, options, jobs).run(noted(commits(source, revisions)), limit)
         else:
             (commit,) = noted(commits(source, revisions))
             task_folder = folder or Path(commit.task_name)
             require_new_folder(task_folder)
-            outcomes = iter([make_task(tools, commit, task_folder, options)])
+            outcomes = iter([make_task(shared, commit, task_folder, options)])
         for result in outcomes:
             results.append(result)
             print_progress(_describe(result))
@@ -155,9 +155,9 @@ def new_command(
     sys.exit(0 if task_count else 1)
 
 
-def _tools(
+def _shared_resources(
     cleanup: ExitStack, gateway: Gateway, options: FromCommitOptions, build_network: str | None
-) -> Tools:
+) -> SharedResources:
     lock = threading.Lock()
     connect = cache(lambda: cleanup.enter_context(open_backend(notice, build_network)))
 
@@ -166,11 +166,11 @@ def _tools(
             return connect()
 
     if options.model is None:
-        return Tools(get_backend, Resolver(get_backend))
+        return SharedResources(get_backend, Resolver(get_backend))
     # This imports aiohttp, which is slow to load.
     from runner.gateway.question import Questioner
 
-    return Tools(get_backend, Resolver(get_backend), Questioner(gateway, options.model).ask)
+    return SharedResources(get_backend, Resolver(get_backend), Questioner(gateway, options.model).ask)
 
 
 def _write_example(folder: Path | None) -> None:

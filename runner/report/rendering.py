@@ -13,7 +13,7 @@ from runner import __version__
 from runner.errors import BadInput
 from runner.files import cache_dir
 from runner.report import formatting
-from runner.text import counted, printable
+from runner.text import backtick_fence, counted, printable
 
 TEMPLATES = Path(__file__).with_name("templates")
 _MARKDOWN_SYNTAX = re.compile(
@@ -81,8 +81,7 @@ def _code_span(text: str) -> Markup:
     line = formatting.plain_line(text)
     if "`" not in line:
         return Markup(f"`{line}`")
-    longest_run = max(len(run) for run in re.findall("`+", line))
-    fence = "`" * (longest_run + 1)
+    fence = backtick_fence(line)
     return Markup(f"{fence} {line} {fence}")
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from runner import __version__
 from runner.authoring.from_commit.history import SourceCommit, changed_tests_and_fix
-from runner.authoring.from_commit.make import CommitResult, Tools, dropped, make_task
+from runner.authoring.from_commit.make import CommitResult, SharedResources, dropped, make_task
 from runner.authoring.from_commit.options import FLAG_FOR_CAUSE, Cause, FromCommitOptions, UnsuitableCommit
 from runner.files import cache_dir, digest, read_text, require_new_folder, write_text
 from runner.report.formatting import TextTable
@@ -28,8 +28,10 @@ _CAUSES_THAT_MAY_PASS = {Cause.SUBMODULE.value, Cause.SET_UP.value, Cause.PYTHON
 class Batch:
     """Tries commits, and puts each one's task into a folder of its own under `folder`."""
 
-    def __init__(self, tools: Tools, folder: Path, options: FromCommitOptions, jobs: int | None) -> None:
-        self._tools = tools
+    def __init__(
+        self, shared: SharedResources, folder: Path, options: FromCommitOptions, jobs: int | None
+    ) -> None:
+        self._shared = shared
         self._folder = folder
         self._options = options
         self._wanted_jobs = jobs
@@ -70,7 +72,7 @@ class Batch:
     @cached_property
     def _jobs(self) -> int:
         limits = TaskSpec.model_validate({"limits": self._options.limits, "checks": [{"run": "true"}]}).limits
-        return self._wanted_jobs or Capacity(self._tools.get_backend()).room_for(limits)
+        return self._wanted_jobs or Capacity(self._shared.get_backend()).room_for(limits)
 
     def _known_result(self, commit: SourceCommit) -> CommitResult | None:
         """Returns the result if it takes no container to find it."""
@@ -89,7 +91,7 @@ class Batch:
         return None
 
     def _make(self, commit: SourceCommit) -> CommitResult:
-        result = make_task(self._tools, commit, self._folder / commit.task_name, self._options)
+        result = make_task(self._shared, commit, self._folder / commit.task_name, self._options)
         if result.cause and result.cause not in _CAUSES_THAT_MAY_PASS:
             write_text(self._record_of(commit), json.dumps(asdict(result)))
         return result

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from runner.authoring.from_commit.history import CommitParts, is_documentation, text_of
-from runner.text import one_line
+from runner.text import backtick_fence, one_line
 
 _MIN_TEXT_LENGTH = 4
 # A shorter part of a message is likely to match by chance.
@@ -57,7 +57,7 @@ def required_interface(parts: CommitParts) -> Interface:
 
 
 def code_span(text: str) -> str:
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    fence = backtick_fence(text)
     padding = " " if "`" in text else ""
     return f"{fence}{padding}{text}{padding}{fence}"
 

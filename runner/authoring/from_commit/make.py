@@ -61,7 +61,7 @@ class CommitResult:
 
 
 @dataclass(frozen=True)
-class Tools:
+class SharedResources:
     """Holds what all commits of one command share."""
 
     # This is called only if there is a task to try, so that turning a commit down needs no engine.
@@ -74,11 +74,13 @@ def dropped(commit: SourceCommit, why: UnsuitableCommit) -> CommitResult:
     return CommitResult(commit.id, commit.subject, cause=why.cause.value, reason=str(why))
 
 
-def make_task(tools: Tools, commit: SourceCommit, folder: Path, options: FromCommitOptions) -> CommitResult:
+def make_task(
+    shared: SharedResources, commit: SourceCommit, folder: Path, options: FromCommitOptions
+) -> CommitResult:
     """Writes the commit's task to `folder`, or leaves nothing there if the commit makes no working task."""
     try:
         with split(commit, options.tests) as parts, new_folder(folder) as draft:
-            result = _TaskMaker(tools, commit, parts, options, draft).make()
+            result = _TaskMaker(shared, commit, parts, options, draft).make()
     except UnsuitableCommit as why:
         return dropped(commit, why)
     except Fault as fault:
@@ -93,9 +95,14 @@ class _TaskMaker:
     """Writes one commit's task into a folder, and completes its settings from what grading it shows."""
 
     def __init__(
-        self, tools: Tools, commit: SourceCommit, parts: CommitParts, options: FromCommitOptions, folder: Path
+        self,
+        shared: SharedResources,
+        commit: SourceCommit,
+        parts: CommitParts,
+        options: FromCommitOptions,
+        folder: Path,
     ) -> None:
-        self._tools = tools
+        self._shared = shared
         self._commit = commit
         self._parts = parts
         self._options = options
@@ -120,7 +127,7 @@ class _TaskMaker:
 
     def _write_files(self) -> None:
         commit, options = self._commit, self._options
-        environment = self._project.environment(self._tools.resolver)
+        environment = self._project.environment(self._shared.resolver)
         self._result.to_do += environment.notes
         given = {
             "image": options.image,
@@ -178,7 +185,7 @@ class _TaskMaker:
             task = replace(native.load(self._folder), name=self._commit.task_name)
         except BadInput as error:
             raise UnsuitableCommit(Cause.SET_UP, f"its files make no valid task: {error}") from None
-        grader = Grader(TaskImage(self._tools.get_backend(), task))
+        grader = Grader(TaskImage(self._shared.get_backend(), task))
         measurer = Measurer(grader, parts)
         return grader, measurer, measurer.measure()
 
@@ -259,7 +266,7 @@ class _TaskMaker:
 
     def _write_prompt(self, effect: FixEffect) -> None:
         prompt = PromptWriter(self._commit.message, self._parts, effect.fail_to_pass).write(
-            self._tools.ask_model
+            self._shared.ask_model
         )
         write_text(self._folder / "prompt.md", prompt.text)
         self._result.to_do += prompt.notes

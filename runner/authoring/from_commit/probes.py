@@ -92,9 +92,11 @@ def _incomplete_fixes_of_file(parts: CommitParts, path: str) -> Iterator[Incompl
     new = text_of(parts.after, path).splitlines(keepends=True)
     hunks = _hunks(old, new) if old and new else []
     if len(hunks) > 1:
+        is_python = path.endswith(".py")
+        fixed_code = _code_of("".join(new)) if is_python else None
         for hunk in hunks:
             text = "".join(new[: hunk.new_start] + old[hunk.old_start : hunk.old_end] + new[hunk.new_end :])
-            if not path.endswith(".py") or _code_of(text) not in (None, _code_of("".join(new))):
+            if not is_python or _code_of(text) not in (None, fixed_code):
                 probe = _as_probe(fix | {path: replace(parts.after[path], content=text.encode())})
                 yield IncompleteFix(f"{path}:{hunk.new_start + 1}", hunk.new_end - hunk.new_start, probe)
     elif len(fix) > 1:
@@ -115,11 +117,12 @@ def _hunks(old: list[str], new: list[str]) -> list[_ChangedLines]:
 def _with_one_function_emptied(parts: CommitParts, path: str, names: set[str]) -> Iterator[str]:
     """Yields the fixed file's text once for each unchanged function of these names, with its body cut."""
     text = text_of(parts.after, path)
-    if not _is_valid_python(text):
+    module = _parse(text)
+    if module is None:
         return
     old_text = text_of(parts.before, path)
     lines = _SOURCE_LINE.findall(text)
-    for function in ast.walk(ast.parse(text.encode())):
+    for function in ast.walk(module):
         if not isinstance(function, ast.FunctionDef) or function.name not in names:
             continue
         is_unchanged = "".join(lines[function.lineno - 1 : function.end_lineno]) in old_text
@@ -132,24 +135,23 @@ def _with_one_function_emptied(parts: CommitParts, path: str, names: set[str]) -
         if not indent.isspace():
             continue
         emptied = "".join([*lines[:body_start], f"{indent}return None\n", *lines[function.end_lineno :]])
-        if _is_valid_python(emptied):
+        if _parse(emptied):
             yield emptied
 
 
 def _code_of(text: str) -> str | None:
     """Returns Python code without its comments and docstrings, or None if it is not valid."""
-    if not _is_valid_python(text):
+    module = _parse(text)
+    if module is None:
         return None
-    module = ast.parse(text.encode())
     for node in ast.walk(module):
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
             node.value.value = None
     return ast.dump(module)
 
 
-def _is_valid_python(text: str) -> bool:
+def _parse(text: str) -> ast.Module | None:
     try:
-        ast.parse(text.encode())
+        return ast.parse(text.encode())
     except (SyntaxError, ValueError, RecursionError):
-        return False
-    return True
+        return None

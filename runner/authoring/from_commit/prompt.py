@@ -9,7 +9,7 @@ from typing import NamedTuple
 from runner.authoring.from_commit.history import CommitParts, is_changelog, is_documentation, text_of
 from runner.authoring.from_commit.interface import code_span, required_interface
 from runner.results import CheckResult
-from runner.text import printable
+from runner.text import backtick_fence, printable
 
 # A number of an issue or a pull request says nothing to an agent that cannot open it.
 _REFERENCE = re.compile(
@@ -52,7 +52,7 @@ class PromptWriter:
 
     def write(self, ask_model: Callable[[str], str] | None) -> Prompt:
         if ask_model is None:
-            is_thin = "\n" not in self._without_leaks(self._message) and not self._changelog()
+            is_thin = "\n" not in self._without_leaks(self._message) and not self._changelog
             note = "The commit says no more than its subject, so prompt.md may say too little. Try --model."
             return Prompt(self._with_interface(self._plain_report()), notes=[note] * is_thin)
         request = self._request()
@@ -103,7 +103,7 @@ class PromptWriter:
 
     def _plain_report(self) -> str:
         sections = [self._without_leaks(self._message) or "Fix the bug."]
-        if changelog := self._without_leaks(self._changelog()):
+        if changelog := self._without_leaks(self._changelog):
             sections.append(f"## What should change\n\n{_fenced(changelog)}")
         if symptoms := dict(self._symptoms()):
             introduction = "These cases, from tests that the repository may not have yet, go wrong today:"
@@ -121,14 +121,19 @@ class PromptWriter:
             paragraphs.setdefault(paragraph.lstrip("*- "), paragraph)
         return "\n\n".join(paragraphs.values())
 
+    @cached_property
     def _changelog(self) -> str:
         paths = [path for path in self._parts.fix if is_changelog(path)]
         return "\n".join(line for path in paths for line in _added_lines(self._parts, path))
 
+    @cached_property
+    def _added_to_tests(self) -> str:
+        paths = self._parts.changed_tests
+        return "\n".join(line for path in paths for line in _added_lines(self._parts, path))
+
     def _new_failing_tests(self) -> list[str]:
         """A test's name often says what behaviour is wanted."""
-        added = (line for path in self._parts.changed_tests for line in _added_lines(self._parts, path))
-        words = set(_TOKEN.findall(" ".join(added)))
+        words = set(_TOKEN.findall(self._added_to_tests))
         return [name for name in dict.fromkeys(map(_function_of, self._failures)) if name in words]
 
     def _symptoms(self) -> Iterator[tuple[str, str]]:
@@ -151,13 +156,10 @@ class PromptWriter:
 
     def _request(self) -> str:
         """The model does not see the fix, and so can give away no more than the message does."""
-        tests = "\n".join(
-            line for path in self._parts.changed_tests for line in _added_lines(self._parts, path)
-        )
         material = {
             "The commit's message": self._message,
-            "Its changelog entry": self._changelog(),
-            "What it adds to the tests": tests,
+            "Its changelog entry": self._changelog,
+            "What it adds to the tests": self._added_to_tests,
             "How those fail before it": "\n\n".join(f"{test.name}\n{test.detail}" for test in self._failures),
             "This will follow your report": self._interface,
         }
@@ -196,5 +198,5 @@ def _passages(line: str) -> Iterator[str]:
 
 
 def _fenced(text: str) -> str:
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    fence = backtick_fence(text, 3)
     return f"{fence}text\n{text}\n{fence}"
