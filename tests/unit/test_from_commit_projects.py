@@ -145,6 +145,12 @@ def test_the_language_is_that_of_the_changed_tests(manifest, test, command):
     assert project_of(commit_parts(files, TEST), FromCommitOptions()).checks() == [{"pytest": "."}]
 
 
+def test_a_fix_to_an_extension_module_is_built_before_its_tests_run():
+    project = project_of(commit_parts({}, {"src/fast.c": ""} | TEST), FromCommitOptions())
+    for build, tests in (project.checks(), project.nearest_checks()):
+        assert "build_ext" in build["run"] and "pytest" in tests
+
+
 def test_node_is_installed_from_its_lock_file_or_as_of_the_commit():
     def install(files):
         parts = commit_parts({"package.json": ""} | files, {"tests/a.test.js": ""})

@@ -19,6 +19,7 @@ from runner.task.tree import Tree
 PYTEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
 _MODULE_UNDER_SRC = re.compile(r"src/(\w+/)?\w+\.py")
 _MAY_LIST_DEPENDENCIES = re.compile(r"(\.toml|\.cfg|\.ini|setup\.py|Pipfile)$|requirements")
+_COMPILED_SUFFIXES = (".c", ".cc", ".cpp", ".h", ".hpp", ".pyx", ".pxd", ".rs")
 _BASE_PYTHON = "3.11"
 # uv has none that is older. Each came out in October of the year 2011 plus its minor version.
 _MINOR_VERSIONS = range(8, 20)
@@ -77,18 +78,25 @@ class PythonProject(Project):
         return environment
 
     def derived_checks(self) -> list[CheckSettings]:
-        return [{"pytest": "."}]
+        return [*self._rebuild_checks(), {"pytest": "."}]
 
     def nearest_checks(self) -> list[CheckSettings]:
         """These are the changed test files, and those that are named after a changed module."""
         modules = {posixpath.basename(path).removesuffix(".py").strip("_") for path in self.parts.fix}
         names = {name for module in modules for name in (f"test_{module}.py", f"{module}_test.py")}
-        return [
+        checks: list[CheckSettings] = [
             {"pytest": path}
             for path in self.parts.tests
             if PYTEST_FILE.search(path)
             and (path in self.parts.changed_tests or posixpath.basename(path) in names)
         ]
+        return [*self._rebuild_checks(), *checks] if checks else []
+
+    def _rebuild_checks(self) -> list[CheckSettings]:
+        """The image's extension modules are the template's, so a fix to their sources needs a new build."""
+        if not any(path.endswith(_COMPILED_SUFFIXES) for path in self.parts.fix):
+            return []
+        return [{"name": "build", "run": "python setup.py build_ext --inplace --force"}]
 
     def _resolve(self, resolve: Callable[[Tree], Resolution]) -> Resolution:
         """Returns the dependencies after the commit, and any that it drops, which the template needs."""
