@@ -3,7 +3,6 @@
 import errno
 import gc
 import pkgutil
-import signal
 import sys
 import traceback
 from typing import Any, NoReturn
@@ -13,11 +12,10 @@ import click
 from runner import __version__
 from runner.cli.commands import all_commands, commands_by_section
 from runner.cli.project import defaults_for
+from runner.cli.signals import treat_signals_as_interrupts
 from runner.cli.streams import outlive_readers
 from runner.errors import BadInput, Fault, Interrupted
 from runner.text import printable
-
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class _Airlock(click.Group):
@@ -69,7 +67,7 @@ class _Airlock(click.Group):
                 formatter.write_dl([(name.ljust(width), entry.summary) for name, entry in commands.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
-        _treat_signals_as_interrupts()
+        treat_signals_as_interrupts()
         try:
             return super().invoke(ctx)
         except BadInput as error:
@@ -89,20 +87,6 @@ class _Airlock(click.Group):
         except Exception:
             # Python's own exit code, 1, would say that a trial failed.
             _exit_with(f"Airlock itself failed. Please report this:\n{traceback.format_exc().rstrip()}", 125)
-
-
-def _treat_signals_as_interrupts() -> None:
-    """Makes SIGTERM and a lost terminal clean up as Ctrl-C does. Under nohup, SIGHUP stays ignored."""
-    for number in _STOP_SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, _interrupt)
-
-
-def _interrupt(*_: object) -> None:
-    # A second signal must not cut short the removal of containers.
-    for number in _STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    raise KeyboardInterrupt
 
 
 def _exit_with(message: str, code: int) -> NoReturn:

@@ -85,7 +85,7 @@ def test_an_interrupt_ends_a_hung_dockerfile_and_a_hung_setup(airlock):
     mark = secrets.token_hex(8)
     recipe = f"FROM {busybox_image('airlock-test-hung')}\nRUN sleep 999; echo {mark}\n"
     airlock.task("suite/dockerfile", {"Dockerfile": recipe})
-    airlock.task("suite/setup", image=tiny_image(), setup=["sleep 999"])
+    airlock.task("suite/setup", image=tiny_image(), setup=[f"sleep 999; echo {mark}"])
     process = airlock.start("run", "suite", "--agent", "nop")
 
     def builders():

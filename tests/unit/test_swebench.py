@@ -190,7 +190,7 @@ def test_check_does_not_audit_the_folder_around_the_rows(airlock, rows):
 
 
 def test_a_run_without_the_package_says_how_to_install_it(rows, monkeypatch):
-    monkeypatch.setattr(cli, "_treat_signals_as_interrupts", lambda: None)
+    monkeypatch.setattr(cli, "treat_signals_as_interrupts", lambda: None)
     monkeypatch.setitem(sys.modules, "swebench", None)
     done = CliRunner().invoke(cli.main, ["run", str(rows)])
     assert (done.exit_code, "airlock-bench[swebench]" in done.stderr) == (2, True)

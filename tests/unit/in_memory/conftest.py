@@ -24,6 +24,6 @@ def airlock(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("AIRLOCK_SANDBOX", IMPORT_PATH)
     monkeypatch.setenv("AIRLOCK_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(cli, "_treat_signals_as_interrupts", lambda: None)
+    monkeypatch.setattr(cli, "treat_signals_as_interrupts", lambda: None)
     monkeypatch.setattr("runner.run.scheduler._FIRST_WAIT_SECONDS", 0)
     return InProcessAirlock(tmp_path)
