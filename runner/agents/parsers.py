@@ -191,6 +191,9 @@ class _GeminiParser(_JsonLinesParser):
     def __init__(self, emit: Callable[[Event], None]) -> None:
         super().__init__(emit)
         self._open_message = ""
+        # This is the last message since the last tool call.
+        self._last_message = ""
+        self._has_shown_error = False
 
     def parse_line(self, line: Any) -> None:
         if line["type"] == "message":
@@ -200,27 +203,41 @@ class _GeminiParser(_JsonLinesParser):
             )
         elif line["type"] == "tool_use":
             self._end_message()
+            self._last_message = ""
             self.emit_tool_call(line["tool_id"], line["tool_name"], line["parameters"])
         elif line["type"] == "tool_result":
             why = (line.get("error") or {}).get("message")
             self.emit_tool_result(line["tool_id"], line.get("output") or why, line["status"] != "success")
+        elif line["type"] == "error":
+            self._end_message()
+            self.emit_event("error", text=_text(line["message"]))
+            self._has_shown_error = True
+            # The result that follows this error still reports a success.
+            if line["message"] == "Maximum session turns exceeded":
+                self.stop = "iterations"
         elif line["type"] == "result":
-            self.final_message = self._end_message()
-            if line["status"] != "success":
-                error = line.get("error") or {}
-                self.fail(
-                    error.get("message"), "iterations" if "TurnLimit" in error.get("type", "") else "crashed"
-                )
+            self._end_message()
+            self._read_result(line["status"], line.get("error") or {})
 
     def finish(self) -> None:
         super().finish()
         self._end_message()
 
-    def _end_message(self) -> str:
-        message = self._open_message
+    def _read_result(self, status: Any, error: Any) -> None:
+        if status == "success":
+            self.final_message = "" if self.stop else self._last_message
+        elif not error and self._has_shown_error:
+            # After an empty or blocked reply, only the earlier event gives the reason.
+            self.stop = "crashed"
+        else:
+            self.fail(
+                error.get("message"), "iterations" if "TurnLimit" in error.get("type", "") else "crashed"
+            )
+
+    def _end_message(self) -> None:
+        self.emit_message(self._open_message)
+        self._last_message = self._open_message or self._last_message
         self._open_message = ""
-        self.emit_message(message)
-        return message
 
 
 class _ClineParser(_JsonLinesParser):
@@ -228,24 +245,39 @@ class _ClineParser(_JsonLinesParser):
 
     def parse_line(self, line: Any) -> None:
         if line["type"] == "run_result":
-            reason = line["finishReason"]
-            self.final_message = _text(line.get("text"))
-            if reason != "completed":
-                self.fail(
-                    self.final_message or reason, "iterations" if reason == "max_iterations" else "crashed"
-                )
+            self._read_result(line["finishReason"], _text(line.get("text")))
         elif line["type"] == "agent_event":
             event = line["event"]
             match event["type"], event.get("contentType"):
                 case "content_start", "tool":
                     self.emit_tool_call(event.get("toolCallId"), event["toolName"], event.get("input"))
                 case "content_end", "tool":
-                    self.emit_tool_result(
-                        event.get("toolCallId"), event.get("error") or event.get("output"), event.get("error")
-                    )
+                    self._read_tool_result(event.get("toolCallId"), event.get("output"), event.get("error"))
                 case "content_end", _:
                     self.emit_message(event.get("reasoning"), "reasoning")
                     self.emit_message(event.get("text"))
+                # The result repeats any other error.
+                case "error", _ if event["recoverable"]:
+                    self.emit_event("error", text=_text(event["error"]["message"]))
+
+    def _read_result(self, reason: Any, text: str) -> None:
+        if reason != "completed":
+            self.fail(text or reason, "iterations" if reason == "max_iterations" else "crashed")
+        elif text.startswith(("Submission recorded (verified): ", "Submission recorded (unverified): ")):
+            # This is the reply of the tool `submit_and_exit`, which quotes the model's summary.
+            self.final_message = text.partition(": ")[2]
+            self.emit_message(self.final_message)
+        else:
+            self.final_message = text
+
+    def _read_tool_result(self, identifier: Any, output: Any, error: Any) -> None:
+        # Its own tools report on each command or file apart, and set no `error` when one of those fails.
+        parts = output if isinstance(output, list) else [output]
+        if error or not all(isinstance(part, dict) and {"query", "success"} <= part.keys() for part in parts):
+            self.emit_tool_result(identifier, error or output, error)
+            return
+        texts = [_text(part[key]) for part in parts for key in ("result", "error") if part.get(key)]
+        self.emit_tool_result(identifier, "\n".join(texts), not all(part["success"] for part in parts))
 
 
 def _can_be_stored(arguments: Any) -> bool:

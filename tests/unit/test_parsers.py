@@ -134,6 +134,64 @@ def test_a_bad_end_is_read_from_the_output_and_leaves_no_final_message(name, las
     assert (reader.stop, reader.final_message, events[-1][0]) == (stop, "", "error")
 
 
+def gemini_error(text, severity="error"):
+    return {"type": "error", "severity": severity, "message": text}
+
+
+@pytest.mark.parametrize("severity", ["warning", "error"])
+@pytest.mark.parametrize("position", [3, 7])
+def test_an_error_that_gemini_survives_is_shown_in_order_and_is_no_failure(severity, position):
+    lines = GOOD["gemini"].copy()
+    lines.insert(position, gemini_error("Blocked", severity))
+    reader, events = read("gemini", as_bytes(lines))
+    assert events.pop(1 if position == 3 else 4) == ("error", {"text": "Blocked"})
+    assert events == read("gemini", as_bytes(GOOD["gemini"]))[1]
+    assert (reader.final_message, reader.stop) == ("Déjà vu.", None)
+
+
+def test_what_gemini_said_before_its_last_tool_call_is_no_final_message():
+    lines = [*GOOD["gemini"][:3], gemini_error("Blocked"), *GOOD["gemini"][3:5], GOOD["gemini"][-1]]
+    assert read("gemini", as_bytes(lines))[0].final_message == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "stop"),
+    [("Empty response", "error", "crashed"), ("Maximum session turns exceeded", "success", "iterations")],
+)
+def test_an_error_that_ends_gemini_is_shown_once(text, status, stop):
+    lines = [*GOOD["gemini"][:-1], gemini_error(text), {"type": "result", "status": status}]
+    reader, events = read("gemini", as_bytes(lines))
+    assert [data["text"] for kind, data in events if kind == "error"] == [text]
+    assert (reader.final_message, reader.stop) == ("", stop)
+
+
+@pytest.mark.parametrize("status", ["verified", "unverified"])
+def test_clines_final_message_is_the_summary_that_it_submitted(status):
+    line = {
+        "type": "run_result",
+        "finishReason": "completed",
+        "text": f"Submission recorded ({status}): DONE",
+    }
+    reader, events = read("cline", as_bytes([line]))
+    assert reader.final_message == "DONE"
+    assert events == [("message", {"role": "assistant", "text": "DONE"})]
+
+
+def test_clines_batch_of_commands_reads_as_text_and_fails_if_one_did():
+    output = [
+        {"query": "ls", "result": "a\nb", "success": True},
+        {"query": "false", "result": "", "error": "Exit 1", "success": False},
+    ]
+    _, events = read("cline", as_bytes([cline("end", "tool", toolCallId="c1", output=output)]))
+    assert events == [("tool_result", {"id": "c1", "text": "a\nb\nExit 1", "is_error": True})]
+
+
+def test_an_error_that_cline_survives_is_shown_and_is_no_failure():
+    event = {"type": "error", "error": {"name": "Error", "message": "Bad call"}, "recoverable": True}
+    reader, events = read("cline", as_bytes([{"type": "agent_event", "event": event}, *GOOD["cline"]]))
+    assert (events[0], reader.stop) == (("error", {"text": "Bad call"}), None)
+
+
 def spoiled(value, chance):
     if chance.random() < 0.12:
         return chance.choice(
@@ -175,6 +233,6 @@ def test_an_endless_line_is_skipped_and_of_plain_text_the_end_is_kept():
 @pytest.mark.parametrize("name", built_in_agent_files())
 def test_a_built_in_agent_is_valid_shell_and_installs_the_version_that_it_names(name):
     program = load_agent_spec(name)
-    assert program.version in program.install or name == "claude"
+    assert "$VERSION" in program.install or program.version in program.install or name == "claude"
     for script in (program.install, program.command):
         assert subprocess.run(["sh", "-n", "-c", script], capture_output=True).stderr == b""
