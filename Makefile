@@ -11,7 +11,7 @@ WHO = $(foreach name,$(AGENT),--agent $(name)) $(foreach name,$(MODEL),--model $
 need = $(if $($(1)),,$(error Name one, as in: make $@ $(1)=$(2)))
 
 .PHONY: bench task shell e2e presets repro test test-unit docs chaos differential test-engines test-ralph perf \
-	lint install lock
+	test-agents lint install lock
 
 bench: $(READY)
 	$(AIRLOCK) run $(TASKS) $(WHO) --trials $(TRIALS) $(if $(JOBS),--jobs $(JOBS))
@@ -59,6 +59,10 @@ differential: $(READY)
 # Starts Docker engines of its own, so it needs root.
 test-engines: $(READY)
 	$(BIN)/pytest tests/engines
+
+# `make test` runs only one of these agents, since each takes a while to install.
+test-agents: $(READY)
+	AGENTS="aider openhands vibe" $(BIN)/pytest tests/agents/test_pypi_agents.py
 
 # Compiles Ralph the first time.
 test-ralph: $(READY)

@@ -35,6 +35,7 @@ def run(
     out: str | Path = ".eval",
     until_decided: bool = False,
     margin: float = DEFAULT_MARGIN,
+    judge_model: str | None = None,
 ) -> Outcome:
     """Runs agents on tasks as `airlock run` does, but prints nothing.
 
@@ -50,6 +51,7 @@ def run(
     settings = RunSettings(
         jobs=jobs,
         max_cost=max_cost,
+        judge_model=judge_model,
         prices=checked_prices(prices or {}),
         overrides=TaskOverrides(limits=dict(limits or {})),
     )

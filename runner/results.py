@@ -54,6 +54,8 @@ class CheckResult(Record):
     skipped: bool = False
     # A `reward` check has the number that its verifier wrote, or the mean of several.
     reward: float | None = None
+    # A criterion of a `judge` check has the judge's own finding. `min_score` may let an unmet one pass.
+    met: bool | None = None
 
 
 class Grade(Record):
@@ -110,6 +112,13 @@ class Usage(ModelUsage):
     models: dict[str, ModelUsage] = {}
 
 
+class JudgeUse(Record):
+    """Names the model of a trial's `judge` checks, and counts its calls apart from the agent's."""
+
+    model: str
+    usage: ModelUsage
+
+
 class Traffic(Record):
     """Records what the gateway saw of the agent's requests, apart from their usage."""
 
@@ -157,6 +166,8 @@ class Result(Record):
     error: Error | None = None
     grade: Grade | None = None
     usage: Usage = Usage()
+    # This is null unless a model was asked to judge the work.
+    judge: JudgeUse | None = None
     # The keys are `total` and each phase that ran: build, start, agent, collect and grade.
     # The keys `model` and `retry` hold the time spent on model calls, and on waiting to retry them.
     seconds: dict[str, float] = {}

@@ -33,6 +33,8 @@ class TaskEntry(Record):
     # These are the limits that held in this run, after flags replaced the task's own.
     limits: dict[str, Any] = {}
     tags: list[str] = []
+    # This is the model of its `judge` checks, if it has any.
+    judge: str | None = None
 
 
 class AgentVariant(Record):
@@ -167,6 +169,11 @@ class TrialPaths:
     def model_call_log(self) -> Path:
         """This file of the recording has one line for each call, with its usage."""
         return self.model_calls / CALLS_FILE
+
+    @property
+    def judge_answers(self) -> Path:
+        """This file has one line for each call that a `judge` check made, with its question and answer."""
+        return self.folder / "judge.jsonl"
 
     @property
     def attempts(self) -> Path:

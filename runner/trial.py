@@ -19,6 +19,7 @@ from runner.gateway.gateway import Gateway
 from runner.gateway.replay import Replay
 from runner.grading.blame import grade_with_control
 from runner.grading.grader import Grader, Verdict
+from runner.grading.judge import Judge
 from runner.outcome import checks_decide
 from runner.results import Result
 from runner.run_cache import RunCache
@@ -57,6 +58,9 @@ class TrialOptions:
     keep_snapshot: bool = False
     # Changes that hold secrets are left unmasked in this folder. By default they go after grading.
     scratch: Path | None = None
+    judge_model: str | None = None
+    # In a replay, these recorded answers stand in for that model.
+    judge_answers: Path | None = None
 
 
 class Trial:
@@ -159,12 +163,17 @@ class Trial:
         log = OutputLog(job.paths.grader_log, limit, echo=self._options.echo)
         service_log = service_log_writer(job.paths.grader_service_logs, limit, self._mask)
         submission = replace(submission, service_log=service_log)
+        model, recorded = self._options.judge_model, self._options.judge_answers
+        judge = Judge(
+            model, None if recorded else self._gateway, recorded or job.paths.judge_answers, self._mask
+        )
         with self._record.timing("grade"), closing(log):
             try:
                 if checks_decide(result.stop, result.error):
-                    return grade_with_control(grader, submission, log, self._mask)
-                return grader.grade(submission, log, self._mask)
+                    return grade_with_control(grader, submission, log, self._mask, judge)
+                return grader.grade(submission, log, self._mask, judge)
             finally:
+                result.judge = judge.use
                 read_output(job.paths, job.task, job.config, result, self._mask)
 
     def _remove_unneeded_snapshot(self, submission: Submission) -> None:

@@ -8,10 +8,10 @@ from pathlib import Path
 from runner.agents import records
 from runner.agents.context import AgentContext, AgentOutcome, claims_done
 from runner.agents.install import AgentInstall
-from runner.agents.start import provider_key_masker
 from runner.agents.start_check import start_fault
 from runner.errors import BadInput, Fault, Interrupted, is_disk_full
 from runner.files import write_text
+from runner.gateway.routes import credentials_masker
 from runner.grading.grader import Verdict
 from runner.grading.judgement import with_verdict
 from runner.masking import Masker
@@ -45,7 +45,7 @@ class TrialRecord:
         self._paths = paths
         self._mask = mask
         # An error message or a refused host may also hold one of the host's API keys.
-        self._strict_mask = mask | provider_key_masker()
+        self._strict_mask = mask | credentials_masker()
         self._backend = backend
 
     @contextmanager

@@ -23,6 +23,7 @@ SLOW_FILES = (
     "test_clock.py",
     "test_harbor_tasks.py",
     "test_real_agents.py",
+    "test_pypi_agents.py",
     "test_docs.py",
     "test_faults.py",
     "test_differential.py",
@@ -34,10 +35,22 @@ SLOW_FILES = (
 )
 
 # No test may reach a real provider, or take a setting from the machine's own Airlock.
-_FOREIGN = re.compile(r"(ANTHROPIC|OPENAI|GEMINI|GOOGLE|CLAUDE|CODEX|KIRO|CLINE)_|CLAUDECODE$|FORCE_COLOR$")
+_FOREIGN = re.compile(
+    r"(ANTHROPIC|OPENAI|GEMINI|GOOGLE|CLAUDE|CODEX|KIRO|CLINE|AWS|AZURE|CLOUD_ML|LITELLM|MISTRAL|OPENROUTER)_"
+    r"|CLAUDECODE$|FORCE_COLOR$"
+)
 for _name in list(os.environ):
     if _FOREIGN.match(_name):
         del os.environ[_name]
+# The clouds' libraries would otherwise read the user's files, and ask a metadata service.
+os.environ |= {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "BOTO_CONFIG": os.devnull,
+    "NO_GCE_CHECK": "true",
+    "CLOUDSDK_CONFIG": os.devnull,
+}
 
 
 def is_unit_test(node):

@@ -20,6 +20,7 @@ from runner.sandbox.model import (
     BuiltImage,
     ExecResult,
     Layout,
+    Pipe,
     SandboxSpec,
     ServiceState,
     UploadRefused,
@@ -115,6 +116,10 @@ class MemorySandbox(MemoryFiles, Sandbox):
             if sink and data:
                 sink(channel, data)
 
+        if isinstance(stdin, Pipe):
+            # This shell runs a command only once it has all of its input.
+            self.files["/tmp/.stdin"] = File(b"".join(stdin))
+            stdin = "/tmp/.stdin"
         if self._is_running:
             uid = _UIDS[user or self._spec.user]
             shell = Shell(self, uid, workdir or self._spec.workdir, self.env | (env or {}), deadline, receive)

@@ -67,6 +67,7 @@ class Request:
     path: str
     headers: dict
     body: object
+    raw: bytes = b""
 
 
 # This reply costs $0.0045, at Sonnet's $3 and $15 for a million tokens.
@@ -165,7 +166,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         data = self.rfile.read(int(self.headers.get("content-length", 0)))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        self._send(self.server.answer(Request(self.path, headers, json.loads(data or "null"))))
+        body = None if "urlencoded" in headers.get("content-type", "") else json.loads(data or "null")
+        self._send(self.server.answer(Request(self.path, headers, body, data)))
 
     do_GET = do_CONNECT = do_POST
 

@@ -25,6 +25,7 @@ _FILE_NAMES = ("agent.yaml", "agent.yml")
 _COMPOUND_COMMAND = re.compile(r"[\n;&|#()`]")
 _FRONT_MATTER = re.compile(r"(?ms)--- *\n(.*?)^--- *$")
 _SKILL_NAME = re.compile(r"""(?m)^name *: *["']?(\w[\w .-]{0,63}?)["']? *(?:#.*)?$""")
+_AT_VERSION = re.compile(r"(.+)@v?(\d[\w.-]*)(?<!\.yaml)(?<!\.yml)")
 _OneOrMore = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
@@ -75,8 +76,10 @@ class Extension:
             )
         keys = self.keys | {"variant": variant, "env": program.env | self.keys.get("env", {})}
         # The name says which install the program has.
-        if "install" in self.keys:
+        if self.keys.keys() & {"install", "pypi"}:
             keys["name"] = variant.name
+        elif version := self.keys.get("version"):
+            program = program.at_version(version)
         program = program.model_copy(update=keys)
         for key, fix in _refusals(program, variant):
             raise BadInput(f"{variant.name}: {program.name} cannot take `{key}`. {fix}")
@@ -89,6 +92,8 @@ class LoadedAgent:
 
     base: AgentSpec | str
     extension: Extension | None = None
+    # An agent class is to run its own program in this version.
+    version: str | None = None
 
 
 def built_in_agent_files() -> dict[str, Path]:
@@ -109,10 +114,18 @@ def load_agent_source(source: str, class_names: Collection[str] = ()) -> LoadedA
     if not plus or Path(source).expanduser().exists():
         return _combine(list(_chain(source, class_names)))
     links = [link for link in _chain(rest, class_names) if isinstance(link, _Link) and not link.keys.command]
+    # The version of the base that is replaced means nothing to the new one.
+    links = [link for link in links if not link.only_sets_version]
     if not links:
         raise BadInput(f"{source}: {rest} is no variant. Name a file that has `extends`, and no `command`.")
-    name = f"{Path(new_base).stem}+{links[0].name}"
+    name = f"{_name_of_source(new_base)}+{links[0].name}"
     return _combine([*links, *_chain(new_base, class_names)], name)
+
+
+def _name_of_source(source: str) -> str:
+    """A label has the model after an @, so a version follows a hyphen there."""
+    found = _AT_VERSION.fullmatch(source)
+    return f"{Path(found[1]).stem}-{found[2]}" if found else Path(source).stem
 
 
 @dataclass(frozen=True)
@@ -121,6 +134,7 @@ class _Link:
 
     document: Document
     keys: AgentFile
+    only_sets_version: bool = False
 
     @property
     def name(self) -> str:
@@ -142,6 +156,12 @@ def _chain(source: str, class_names: Collection[str]) -> Iterator[_Link | str]:
     """Yields the file that `source` names, and each that it extends. The last may be the name of a class."""
     links: list[_Link] = []
     while source not in class_names and not is_import_path(source):
+        if found := _AT_VERSION.fullmatch(source):
+            # NAME@VERSION stands for a file with these three keys.
+            keys = AgentFile(name=_name_of_source(source), extends=found[1], version=found[2])
+            yield _Link(Document(Path(source)), keys, only_sets_version=True)
+            source = found[1]
+            continue
         try:
             file = _find(source, links[-1].document.path.parent if links else Path(), class_names)
         except BadInput as error:
@@ -184,7 +204,9 @@ def _combine(chain: Sequence[_Link | str], name: str = "") -> LoadedAgent:
     for link in reversed(links):
         variant = _with_additions(variant, link)
         if link is not last:
-            own = link.keys.model_dump(include=link.keys.model_fields_set - _VARIANT_KEYS - {"name"})
+            own = {
+                key: getattr(link.keys, key) for key in link.keys.model_fields_set - _VARIANT_KEYS - {"name"}
+            }
             keys |= own | {"env": keys.get("env", {}) | link.keys.env}
     if variant.repo_instructions == "replace" and not variant.instructions:
         raise links[0].error(
@@ -196,7 +218,8 @@ def _combine(chain: Sequence[_Link | str], name: str = "") -> LoadedAgent:
     summary |= {key: str(value) for key, value in keys.items() if key not in ("env", "description")}
     summary |= {f"env {name}": value for name, value in keys.get("env", {}).items()}
     stored = {"folder": folder, "summary": summary}
-    return LoadedAgent(base, Extension(variant.model_copy(update=stored), keys))
+    version = keys.pop("version", None) if isinstance(base, str) else None
+    return LoadedAgent(base, Extension(variant.model_copy(update=stored), keys), version)
 
 
 def _program_of(link: _Link) -> AgentSpec:
@@ -269,7 +292,7 @@ def _refusals(program: AgentSpec, variant: Variant) -> Iterator[tuple[str, str]]
         ),
         "repo_instructions": (variant.repo_instructions != "keep", "repo_instructions_paths"),
         "skills": (variant.skills, "skills_path"),
-        "mcp": (variant.servers, "mcp_path"),
+        "mcp": (variant.servers and not program.gets_servers_by_protocol, "mcp_path"),
     }
     for key, (is_used, needed_key) in needs.items():
         if is_used and not getattr(program, needed_key):

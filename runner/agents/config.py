@@ -10,7 +10,9 @@ from runner.agents.spec import AgentSpec
 from runner.agents.variant import Variant
 from runner.errors import BadInput
 from runner.files import digest
-from runner.gateway.providers import ProviderName, ready_providers
+from runner.gateway.providers import ProviderName
+from runner.gateway.routes import ready_providers
+from runner.gateway.routes.keyed import DIRECT
 from runner.gateway.script import Script
 from runner.masking import Masker
 from runner.masking.masker import map_strings
@@ -38,6 +40,8 @@ class AgentConfig(Record):
     programs: list[AgentSpec] = []
     # The programs are given this as the name of their model.
     model: str | None = None
+    # This is the route that stood before that name, such as `bedrock`.
+    route: str | None = None
     script: Script | None = None
     # This says whether the run has an --agent-dir.
     has_files: bool = False
@@ -118,10 +122,15 @@ class AgentConfig(Record):
         return task.spec.limits.model_copy(update={"cost": min(costs, default=None)})
 
     def usable_providers(self) -> list[ProviderName]:
-        """Returns the providers for which this host has a key. Raises BadInput if it has none."""
+        """Returns the providers that this host can call. Raises BadInput if it can call none."""
         if self.script or not self.providers:
             return self.providers
-        return ready_providers(self.providers, self.programs[0].name)
+        ready = ready_providers(self.providers, self.programs[0].name, self.route)
+        # A route may serve only one of several programs.
+        for program in self.programs if self.route else ():
+            if set(program.providers).isdisjoint(ready):
+                ready += [name for name in program.providers if DIRECT[name].is_ready]
+        return ready
 
     def masker(self) -> Masker:
         """Returns a masker for those of the agent's secrets that this host has."""

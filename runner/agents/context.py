@@ -1,7 +1,7 @@
 """Defines what an agent is given to work with, and what it returns."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -10,11 +10,13 @@ from runner.agents.logs import EventLog, OutputLog
 from runner.agents.parsers import PARSERS
 from runner.agents.spec import AgentSpec
 from runner.agents.tools import GivenTools
+from runner.gateway.model_api import choose_api
+from runner.gateway.providers import ProviderName
 from runner.masking import Masker
 from runner.results import Stop
 from runner.sandbox.archive import Upload
 from runner.sandbox.clock import Deadline
-from runner.sandbox.model import STDOUT, ExecResult, Sink
+from runner.sandbox.model import STDOUT, ExecResult, Pipe, Sink
 from runner.sandbox.protocols import Sandbox
 from runner.sandbox.task_image import PROMPT_FILE, TaskImage
 from runner.store import TrialPaths
@@ -83,28 +85,37 @@ class AgentContext:
         `sink` gets a copy of its output.
         """
         prompt_file = PROMPT_FILE if prompt is None else self._write_prompt(prompt)
-        parser = PARSERS[program.output](self.events)
+        variables = self._variables_of(program, env or {}) | {"AIRLOCK_PROMPT_FILE": prompt_file}
 
-        def receive(channel: int, data: bytes) -> None:
+        def log(channel: int, data: bytes) -> None:
             self.output(channel, data)
-            if channel == STDOUT:
-                parser.feed(data)
             if sink:
                 sink(channel, data)
 
-        # A variable from --env wins over that of the agent file.
-        variables = {name: value for name, value in program.env.items() if name not in self.config.env}
-        variables |= {"AIRLOCK_PROMPT_FILE": prompt_file, "AIRLOCK_AGENT_PREFIX": program.prefix}
-        variables |= env or {}
-        done = self.sandbox.exec(
-            program.command,
-            self.deadline,
-            stdin=prompt_file,
-            workdir=workdir,
-            env=variables,
-            sink=receive,
-            quick_exit=True,
-        )
+        def execute(command: str, stdin: str | Pipe, receive: Sink) -> ExecResult:
+            return self.sandbox.exec(
+                command,
+                self.deadline,
+                stdin=stdin,
+                workdir=workdir,
+                env=variables,
+                sink=receive,
+                quick_exit=True,
+            )
+
+        if program.protocol == "acp":
+            # The protocol's package is slow to load.
+            from runner.agents.acp.session import run_session
+
+            return run_session(self, program, prompt, workdir, variables, execute, log)
+        parser = PARSERS[program.output](self.events)
+
+        def receive(channel: int, data: bytes) -> None:
+            log(channel, data)
+            if channel == STDOUT:
+                parser.feed(data)
+
+        done = execute(program.command, prompt_file, receive)
         parser.finish()
         return self.outcome(done, parser.final_message, parser.stop)
 
@@ -116,11 +127,27 @@ class AgentContext:
         stop = self.sandbox.halted or reported_stop or stop_by_exit_code
         return AgentOutcome(stop, done.code, final_message, stderr=bytes(done.stderr))
 
+    def _variables_of(self, program: AgentSpec, env: Mapping[str, str]) -> dict[str, str]:
+        model = {**self.sandbox.env, **env}.get("AIRLOCK_MODEL", "")
+        served = self.session.access.providers if self.session else ()
+        own = model_variables(model, [name for name in program.providers if name in served]) | program.env
+        # A variable from --env wins over that of the agent file.
+        variables = {name: value for name, value in own.items() if name not in self.config.env}
+        return {**variables, "AIRLOCK_AGENT_PREFIX": program.prefix, **env}
+
     def _write_prompt(self, prompt: str) -> str:
         self._prompts_written += 1
         path = f"/airlock/prompt-{self._prompts_written}.md"
         self.sandbox.upload(Upload().file(path, prompt + self.prompt_addition))
         return path
+
+
+def model_variables(model: str, providers: Sequence[ProviderName]) -> dict[str, str]:
+    """Returns the variables that tell a program through which of these providers to call the model."""
+    if not providers:
+        return {}
+    api = choose_api(model, providers)
+    return {"AIRLOCK_PROVIDER": api.provider, "AIRLOCK_API": api.protocol, "AIRLOCK_BARE_MODEL": api.model}
 
 
 def claims_done(message: str, prompt: str, promise: str) -> bool:

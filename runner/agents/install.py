@@ -44,10 +44,9 @@ def install_agent(task_image: TaskImage, stored_config: AgentConfig, agent_files
         install.path_folders.extend([AGENT_DIR, f"{AGENT_DIR}/bin"])
     distinct_programs = {program.prefix: program for program in config.programs}
     for program in distinct_programs.values():
-        is_replaced = replaces(files, program)
-        install.versions[program.name] = None if is_replaced else program.version
-        if program.install and not is_replaced:
-            install.volumes.append(backend.install(program.name, program.install, program.prefix))
+        install.versions[program.name] = None if is_own_build(files, program) else program.version
+        if (script := program.install_script) and not replaces(files, program):
+            install.volumes.append(backend.install(program.name, script, program.prefix))
             install.path_folders.append(f"{program.prefix}/bin")
     return install
 
@@ -61,5 +60,11 @@ def mounted_files(config: AgentConfig, agent_files: AgentFiles) -> Tree:
 
 
 def replaces(files: Tree, program: AgentSpec) -> bool:
-    """Tells whether the files in AGENT_DIR hold the user's own build of a program."""
+    """Tells whether the files in AGENT_DIR take the place of a program's whole install."""
     return program.name in files or f"bin/{program.name}" in files
+
+
+def is_own_build(files: Tree, program: AgentSpec) -> bool:
+    """Tells whether those files hold the user's own build of a program, which may still need the install."""
+    roots = tuple(f"{path}/" for path in program.replaced_by)
+    return replaces(files, program) or any(f"{path}/".startswith(roots) for path in files)

@@ -43,6 +43,13 @@ class McpConfig:
         """Maps each header of a server to the name of the variable that holds its value."""
         return self._numbered("HEADER", server, server.headers)
 
+    def needed_variables(self, server: McpServer) -> list[str]:
+        """Returns the variables that an agent must pass on to a server which it starts."""
+        return [*self.inherited_variables, *self._env_variables(server).values()]
+
+    def url(self, server: McpServer) -> str:
+        return _expanded(server, server.url or "")
+
     def command(self, server: McpServer) -> list[str]:
         """Returns the program and the arguments that start a server on stdio."""
         words = [_expanded(server, word) for word in (server.command or "", *server.args)]
@@ -77,7 +84,7 @@ class McpConfig:
             program, *arguments = self.command(server)
             return {"command": program, "args": arguments}
         is_sse = server.transport == "sse"
-        url = _expanded(server, server.url or "")
+        url = self.url(server)
         entry: dict[str, object]
         if file_format == "gemini":
             entry = {"url" if is_sse else "httpUrl": url}
@@ -93,10 +100,9 @@ class McpConfig:
         table: dict[str, object] = {"startup_timeout_sec": _CODEX_START_SECONDS}
         if server.transport == "stdio":
             program, *arguments = self.command(server)
-            variables = [*self.inherited_variables, *self._env_variables(server).values()]
+            variables = self.needed_variables(server)
             return table | {"command": program, "args": arguments, "env_vars": variables}
-        url = _expanded(server, server.url or "")
-        return table | {"url": url, "env_http_headers": self.header_variables(server)}
+        return table | {"url": self.url(server), "env_http_headers": self.header_variables(server)}
 
 
 def _env_of(server: McpServer) -> Mapping[str, str]:

@@ -14,7 +14,7 @@ from pydantic_core import from_json
 from runner.results import Event, Stop
 from runner.text import printable, tail
 
-OutputFormat = Literal["text", "claude", "codex", "mini-swe-agent", "gemini", "cline"]
+OutputFormat = Literal["text", "events", "claude", "codex", "mini-swe-agent", "gemini", "cline"]
 # A longer line is skipped.
 MAX_LINE_BYTES = 8 << 20
 # Of a longer text, only the end is kept.
@@ -60,23 +60,23 @@ class OutputParser:
         self._emit(Event(ts=int(time.time() * 1000), event=kind, data=data))
 
     def emit_message(self, text: Any, kind: str = "message") -> None:
-        if text := _text(text):
+        if text := as_text(text):
             self.emit_event(kind, role="assistant", text=text)
 
     def emit_tool_call(self, identifier: Any, name: Any, arguments: Any) -> None:
-        arguments = arguments if _can_be_stored(arguments) else {"input": _text(arguments)}
-        self.emit_event("tool_call", id=_text(identifier), name=_text(name), arguments=arguments)
+        arguments = arguments if _can_be_stored(arguments) else {"input": as_text(arguments)}
+        self.emit_event("tool_call", id=as_text(identifier), name=as_text(name), arguments=arguments)
 
     def emit_tool_result(self, identifier: Any, text: Any, is_error: Any) -> None:
-        self.emit_event("tool_result", id=_text(identifier), text=_text(text), is_error=bool(is_error))
+        self.emit_event("tool_result", id=as_text(identifier), text=as_text(text), is_error=bool(is_error))
 
     def fail(self, why: Any, stop: Stop = "crashed") -> None:
         self.final_message = ""
         self.stop = stop
-        self.emit_event("error", text=_text(why))
+        self.emit_event("error", text=as_text(why))
 
 
-class _JsonLinesParser(OutputParser):
+class JsonLinesParser(OutputParser):
     """Parses one JSON object a line. It skips a line that is cut, too long or of an unknown shape."""
 
     def feed(self, chunk: bytes) -> None:
@@ -101,7 +101,22 @@ class _JsonLinesParser(OutputParser):
                 self.parse_line(json.loads(line.decode(errors="replace")))
 
 
-class _ClaudeParser(_JsonLinesParser):
+class _EventsParser(JsonLinesParser):
+    """Parses lines that are Airlock's own events already, with their data beside `event`."""
+
+    def parse_line(self, line: Any) -> None:
+        match line["event"]:
+            case "message" | "reasoning":
+                self.emit_message(line["text"], line["event"])
+            case "tool_call":
+                self.emit_tool_call(line["id"], line["name"], line.get("arguments", {}))
+            case "tool_result":
+                self.emit_tool_result(line["id"], line.get("text"), line.get("is_error"))
+            case "final":
+                self.final_message = as_text(line["text"]).strip()
+
+
+class _ClaudeParser(JsonLinesParser):
     """Parses the output of `claude --output-format stream-json`."""
 
     def parse_line(self, line: Any) -> None:
@@ -120,13 +135,13 @@ class _ClaudeParser(_JsonLinesParser):
             if line.get("is_error") or line["subtype"] != "success":
                 self.fail(line.get("result") or line["subtype"], limits.get(line["subtype"], "crashed"))
             else:
-                self.final_message = _text(line.get("result"))
+                self.final_message = as_text(line.get("result"))
                 self.stop = None
             for denial in line.get("permission_denials") or []:
-                self.emit_event("error", text=f"permission to use {_text(denial['tool_name'])} was denied")
+                self.emit_event("error", text=f"permission to use {as_text(denial['tool_name'])} was denied")
 
 
-class _CodexParser(_JsonLinesParser):
+class _CodexParser(JsonLinesParser):
     """Parses the output of `codex exec --json`."""
 
     def __init__(self, emit: Callable[[Event], None]) -> None:
@@ -145,7 +160,7 @@ class _CodexParser(_JsonLinesParser):
     def _read_item(self, item: dict[str, Any], is_done: bool) -> None:
         identifier, kind, status = item.pop("id"), item.pop("type"), item.pop("status", None)
         if kind == "agent_message" and is_done:
-            self._last_message = _text(item["text"])
+            self._last_message = as_text(item["text"])
             self.emit_message(self._last_message)
         elif kind == "reasoning" and is_done:
             self.emit_message(item["text"], "reasoning")
@@ -162,11 +177,17 @@ class _CodexParser(_JsonLinesParser):
                 )
 
 
-class _MiniSweAgentParser(_JsonLinesParser):
+class _MiniSweAgentParser(JsonLinesParser):
     """Parses the messages of mini-swe-agent's trajectory, which its agent file prints one to a line."""
 
     def parse_line(self, line: Any) -> None:
         extra = line.get("extra") or {}
+        # With its own class for the Responses API, it stores that API's replies and items as they are.
+        if line.get("type") == "function_call_output":
+            line = {"role": "tool", "tool_call_id": line["call_id"], "content": line["output"]}
+        elif line.get("object") == "response":
+            texts = [part for item in line["output"] if item["type"] == "message" for part in item["content"]]
+            line = {"role": "assistant", "content": texts}
         if line["role"] == "assistant":
             self.emit_message(line.get("reasoning_content"), "reasoning")
             self.emit_message(line.get("content"))
@@ -177,7 +198,7 @@ class _MiniSweAgentParser(_JsonLinesParser):
                 line["tool_call_id"], extra.get("raw_output", line["content"]), extra.get("returncode")
             )
         elif line["role"] == "exit" and extra["exit_status"] == "Submitted":
-            self.final_message = _text(extra["submission"]).strip()
+            self.final_message = as_text(extra["submission"]).strip()
             self.emit_message(self.final_message)
         elif line["role"] == "exit":
             self.fail(
@@ -185,7 +206,7 @@ class _MiniSweAgentParser(_JsonLinesParser):
             )
 
 
-class _GeminiParser(_JsonLinesParser):
+class _GeminiParser(JsonLinesParser):
     """Parses the JSON stream of the Gemini CLI, which sends each message in pieces."""
 
     def __init__(self, emit: Callable[[Event], None]) -> None:
@@ -198,7 +219,7 @@ class _GeminiParser(_JsonLinesParser):
     def parse_line(self, line: Any) -> None:
         if line["type"] == "message":
             # Its one `user` message is an echo of the prompt.
-            self._open_message = _text(
+            self._open_message = as_text(
                 self._open_message + (line["content"] if line["role"] == "assistant" else "")
             )
         elif line["type"] == "tool_use":
@@ -210,7 +231,7 @@ class _GeminiParser(_JsonLinesParser):
             self.emit_tool_result(line["tool_id"], line.get("output") or why, line["status"] != "success")
         elif line["type"] == "error":
             self._end_message()
-            self.emit_event("error", text=_text(line["message"]))
+            self.emit_event("error", text=as_text(line["message"]))
             self._has_shown_error = True
             # The result that follows this error still reports a success.
             if line["message"] == "Maximum session turns exceeded":
@@ -240,12 +261,12 @@ class _GeminiParser(_JsonLinesParser):
         self._open_message = ""
 
 
-class _ClineParser(_JsonLinesParser):
+class _ClineParser(JsonLinesParser):
     """Parses the JSON output of the Cline CLI."""
 
     def parse_line(self, line: Any) -> None:
         if line["type"] == "run_result":
-            self._read_result(line["finishReason"], _text(line.get("text")))
+            self._read_result(line["finishReason"], as_text(line.get("text")))
         elif line["type"] == "agent_event":
             event = line["event"]
             match event["type"], event.get("contentType"):
@@ -258,7 +279,7 @@ class _ClineParser(_JsonLinesParser):
                     self.emit_message(event.get("text"))
                 # The result repeats any other error.
                 case "error", _ if event["recoverable"]:
-                    self.emit_event("error", text=_text(event["error"]["message"]))
+                    self.emit_event("error", text=as_text(event["error"]["message"]))
 
     def _read_result(self, reason: Any, text: str) -> None:
         if reason != "completed":
@@ -276,7 +297,7 @@ class _ClineParser(_JsonLinesParser):
         if error or not all(isinstance(part, dict) and {"query", "success"} <= part.keys() for part in parts):
             self.emit_tool_result(identifier, error or output, error)
             return
-        texts = [_text(part[key]) for part in parts for key in ("result", "error") if part.get(key)]
+        texts = [as_text(part[key]) for part in parts for key in ("result", "error") if part.get(key)]
         self.emit_tool_result(identifier, "\n".join(texts), not all(part["success"] for part in parts))
 
 
@@ -290,7 +311,7 @@ def _can_be_stored(arguments: Any) -> bool:
     return isinstance(arguments, dict) and len(line) <= 16 * MAX_TEXT
 
 
-def _text(value: Any) -> str:
+def as_text(value: Any) -> str:
     """Returns any JSON value, or a list of content blocks, as printable text of a limited length."""
     if isinstance(value, list) and all(isinstance(part, dict) and "type" in part for part in value):
         value = "\n".join(str(part.get("text", f"[{part['type']}]")) for part in value)
@@ -302,6 +323,7 @@ def _text(value: Any) -> str:
 
 PARSERS: dict[OutputFormat, type[OutputParser]] = {
     "text": OutputParser,
+    "events": _EventsParser,
     "claude": _ClaudeParser,
     "codex": _CodexParser,
     "mini-swe-agent": _MiniSweAgentParser,

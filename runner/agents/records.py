@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from runner import __version__
 from runner.agents.config import AgentConfig
 from runner.agents.context import AgentContext, AgentOutcome
-from runner.agents.install import AgentInstall, mounted_files, replaces
+from runner.agents.install import AgentInstall, is_own_build, mounted_files
 from runner.agents.logs import read_events
 from runner.agents.parsers import ignoring_bad_output
 from runner.agents.registry import load_agent
@@ -30,7 +30,7 @@ def write_environment(
 ) -> None:
     """Writes environment.json, which says on which versions and which machine the trial ran."""
     files = mounted_files(install.config, install.files)
-    has_own_build = install.config.has_files or any(replaces(files, each) for each in install.config.programs)
+    has_own_build = any(is_own_build(files, program) for program in install.config.programs)
     facts = {
         "timestamp": datetime.now(UTC).isoformat(timespec="seconds"),
         "airlock_version": __version__,
@@ -38,7 +38,7 @@ def write_environment(
         "task_digest": task_image.task.digest,
         "image": task_image.id,
         "agent": result.agent,
-        "agent_version": None if has_own_build else next(iter(install.versions.values()), None),
+        "agent_version": next(iter(install.versions.values()), None),
         "programs": install.versions,
         "own_build": has_own_build,
         "model": result.model,
@@ -76,7 +76,7 @@ def write_metrics(paths: TrialPaths, outcome: AgentOutcome, result: Result, mask
 def tool_use_of(context: AgentContext) -> ToolUse | None:
     """Returns None if there is nothing to count, or no transcript to count it in."""
     tools, config = context.tools, context.config
-    if (tools.skills or tools.servers) and any(program.output != "text" for program in config.programs[:1]):
+    if (tools.skills or tools.servers) and any(program.shows_tool_calls for program in config.programs[:1]):
         with ignoring_bad_output():
             events = read_events(load_agent(config.kind).events_file(context.paths))
             return count_tool_use(events, tools.skills, tools.servers)

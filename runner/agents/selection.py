@@ -15,6 +15,7 @@ from runner.errors import BadInput
 from runner.extensions import plugins
 from runner.files import safe_name
 from runner.gateway.providers import PROVIDERS
+from runner.gateway.routes import split_route
 from runner.gateway.script import load_script
 from runner.masking import Masker
 from runner.store import AgentVariant
@@ -92,7 +93,8 @@ def _entries(
     for agent in agents:
         own_selection = replace(selection, extension=agent.extension)
         if isinstance(agent.base, str):
-            yield from _class_entries(agent.base, own_selection, tasks)
+            for entry in _class_entries(agent.base, own_selection, tasks):
+                yield _at_version(entry, agent.base, agent.version) if agent.version else entry
         else:
             yield _command_line_entry(own_selection.extended(agent.base), tasks)
     for command in selection.commands:
@@ -111,6 +113,15 @@ def _class_entries(kind: str, selection: AgentSelection, tasks: Sequence[Task]) 
                 f"{name}: {kind} runs no program that a variant could add to. Extend another agent."
             )
         yield replace(entry, name=name if len(entries) == 1 else f"{entry.name}+{name}")
+
+
+def _at_version(entry: AgentEntry, kind: str, version: str) -> AgentEntry:
+    """An agent class has a version if it drives a program of its own name, as Ralph does."""
+    programs = entry.config.programs
+    if all(program.name != kind for program in programs):
+        raise BadInput(f"{kind} is no program, and has no version to choose. Drop {version}.")
+    programs = [program.at_version(version) if program.name == kind else program for program in programs]
+    return replace(entry, config=entry.config.model_copy(update={"programs": programs}))
 
 
 def _command_line_entry(program: AgentSpec, tasks: Sequence[Task]) -> AgentEntry:
@@ -150,4 +161,8 @@ def _with_model(config: AgentConfig, model: str | None, name: str) -> AgentConfi
     script = load_script(model)
     if script and not config.providers:
         raise BadInput(f"{name} does not use the gateway, so it cannot play a script. Name a real model.")
-    return config.model_copy(update={"script": script, "model": script.model if script else model})
+    if script:
+        return config.model_copy(update={"script": script, "model": script.model})
+    # An agent that calls its provider by itself gets the whole name.
+    route, model = split_route(model) if model and config.providers else (None, model)
+    return config.model_copy(update={"model": model, "route": route})

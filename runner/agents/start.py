@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
 from runner.agents.config import AgentConfig
-from runner.agents.context import AgentContext
+from runner.agents.context import AgentContext, model_variables
 from runner.agents.given_files import GivenFiles
 from runner.agents.install import AgentInstall
 from runner.agents.logs import EventLog, OutputLog
@@ -14,14 +14,12 @@ from runner.agents.service_logs import service_log_writer
 from runner.agents.tools import GivenTools, give_tools
 from runner.gateway.calls import HaltReason
 from runner.gateway.gateway import PATIENCE_SECONDS, Access, Gateway
-from runner.gateway.providers import PROVIDERS
 from runner.gateway.replay import Replay
-from runner.masking import Masker
+from runner.gateway.routes import credentials_masker
 from runner.results import Stop
 from runner.sandbox.clock import Deadline
 from runner.sandbox.model import Sink, network_mode
 from runner.sandbox.task_image import PROMPT_FILE, TaskImage
-from runner.secrets import masker_for
 from runner.store import TrialPaths
 from runner.task.limits import Network
 from runner.task.model import Task
@@ -65,7 +63,7 @@ def start_agent(
         _gateway_access(task, config, replay),
         afterwards=task.spec.grader_network if graded_in_place else None,
         recording=paths.model_calls if config.providers else None,
-        mask=mask | provider_key_masker(),
+        mask=mask | credentials_masker(),
         halt=halt,
         pause_clock=deadline.paused,
         notify=backend.notify,
@@ -92,6 +90,7 @@ def start_agent(
 
             sandbox, session = stack.enter_context(start_with_relay(backend, spec, gateway, access))
             env |= session.env | {"AIRLOCK_PROVIDERS": " ".join(access.providers)}
+            env |= model_variables(config.model or "", access.providers)
         else:
             network = network_mode(access.network, access.afterwards)
             sandbox = stack.enter_context(backend.start_one(spec, network))
@@ -125,24 +124,29 @@ def trial_variables(config: AgentConfig, trial_number: int) -> dict[str, str]:
         "AIRLOCK_TRIAL": str(trial_number),
         "AIRLOCK_PROMPT_FILE": PROMPT_FILE,
         "AIRLOCK_MODEL": config.model or "",
+        **model_variables(config.model or "", config.providers),
     }
-
-
-def provider_key_masker() -> Masker:
-    """Returns a masker for the host's own API keys, which no stored file may hold."""
-    return masker_for(provider.key_variable for provider in PROVIDERS.values())
 
 
 def _gateway_access(task: Task, config: AgentConfig, replay: Replay | None) -> Access:
     """Returns which hosts and models the agent may reach, and who answers its model calls."""
     programs_with_a_model = [program for program in config.programs if program.providers]
     access = Access(
-        model=config.model, several_agents=len(programs_with_a_model) > 1, limits=config.limits_on(task)
+        model=config.model,
+        route=config.route,
+        several_agents=len(programs_with_a_model) > 1,
+        limits=config.limits_on(task),
     )
     if replay:
         was_open = task.spec.network == "open"
+        # A program that chooses among the providers must choose as it did.
+        recorded = [name for name in config.providers if access.several_agents or name in replay.providers]
         return replace(
-            access, providers=config.providers, local_model=replay, is_replay=True, was_open=was_open
+            access,
+            providers=recorded or config.providers,
+            local_model=replay,
+            is_replay=True,
+            was_open=was_open,
         )
     access = replace(access, network=_agent_network(task, config), providers=config.usable_providers())
     if config.script:

@@ -42,6 +42,7 @@ class GivenTools:
     # These are the names of the skills and the MCP servers.
     skills: list[str] = field(default_factory=list)
     servers: list[str] = field(default_factory=list)
+    mcp: McpConfig = field(default_factory=lambda: McpConfig([]))
 
 
 def give_tools(
@@ -107,6 +108,7 @@ class _ToolInstaller:
         if not task.mcp_servers and not of_variants:
             return ""
         config = McpConfig([*task.mcp_servers, *of_variants], [*self._task_image.layout.variables, *task.env])
+        self.given.mcp = config
         self.given.servers = list(dict.fromkeys(server.name for server in config.servers))
         self._sandbox.env |= config.variables() | {"AIRLOCK_MCP_CONFIG": MCP_CONFIG_FILE}
         self._sandbox.upload(Upload().file(MCP_CONFIG_FILE, config.text("standard")))
@@ -114,6 +116,8 @@ class _ToolInstaller:
             require_answer(self._sandbox, server.name, config.command(server))
         not_given = [] if self._reads_paths else list(task.mcp_servers)
         for program in self._programs:
+            if program.gets_servers_by_protocol:
+                continue
             target = (
                 program.mcp_path if program.variant_servers else self._outside_workspace(program.mcp_path)
             )

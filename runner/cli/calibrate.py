@@ -32,11 +32,14 @@ from runner.cli.inspect import (
     validate_chosen,
     validation_exit_code,
 )
-from runner.cli.options import build_network_option, filter_options, together, verbose_option
+from runner.cli.options import build_network_option, filter_options, judge_option, together, verbose_option
 from runner.cli.value_types import COUNT
 from runner.errors import BadInput, suggest
 from runner.grading.grader import Grader, Verdict
+from runner.grading.judge import Judge
+from runner.report.formatting import dollars
 from runner.report.terminal import print_table
+from runner.run.judging import open_judge
 from runner.sandbox.backends import open_backend
 from runner.sandbox.task_image import TaskImage
 from runner.task.discovery import load_task, names_rows
@@ -66,6 +69,7 @@ _calibration_flags = together(
         type=COUNT,
         help="Grade at most this many probes at once. The default is as many as fit the engine.",
     ),
+    judge_option,
     filter_options,
     build_network_option,
     json_option,
@@ -131,6 +135,7 @@ def check_command(
 @click.option("--outcome", "probe_name", metavar="PROBE", help="Grade the task's probe of this name.")
 @click.option("--workspace", type=PATH, help="Grade this folder, which holds a whole finished workspace.")
 @click.option("--message", metavar="TEXT", help="Grade this text as the final message of --workspace.")
+@judge_option
 @verbose_option
 @build_network_option
 @json_option
@@ -139,6 +144,7 @@ def grade_command(
     probe_name: str | None,
     workspace: Path | None,
     message: str | None,
+    judge_model: str | None,
     verbose: bool,
     build_network: str | None,
     as_json: bool,
@@ -152,11 +158,12 @@ def grade_command(
         probe = _probe_named(task, probe_name)
     else:
         raise BadInput("Name what to grade: either --outcome PROBE, or --workspace DIR [--message TEXT].")
-    with open_backend(notice, build_network) as backend:
+    with open_judge([task], judge_model) as judge, open_backend(notice, build_network) as backend:
         backend.prepare()
         grader = Grader(TaskImage(backend, task))
         grader.require_something_to_do()
-        verdict = grader.grade_probe(probe, Echo() if verbose else None)
+        verdict = grader.grade_probe(probe, Echo() if verbose else None, judge)
+    _tell_of(judge)
     if as_json:
         print_json(
             {
@@ -168,6 +175,7 @@ def grade_command(
                 "flags": verdict.flags,
                 "grade": verdict.grade.as_json(),
                 "withheld": verdict.withheld_paths,
+                "judge": judge.use.as_json() if judge.use else None,
             }
         )
     else:
@@ -198,17 +206,24 @@ def _calibrate_all(
 ) -> list[Calibration]:
     """Calibrates the tasks. Unless `quiet` is set, it prints each result as it arrives, and a summary."""
     calibrations = []
-    with open_backend(notice, build_network) as backend:
+    with open_judge(tasks, options.judge_model) as judge, open_backend(notice, build_network) as backend:
         backend.prepare()
-        for calibration in calibrate(backend, tasks, options):
+        for calibration in calibrate(backend, tasks, options, judge):
             calibrations.append(calibration)
             if not quiet:
                 _print_calibration(calibration)
+    _tell_of(judge)
     if not quiet:
         calibrated_count = sum(1 for calibration in calibrations if not calibration.problems)
         say(f"\n{calibrated_count} of {counted(len(calibrations), 'task')} calibrated.")
         say(DISCLAIMER)
     return calibrations
+
+
+def _tell_of(judge: Judge) -> None:
+    if use := judge.use:
+        calls = counted(use.usage.calls, "call")
+        notice(f"This is model-judged, by {use.model}: {calls}, at a cost of {dollars(use.usage.cost_usd)}.")
 
 
 def _calibration_exit_code(calibrations: Sequence[Calibration]) -> int:

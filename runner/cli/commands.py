@@ -5,15 +5,20 @@ from collections.abc import Mapping
 from runner.extensions import CommandEntry, plugins
 
 
-def _command(module: str, name: str, summary: str) -> tuple[str, CommandEntry]:
-    return name, CommandEntry(f"runner.cli.{module}:{name}_command", summary)
+def _command(module: str, name: str, summary: str, *project_defaults: str) -> tuple[str, CommandEntry]:
+    return name, CommandEntry(f"runner.cli.{module}:{name}_command", summary, project_defaults)
 
 
 _CORE_COMMANDS = {
     "Run agents": [
         _command("run", "run", "Run agents on tasks, and grade their work."),
         _command("run", "resume", "Finish the trials of a run that are missing or ended in an error."),
-        _command("run", "regrade", "Grade a run's stored work again with the tasks' current graders."),
+        _command(
+            "run",
+            "regrade",
+            "Grade a run's stored work again with the tasks' current graders.",
+            "judge_model",
+        ),
         _command("agents", "agents", "List the built-in agents and what each needs."),
     ],
     "Read and compare results": [
@@ -33,18 +38,30 @@ _CORE_COMMANDS = {
     "Write and check tasks": [
         _command("new", "new", "Create a task, from an example or from a repository's commits."),
         _command("tasks", "list", "List tasks."),
-        _command("calibrate", "check", "Run validate, calibrate and audit together."),
+        _command("calibrate", "check", "Run validate, calibrate and audit together.", "judge_model"),
         _command("inspect", "validate", "Check tasks for missing parts and leaked answers."),
-        _command("calibrate", "calibrate", "Test tasks' graders on known solutions and on cheats."),
+        _command(
+            "calibrate", "calibrate", "Test tasks' graders on known solutions and on cheats.", "judge_model"
+        ),
         _command("inspect", "audit", "Check a collection of tasks or a git repository for consistency."),
-        _command("calibrate", "grade", "Grade one of a task's probes, or work that was done elsewhere."),
+        _command(
+            "calibrate",
+            "grade",
+            "Grade one of a task's probes, or work that was done elsewhere.",
+            "judge_model",
+        ),
         _command("inspect", "prepare", "Export tasks without their hidden parts."),
         _command("schema", "schema", "Print the JSON Schema of task.yaml or agent.yaml."),
     ],
     "Look after this machine": [
-        _command("machine", "doctor", "Check that this machine can run trials."),
+        _command(
+            "doctor",
+            "doctor",
+            "Check that this machine can run trials, and try an agent and a model.",
+            "prices",
+        ),
         _command("tasks", "build", "Build tasks' images ahead of a run."),
-        _command("machine", "clean", "Remove the containers, images and volumes that Airlock left."),
+        _command("clean", "clean", "Remove the containers, images and volumes that Airlock left."),
     ],
 }
 

@@ -51,6 +51,7 @@ class SettingsFlags:
     engine_wait: float | None = None
     build_network: str | None = None
     keep_snapshots: bool | None = None
+    judge_model: str | None = None
     cluster: str | None = None
     max_cost: CostLimit | None = None
     prices: Prices | None = None

@@ -170,7 +170,8 @@ def _shared_resources(
     # This imports aiohttp, which is slow to load.
     from runner.gateway.question import Questioner
 
-    return SharedResources(get_backend, Resolver(get_backend), Questioner(gateway, options.model).ask)
+    questioner = Questioner(gateway, options.model)
+    return SharedResources(get_backend, Resolver(get_backend), lambda question: questioner.ask(question).text)
 
 
 def _write_example(folder: Path | None) -> None:

@@ -48,6 +48,12 @@ build_network_option = click.option(
     "--build-network", metavar="NETWORK", help="Build images on this Docker network, such as `host`."
 )
 
+judge_option = click.option(
+    "--judge-model",
+    metavar="MODEL",
+    help="Have this model decide `judge` checks, or a script given as scripted:FILE.",
+)
+
 variable_options = together(
     click.option(
         "--agent-dir",
@@ -79,6 +85,7 @@ agent_options = together(
         multiple=True,
         shell_complete=complete_agent,
         help="Run a built-in agent, an agent file, or a Python class given as module:Class. "
+        "NAME@VERSION chooses another version. "
         "BASE+FILE runs a variant on another base. "
         "The default is oracle, which applies the reference solution. Repeat it to compare agents.",
     ),
@@ -94,7 +101,8 @@ agent_options = together(
         "models",
         metavar="MODEL",
         multiple=True,
-        help="Run each agent on this model, or on a script given as scripted:FILE. Repeatable.",
+        help="Run each agent on this model, or on a script given as scripted:FILE. The prefixes azure/, "
+        "bedrock/, litellm/, openrouter/ and vertex/ choose a route to the model. Repeatable.",
     ),
     variable_options,
 )
@@ -153,19 +161,20 @@ cluster_option = click.option(
     metavar="ADDRESS|local|none",
     help="Run the trials on the workers of this Dask scheduler.",
 )
+price_option = click.option(
+    "--price",
+    "prices",
+    type=types.PRICE,
+    metavar="MODEL=INPUT,OUTPUT",
+    multiple=True,
+    callback=_prices_by_model,
+    help="Set a model's price, in dollars for a million input and output tokens. Repeatable.",
+)
 spending_options = together(
     click.option(
         "--max-cost",
         type=types.COST_LIMIT,
         help="Stop the run once it has spent this many dollars. It can then be resumed.",
     ),
-    click.option(
-        "--price",
-        "prices",
-        type=types.PRICE,
-        metavar="MODEL=INPUT,OUTPUT",
-        multiple=True,
-        callback=_prices_by_model,
-        help="Set a model's price, in dollars for a million input and output tokens. Repeatable.",
-    ),
+    price_option,
 )

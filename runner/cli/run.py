@@ -79,6 +79,7 @@ _RUN_SECTIONS: dict[str, Sequence[click.Parameter]] = {
     "Limits of a trial (these replace the tasks' own)": parameters(options.limit_options),
     "Grading": parameters(
         options.grading_options,
+        options.judge_option,
         click.option(
             "--keep-snapshots",
             is_flag=True,
@@ -198,12 +199,15 @@ def resume_command(path: Path, settings_flags: SettingsFlags, verbose: bool, as_
     settings = settings_flags.applied_to(stored.settings)
     if stored.needs_agents:
         replace(stored.plan(), settings=settings).check_host()
+    elif stored.run.manifest.regrade_of and settings.judge_model:
+        stored.plan().check_judge()
     sys.exit(_execute_and_print(lambda: stored, settings, verbose, as_json).exit_code)
 
 
 @click.command()
 @run_argument
 @tasks_argument
+@options.judge_option
 @options.scheduling_options
 @click.option("--out", type=PATH, help="Store the new run in this folder. By default it goes beside RUN.")
 @options.verbose_option
@@ -223,7 +227,9 @@ def regrade_command(
     """
     old = StoredRun(Run.open(path))
     with open_backend() as backend:
-        new = plan_regrade(backend, old, sources, out or old.run.out or Path(".eval"))
+        new = plan_regrade(
+            backend, old, sources, out or old.run.out or Path(".eval"), settings_flags.judge_model
+        )
     outcome = _execute_and_print(lambda: new, settings_flags.applied_to(new.settings), verbose, as_json)
     notice(changed_verdicts(old.run, outcome.run))
     sys.exit(outcome.exit_code)
@@ -284,6 +290,7 @@ def _plan_with_earlier_agents(
     """Plans --only-failed without --agent. The usual default, oracle, would pass whatever had failed."""
     overrides = earlier.settings.overrides.updated(settings.overrides)
     prices = earlier.settings.prices | settings.prices
+    judge_model = settings.judge_model or earlier.settings.judge_model
     variants = [
         variant
         for variant in earlier.run.manifest.agents
@@ -292,7 +299,7 @@ def _plan_with_earlier_agents(
     return Plan(
         [overridden(task, overrides) for task in tasks],
         variants,
-        settings.model_copy(update={"overrides": overrides, "prices": prices}),
+        settings.model_copy(update={"overrides": overrides, "prices": prices, "judge_model": judge_model}),
         trials,
         agent_files=earlier.agent_files,
         env_files=earlier.run.manifest.env_files,

@@ -5,8 +5,12 @@ loopback and passes every connection to that session. Model calls go to its `End
 key, and all other traffic goes to its `Proxy`.
 
     gateway, session                    what a run's trials share, and what one container gets
-    relay, relay_container, proxy       the way out of the container
-    calls, providers, model_names       the calls, and the providers and models that they go to
+    relay, relay_container              the way out of the container
+    proxy, through_proxy                the way to listed hosts, also behind the host's own proxy
+    calls, providers                    the calls, and the APIs that they go to
+    model_names, model_api              which names mean one model, and which API it needs
+    question                            calls that Airlock makes for itself, such as a judge's
+    routes/                             the services that serve those models, and their credentials
     server/                             forwarding, retries, and whose fault a failed call is
     meter, prices                       tokens and their cost
     recording, replay                   storing a trial's calls, and answering from them later

@@ -6,6 +6,8 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mappi
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+import pydantic_core
+
 from runner.gateway.providers import ProviderName
 
 # Anthropic's Messages, OpenAI's Responses and Chat Completions, and Google's Gemini.
@@ -68,6 +70,8 @@ class Call:
     body: JsonObject
     query: Mapping[str, str] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
+    # The route that the run names. A call of an API that it does not serve goes to the provider itself.
+    route: str | None = None
 
     @property
     def provider(self) -> ProviderName:
@@ -176,10 +180,22 @@ def whole_reply(status: int, body: bytes, content_type: str = "application/json"
 
 
 def error_reply(status: int, message: str) -> ModelReply:
+    return whole_reply(status, error_body(status, message))
+
+
+def error_body(status: int, message: str) -> bytes:
     """Returns an error in a shape that the clients of every protocol can read."""
     general_type = "api_error" if status >= 500 else "invalid_request_error"
     error = {"type": _ERROR_TYPES.get(status, general_type), "code": status, "message": message}
-    return whole_reply(status, json.dumps({"type": "error", "error": error}).encode())
+    return json.dumps({"type": "error", "error": error}).encode()
+
+
+def to_json(value: Any) -> bytes:
+    """Serialises a value quickly. Only the standard library can spell half a surrogate pair."""
+    try:
+        return pydantic_core.to_json(value)
+    except pydantic_core.PydanticSerializationError:
+        return json.dumps(value, separators=(",", ":")).encode()
 
 
 def as_list(value: Any) -> list[Any]:

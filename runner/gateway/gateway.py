@@ -38,6 +38,8 @@ class Access:
     providers: Sequence[ProviderName] = ()
     # The model that the run names, if any.
     model: str | None = None
+    # The route that the run names, if any.
+    route: str | None = None
     # Whether several agents work in the container, each with its own model. `model` is then only one of them.
     several_agents: bool = False
     # A script or a recording that answers instead of the providers.
@@ -86,7 +88,7 @@ class Gateway:
         # Why the run cannot go on until the user fixes something.
         self.stopped_by: Fault | BadInput | None = None
         self.latest_controls: dict[CallTarget, ControlCall] = {}
-        self._provider_states: dict[tuple[ProviderName, bool], ProviderState] = defaultdict(ProviderState)
+        self._provider_states: dict[tuple[str, bool], ProviderState] = defaultdict(ProviderState)
         self._upstream: Upstream | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._lock = threading.Lock()
@@ -127,9 +129,9 @@ class Gateway:
             self._upstream = Upstream()
         return self._upstream
 
-    def provider_state(self, provider: ProviderName, *, is_real: bool) -> ProviderState:
-        """Returns a provider's state. Scripts and recordings have one apart from the real provider's."""
-        return self._provider_states[provider, is_real]
+    def provider_state(self, route: str, *, is_real: bool) -> ProviderState:
+        """Returns the state of a route's service. Scripts and recordings have one of their own."""
+        return self._provider_states[route, is_real]
 
     def stop_run(self, cause: Fault | BadInput) -> None:
         """Keeps the run from starting more trials or calls. The first cause is the one that is reported."""

@@ -8,6 +8,7 @@ from runner.gateway.calls import ApiProtocol, Call, JsonObject, objects_in
 from runner.gateway.gateway import Prices
 from runner.gateway.model_names import is_same_model
 from runner.gateway.prices import cost_at, list_cost, users_price
+from runner.gateway.routes import route_of
 from runner.results import ModelUsage, Usage, total_usage
 from runner.text import one_line
 
@@ -146,11 +147,12 @@ class Meter:
             return 0.0 if price == (0, 0) else None
         if price:
             return cost_at(price, counts["input_tokens"], counts["output_tokens"])
-        cost = self._list_cost(model, counts)
-        if cost is None and is_same_model(self._call.model, model):
-            # The list may not know a new snapshot yet.
-            return self._list_cost(self._call.model, counts)
-        return cost
+        names = [model]
+        if is_same_model(self._call.model, model):
+            # The list may not know a new snapshot yet. A cloud's price goes by the name that was asked.
+            names.insert(0 if self._call.route else 1, self._call.model)
+        costs = (self._list_cost(name, counts) for name in names)
+        return next((cost for cost in costs if cost is not None), None)
 
     def _users_price(self, model: str, counts: dict[str, int], prices: Prices) -> tuple[float, float] | None:
         price = users_price(prices, model)
@@ -166,7 +168,7 @@ class Meter:
         return None if is_another_model else users_price(prices, asked)
 
     def _list_cost(self, model: str, counts: dict[str, int]) -> float | None:
-        return list_cost(self._call.provider, model, counts, self._tiers)
+        return list_cost(route_of(self._call), self._call.provider, model, counts, self._tiers)
 
 
 def add_usage(total: Usage, more: Usage) -> Usage:

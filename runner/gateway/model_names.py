@@ -9,7 +9,9 @@ _FAMILIES = re.compile(r"haiku|sonnet|opus|fable|mythos|pro|flash(-lite)?")
 # These words do not tell one family from another.
 _FAMILY_EXTRAS = {"claude", "gemini", "preview"}
 # A cloud's prefix, a route and a context size do not make another model.
-_DECORATION = re.compile(r"^([a-z]+\.)?anthropic\.|-v\d:\d$|:(latest|free|nitro|floor)$|-customtools$")
+_DECORATION = re.compile(
+    r"^([a-z-]+\.)?anthropic\.|-v\d:\d$|(?<=\d)-v\d(?=@|$)|:(latest|free|nitro|floor)$|-customtools$|\.gguf$"
+)
 _SNAPSHOT = re.compile(r"[-@](20\d\d-?\d\d-?\d\d|\d\d-20\d\d|[01]\d-?[0-3]\d|0\d\d|latest)$")
 
 

@@ -1,10 +1,13 @@
 """Works out what tokens cost, by the user's own prices or by the price list in genai-prices."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from runner.gateway.gateway import Prices
 from runner.gateway.model_names import is_family, is_open_choice, is_same_model, without_variant
-from runner.gateway.providers import PROVIDERS, ProviderName
+from runner.gateway.providers import ProviderName
+from runner.gateway.routes.base import Route
+from runner.gateway.routes.keyed import DIRECT
 from runner.results import Usage
 
 # These cost no more than the standard tier, so its price is a safe one where they have none of their own.
@@ -21,10 +24,13 @@ def lacks_price(model: str | None, providers: Iterable[ProviderName], prices: Pr
         return False
     name = without_variant(model).rpartition("/")[2]
     return all(
-        PROVIDERS[provider].url == PROVIDERS[provider].default_url
-        and list_cost(provider, name, {"input_tokens": 1}, {}) is None
+        DIRECT[provider].has_default_url and not is_listed(DIRECT[provider], provider, name)
         for provider in providers
     )
+
+
+def is_listed(route: Route, provider: ProviderName, model: str) -> bool:
+    return list_cost(route, provider, model, {"input_tokens": 1}, {}) is not None
 
 
 def users_price(prices: Prices, model: str) -> tuple[float, float] | None:
@@ -57,20 +63,16 @@ def known_cost(usage: Usage, prices: Prices) -> float:
 
 
 def list_cost(
-    provider: ProviderName, model: str, counts: Mapping[str, int], tiers: Mapping[str, str]
+    route: Route, provider: ProviderName, model: str, counts: Mapping[str, int], tiers: Mapping[str, str]
 ) -> float | None:
     """Returns the cost in USD, or None if the list has no price for this model in these tiers.
 
-    It uses the prices of the configured server if that is a known one, and otherwise the provider's own.
+    It uses the prices of the route's service if that is a known one, and otherwise the provider's own.
     """
     # Imported here because genai_prices is slow to load.
     import genai_prices
-    from genai_prices.data_snapshot import get_snapshot
 
-    try:
-        seller = get_snapshot().find_provider(None, None, PROVIDERS[provider].url).id
-    except LookupError:
-        seller = "google" if provider == "gemini" else provider
+    seller = route.seller or _seller_at(route.url) or ("google" if provider == "gemini" else provider)
     try:
         usage = genai_prices.Usage(**{name: count for name, count in counts.items() if count})
         found = genai_prices.calc_price(usage, model, provider_id=seller, price_context=dict(tiers))
@@ -81,3 +83,13 @@ def list_cost(
         if tier not in _ORDINARY_TIERS and (kind, tier) not in listed_tiers:
             return None
     return float(found.total_price)
+
+
+@lru_cache(16)
+def _seller_at(url: str) -> str | None:
+    from genai_prices.data_snapshot import get_snapshot
+
+    try:
+        return get_snapshot().find_provider(None, None, url).id
+    except LookupError:
+        return None

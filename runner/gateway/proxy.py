@@ -3,8 +3,8 @@
 import asyncio
 import re
 import socket
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from ipaddress import ip_address, ip_network
@@ -12,6 +12,8 @@ from ipaddress import ip_address, ip_network
 from runner.gateway.calls import Refusal
 from runner.gateway.providers import MODEL_PORT, PROXY_PORT
 from runner.gateway.relay import CHUNK_BYTES, Streams
+from runner.gateway.through_proxy import forward_plain, open_tunnel
+from runner.host_proxy import MalformedProxy, is_loopback, proxy_for
 
 # A trial's result names at most this many refused hosts.
 _MAX_REFUSED = 100
@@ -61,8 +63,10 @@ class HostList:
         Anyone may own a name under a wildcard, and point it at this machine or its network. So a private
         address is allowed only if the list has the host's exact name, or the address itself.
         """
-        is_listed_by_name = any(rule.host == host and rule.covers(host, port) for rule in self.rules)
-        return is_listed_by_name or ip_address(address).is_global or self.allows(address, port)
+        return self.lists_by_name(host, port) or ip_address(address).is_global or self.allows(address, port)
+
+    def lists_by_name(self, host: str, port: int) -> bool:
+        return any(rule.host == host and rule.covers(host, port) for rule in self.rules)
 
     def env(self, local_hosts: Sequence[str] = ()) -> dict[str, str]:
         """Returns the proxy variables for a container that reaches `local_hosts` by itself.
@@ -112,8 +116,22 @@ class Proxy:
                 400, "this is an HTTP proxy. Send CONNECT, or a request for a whole http:// address."
             )
         host, port = _split_port(request["authority"])
-        default_port = 80 if plain else 443
-        server_reader, server_writer = await self._connect_if_allowed(host, port or default_port)
+        port = port or (80 if plain else 443)
+        if (host, port) == ("127.0.0.1", MODEL_PORT):
+            server_reader, server_writer = await self._connect_to_model()
+        else:
+            async with _reaching(host, port):
+                proxy = proxy_for("http" if plain else "https", host, port)
+                addresses = await self._allowed_addresses(host, port, needs_address=proxy is None)
+            if plain and proxy and not proxy.is_socks:
+                async with _reaching(host, port, seconds=None):
+                    await forward_plain(
+                        proxy, first_line, _forwarded_headers(plain, headers), (reader, writer)
+                    )
+                return
+            async with _reaching(host, port):
+                connecting = open_tunnel(proxy, host, port) if proxy else _connect(addresses, port)
+                server_reader, server_writer = await connecting
         try:
             if plain:
                 server_writer.write(_forwarded_head(plain, headers))
@@ -123,39 +141,50 @@ class Proxy:
         finally:
             server_writer.close()
 
-    async def _connect_if_allowed(self, host: str, port: int) -> Streams:
-        if (host, port) == ("127.0.0.1", MODEL_PORT):
-            return await self._connect_to_model()
+    async def _allowed_addresses(self, host: str, port: int, *, needs_address: bool) -> list[str]:
+        """Returns the addresses at which a host may be reached, or raises Refusal.
+
+        Behind a proxy this machine may be unable to resolve names. The list is then empty.
+        """
         # The list is checked before any DNS look-up, since a name can itself carry data out.
         if port <= _MAX_PORT and self.hosts.allows(host, port):
+            if not needs_address and self.hosts.lists_by_name(host, port):
+                return []
             try:
-                async with asyncio.timeout(_CONNECT_SECONDS):
-                    if streams := await self._connect(host, port):
-                        return streams
-            except (OSError, UnicodeError) as error:
-                raise Refusal(502, f"{host}:{port} cannot be reached ({type(error).__name__}).") from None
+                entries = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+            except socket.gaierror:
+                if needs_address:
+                    raise
+                return []
+            addresses = [str(socket_address[0]) for *_, socket_address in entries]
+            allowed = [address for address in addresses if self.hosts.allows_address(host, address, port)]
+            # A proxy may choose any of the addresses.
+            if allowed and (needs_address or allowed == addresses):
+                return allowed
         name = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         if name not in self.refused and len(self.refused) < _MAX_REFUSED:
             self.refused.append(name)
         raise Refusal(403, f"{name} is not on this task's network list.")
 
-    async def _connect(self, host: str, port: int) -> Streams | None:
-        """Tries each of the host's allowed addresses in turn. Returns None if it has none."""
-        entries = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        addresses = [str(socket_address[0]) for *_, socket_address in entries]
-        allowed = [address for address in addresses if self.hosts.allows_address(host, address, port)]
-        if not allowed:
-            return None
-        for address in allowed[:-1]:
-            with suppress(OSError):
-                return await asyncio.wait_for(asyncio.open_connection(address, port), _SECONDS_PER_ADDRESS)
-        return await asyncio.open_connection(allowed[-1], port)
+
+@asynccontextmanager
+async def _reaching(host: str, port: int, seconds: float | None = _CONNECT_SECONDS) -> AsyncIterator[None]:
+    """Limits the time of a block, and turns its failure to reach the host into a Refusal."""
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except MalformedProxy as error:
+        raise Refusal(502, str(error)) from None
+    except (OSError, UnicodeError, EOFError) as error:
+        raise Refusal(502, f"{host}:{port} cannot be reached ({type(error).__name__}).") from None
 
 
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host == "localhost"
+async def _connect(addresses: list[str], port: int) -> Streams:
+    """Tries each of a host's addresses in turn."""
+    for address in addresses[:-1]:
+        with suppress(OSError):
+            return await asyncio.wait_for(asyncio.open_connection(address, port), _SECONDS_PER_ADDRESS)
+    return await asyncio.open_connection(addresses[-1], port)
 
 
 def _split_port(text: str) -> tuple[str, int | None]:
@@ -169,13 +198,13 @@ def _split_port(text: str) -> tuple[str, int | None]:
 def _forwarded_head(request: re.Match[str], headers: list[str]) -> bytes:
     """Rewrites the head of a plain proxy request for the server that it names."""
     path = "/" + (request["path"] or "").removeprefix("/")
-    lines = [
-        f"{request['method']} {path} {request['version']}",
-        f"Host: {request['authority']}",
-        *(line for line in headers if not line.lower().startswith(_REPLACED_HEADERS)),
-        "Connection: close",
-    ]
+    lines = [f"{request['method']} {path} {request['version']}", *_forwarded_headers(request, headers)]
     return ("\r\n".join(lines) + "\r\n\r\n").encode("latin-1")
+
+
+def _forwarded_headers(request: re.Match[str], headers: list[str]) -> list[str]:
+    kept = [line for line in headers if not line.lower().startswith(_REPLACED_HEADERS)]
+    return [f"Host: {request['authority']}", *kept, "Connection: close"]
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

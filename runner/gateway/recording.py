@@ -14,7 +14,7 @@ import json
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import accumulate
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -65,6 +65,14 @@ class RecordedCall(NamedTuple):
     call: Call
 
 
+class _StoredMessage(NamedTuple):
+    """Pairs a message with the id of its piece, and with a hash of the conversation so far."""
+
+    value: Any
+    piece_id: str
+    prefix: str
+
+
 class Recorder:
     """Writes one trial's calls to a folder, with their secrets masked so that they can be restored."""
 
@@ -78,8 +86,7 @@ class Recorder:
         # Maps the hash of a sequence of messages to a call whose messages begin with that sequence.
         self._call_by_prefix: dict[str, int] = {}
         # Comparing a message with the previous call's is quicker than serialising and hashing it again.
-        self._previous_messages: list[Any] = []
-        self._previous_ids: list[str] = []
+        self._previous: list[_StoredMessage] = []
 
     @contextmanager
     def reply_writer(self, number: int) -> Iterator[Callable[[bytes], None]]:
@@ -107,10 +114,9 @@ class Recorder:
         exchange.settings = {
             key: self._store_piece(value) for key, value in call.body.items() if key != call.history_key
         }
-        message_ids = self._store_messages(call.history)
-        prefixes = list(
-            accumulate(message_ids, lambda prefix, piece_id: _digest((prefix + piece_id).encode()))
-        )
+        stored = self._store_messages(call.history)
+        message_ids = [message.piece_id for message in stored]
+        prefixes = [message.prefix for message in stored]
         known_count = sum(prefix in self._call_by_prefix for prefix in prefixes)
         exchange.base = self._call_by_prefix[prefixes[known_count - 1]] if known_count else 0
         exchange.keep = known_count
@@ -123,14 +129,20 @@ class Recorder:
         line = json.dumps(self._mask.record(exchange, "path").as_json())
         self._append(CALLS_FILE, line.encode() + b"\n")
 
-    def _store_messages(self, messages: list[Any]) -> list[str]:
-        ids = []
-        for index, message in enumerate(messages):
-            is_unchanged = index < len(self._previous_messages) and self._previous_messages[index] == message
-            ids.append(self._previous_ids[index] if is_unchanged else self._store_piece(message))
-        self._previous_messages = list(messages)
-        self._previous_ids = ids
-        return ids
+    def _store_messages(self, messages: list[Any]) -> list[_StoredMessage]:
+        stored: list[_StoredMessage] = []
+        has_same_start = True
+        for value, previous in zip_longest(messages, self._previous[: len(messages)]):
+            is_unchanged = previous is not None and previous.value == value
+            has_same_start &= is_unchanged
+            if has_same_start:
+                stored.append(previous)
+                continue
+            piece_id = previous.piece_id if is_unchanged else self._store_piece(value)
+            prefix = _digest((stored[-1].prefix + piece_id).encode()) if stored else piece_id
+            stored.append(_StoredMessage(value, piece_id, prefix))
+        self._previous = stored
+        return stored
 
     def _store_piece(self, value: Any) -> str:
         """Returns the id of a value's piece, and queues the piece to be written if it is new."""

@@ -16,8 +16,12 @@ from runner.gateway.recording import Exchange, RecordedCall, read_recording, rea
 from runner.results import Stop
 from runner.text import one_line
 
-# Dates, times, versions, long numbers, hashes and UUIDs.
-_VOLATILE = re.compile(r"\d+(?:[-:.T]\d+)+\w*|\d{4,}|\b(?=[a-f-]*\d)[\da-f]{6,}(?:-[\da-f]{4,})*\b")
+# UUIDs, hashes (also after a prefix such as msg_), dates, times, versions and long numbers.
+_VOLATILE = re.compile(
+    r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}"
+    r"|(?<![^\W_])(?=[a-f-]*\d)[\da-f]{6,}(?:-[\da-f]{4,})*(?![^\W_])"
+    r"|\d+(?:[-:.T]\d+)+\w*|\d{4,}"
+)
 
 
 class Divergence(NamedTuple):
@@ -57,6 +61,7 @@ class Replay:
         self._unused: dict[_MatchKey, list[RecordedCall]] = defaultdict(list)
         for recorded in recorded_calls:
             self._unused[_match_key(recorded.call)].append(recorded)
+        self.providers = {recorded.call.provider for recorded in recorded_calls}
         # How many calls the recording has, and how many the agent has made so far.
         self.length = len(recorded_calls)
         self.asked = 0

@@ -21,7 +21,15 @@ _SIDE_CALL_TURN = ScriptedTurn(
 # mini-swe-agent ends when a command prints this.
 _MINI_SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 _SHORTEST_SUMMARY = 10
-_SHELL_TOOLS = ("Bash", "bash", "shell_command", "run_shell_command", "execute_command", "execute_bash")
+_SHELL_TOOLS = (
+    "Bash",
+    "bash",
+    "shell_command",
+    "run_shell_command",
+    "execute_command",
+    "execute_bash",
+    "terminal",
+)
 
 
 @dataclass
@@ -93,12 +101,14 @@ class ScriptedModel:
     def _new_playback(self, call: Call) -> _Playback:
         """Picks the first conversation that fits the call. Those with `when` or `provider` come first."""
         prompt = call.prompt
+        # aider puts made-up exchanges before the user's own message.
+        whole_text = "\n".join([prompt, *strings_in(call.history)])
         played = {playback.conversation for playback in self._playbacks}
         specific = []
         general = []
         for index, conversation in enumerate(self._conversations):
             is_available = conversation.repeat or index not in played
-            fits = conversation.when in prompt and conversation.provider in (None, call.provider)
+            fits = conversation.when in whole_text and conversation.provider in (None, call.provider)
             if not (is_available and fits):
                 continue
             if conversation.when or conversation.provider:

@@ -16,6 +16,7 @@ from runner.gateway import relay
 from runner.gateway.gateway import Access, Gateway
 from runner.gateway.providers import MODEL_PORT, PROXY_PORT, container_env
 from runner.gateway.proxy import HostList, Proxy
+from runner.gateway.routes import NAMED
 from runner.gateway.scripted import ScriptedModel
 from runner.gateway.server.endpoint import Endpoint
 from runner.results import Traffic
@@ -75,6 +76,8 @@ class Session:
     def env(self) -> dict[str, str]:
         """Returns the variables that point the container's programs at the relay."""
         env = container_env(self.access.providers)
+        if self.access.route and self.access.model:
+            env |= NAMED[self.access.route].container_env(self.access.model)
         if self._hosts.rules:
             env |= self._hosts.env(self.local_hosts)
         return env

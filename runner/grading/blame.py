@@ -5,6 +5,7 @@ import time
 from runner.errors import Fault
 from runner.grading.controls import UNTOUCHED, Controls
 from runner.grading.grader import Grader, Verdict
+from runner.grading.judge import Judge
 from runner.grading.records import GraderSymptom
 from runner.masking import Masker
 from runner.sandbox.model import Sink
@@ -23,11 +24,13 @@ _DESCRIPTIONS = {
 Symptoms = dict[int, GraderSymptom]
 
 
-def grade_with_control(grader: Grader, submission: Submission, log: Sink | None, mask: Masker) -> Verdict:
+def grade_with_control(
+    grader: Grader, submission: Submission, log: Sink | None, mask: Masker, judge: Judge
+) -> Verdict:
     """Returns the verdict. Raises a Fault if a check shows a symptom both with and without the submission."""
     controls = grader.controls
     started_at = time.monotonic()
-    verdict = grader.grade(submission, log, mask)
+    verdict = grader.grade(submission, log, mask, judge)
     at_first = controls.untouched.run.symptoms
     unusual = {
         index: symptom
@@ -41,7 +44,7 @@ def grade_with_control(grader: Grader, submission: Submission, log: Sink | None,
         symptom.kind == "download" and index not in at_first for index, symptom in unusual.items()
     )
     if lost_download and grader.task.spec.grader_network != "none" and not submission.live:
-        return grader.grade(submission, log, mask)
+        return grader.grade(submission, log, mask, judge)
     return verdict
 
 

@@ -60,7 +60,7 @@ def check_results(
     if outcome.reward is not None:
         whole_check.reward = 0.0 if outcome.is_forged else outcome.reward
     if not check.lists_tests:
-        return [whole_check]
+        return outcome.criteria or [whole_check]
 
     tests = outcome.tests
     # If the reference passed no test, its run broke down and its list of tests proves nothing.

@@ -7,6 +7,7 @@ from runner.errors import Fault
 from runner.grading.checks import run_checks
 from runner.grading.classes import check_results, classify, default_class, results_of
 from runner.grading.controls import Controls
+from runner.grading.judge import NO_JUDGE, Judge
 from runner.grading.modes import mode_of
 from runner.grading.records import CheckOutcome, GraderSymptom, GradingRun
 from runner.grading.rules import Reason
@@ -69,14 +70,20 @@ class Grader:
         self.mode = mode_of(task_image)
         self.controls = Controls(task_image)
 
-    def grade(self, submission: Submission, log: Sink | None = None, mask: Masker | None = None) -> Verdict:
+    def grade(
+        self,
+        submission: Submission,
+        log: Sink | None = None,
+        mask: Masker | None = None,
+        judge: Judge = NO_JUDGE,
+    ) -> Verdict:
         """Runs all checks on a submission, and compares their outcomes with those of the controls.
 
         The checks get the real bytes. `mask`, by default the task's, hides secrets in the log and the grade.
         """
         mask = mask or self.task.masker()
         with closing(MaskedSink(mask, log or _discard)) as masked_log:
-            selection, run = self._run_checks(submission, masked_log)
+            selection, run = self._run_checks(submission, masked_log, judge)
         results = results_of(self.task.spec, run, self.controls.expected())
         if any(result.passed for result in results) and not all(result.passed for result in results):
             # The class of a mixed result depends on what passes in the untouched task.
@@ -94,7 +101,7 @@ class Grader:
             fell_back_to_live=selection.reverts is not None and selection.reverts.placement == "live",
         )
 
-    def grade_probe(self, probe: Tree, log: Sink | None = None) -> Verdict:
+    def grade_probe(self, probe: Tree, log: Sink | None = None, judge: Judge = NO_JUDGE) -> Verdict:
         """Runs a probe in place of an agent, and grades what it leaves."""
         with (
             closing(MaskedSink(self.task.masker(), log or _discard)) as probe_log,
@@ -102,9 +109,9 @@ class Grader:
         ):
             # This flushes the probe's output, so that it comes before that of the checks.
             probe_log.close()
-            return self.grade(submission, log)
+            return self.grade(submission, log, judge=judge)
 
-    def first_failure(self, submission: Submission) -> CheckResult | None:
+    def first_failure(self, submission: Submission, judge: Judge = NO_JUDGE) -> CheckResult | None:
         """Returns None if the submission passes. It is quicker than `grade`, as it stops at a failure."""
         spec = self.task.spec
         expected = self.controls.expected()
@@ -117,7 +124,7 @@ class Grader:
             return bool(failures)
 
         selection = self.controls.select(submission)
-        run = run_checks(selection, submission, stop_after=has_failed)
+        run = run_checks(selection, submission, stop_after=has_failed, judge=judge)
         if not failures:
             # A test that passes in the untouched task may still be missing.
             results = results_of(spec, self._comparable(run), expected)
@@ -154,16 +161,16 @@ class Grader:
         run = self._comparable(self.controls.untouched.run)
         return results_of(self.task.spec, run, self.controls.expected())
 
-    def _run_checks(self, submission: Submission, log: Sink) -> tuple[Selection, GradingRun]:
+    def _run_checks(self, submission: Submission, log: Sink, judge: Judge) -> tuple[Selection, GradingRun]:
         """Runs the checks. Hardened grading may run them twice, and the second run counts if it passes."""
         selection = self.controls.select(submission)
-        run = self._comparable(run_checks(selection, submission, log))
+        run = self._comparable(run_checks(selection, submission, log, judge=judge))
         guard = self.controls.guard()
         if run.passed or guard is None or any(outcome.is_forged for outcome in run.outcomes):
             return selection, run
         if second_selection := guard.select_again(submission, selection):
             log(STDOUT, b"== again, with the agent's versions of packages and the files of its processes\n")
-            second_run = self._comparable(run_checks(second_selection, submission, log))
+            second_run = self._comparable(run_checks(second_selection, submission, log, judge=judge))
             if second_run.passed:
                 return second_selection, second_run
         return selection, run

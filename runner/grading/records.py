@@ -27,6 +27,8 @@ class CheckOutcome(Record):
     problem: str | None = None
     # Only a check that `lists_tests` has these.
     tests: list[CheckResult] = []
+    # Only a `judge` check has these. `problem` is set too if not enough of them are met.
+    criteria: list[CheckResult] = []
     # These name the tests that come from the submission's own files, such as its doctests.
     own_tests: set[str] = set()
     # This is true if a test that must fail was reported as passing.

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import get_args
 
@@ -15,7 +15,7 @@ from runner.report.formatting import dollars
 from runner.report.model import AgentReport, EarlierAttempt, Report, TaskSummary, TrialReport, TrialStatus
 from runner.report.models_used import busiest_first
 from runner.report.patterns import PatternMatcher
-from runner.results import Result
+from runner.results import Result, total_usage
 from runner.store import Run, TrialPaths
 from runner.task.left_out import count_left_out
 from runner.text import counted, listed, printable
@@ -43,12 +43,19 @@ def build_report(
     notices = list(_run_notices(run, rows, _cost_of_unfinished(run, rows) if reads_logs else 0))
     counts = Counter(row.status for row in rows)
     agents = agent_reports(manifest, trials)
+    judges = {task.name: task.judge for task in manifest.tasks if task.judge}
     return Report(
         run=manifest.id,
         started=manifest.started,
         airlock_version=manifest.airlock_version,
         grading=sorted({task.grading for task in manifest.tasks}),
-        notices=[*_model_notices(agents), *notices, *(patterns.notices if patterns else ())],
+        judges=judges,
+        notices=[
+            *_model_notices(agents),
+            *_judge_notices(judges, agents),
+            *notices,
+            *(patterns.notices if patterns else ()),
+        ],
         left_out=manifest.left_out,
         counts={status: counts[status] for status in get_args(TrialStatus)},
         agents=agents,
@@ -192,6 +199,16 @@ def _model_notices(agents: Sequence[AgentReport]) -> Iterator[str]:
                 f"The model changed in {counted(agent.model_changed, 'trial')} of {agent.label} "
                 f"(model_changed). Those results are from {listed(agent.answered_by) or 'another model'}."
             )
+
+
+def _judge_notices(judges: Mapping[str, str], agents: Sequence[AgentReport]) -> Iterator[str]:
+    if judges:
+        notice = f"The grades of {listed(list(judges))} are model-judged, by {next(iter(judges.values()))}."
+        if usages := [agent.judge_usage for agent in agents if agent.judge_usage]:
+            cost = total_usage(usages).cost_usd
+            spent = "an unknown amount" if cost is None else dollars(cost)
+            notice += f" The judge cost {spent}, which the figures leave out."
+        yield notice
 
 
 def _run_notices(run: Run, rows: Sequence[TrialReport], unfinished_cost: float) -> Iterator[str]:

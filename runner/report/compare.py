@@ -247,6 +247,8 @@ def _caveats(pair: _AgentPair, tasks: list[str]) -> Iterator[str]:
         yield "One side is from Harbor. Tasks are paired by name: their digests and limits cannot be checked."
     if any(_is_hardened(base.tasks[task]) != _is_hardened(new.tasks[task]) for task in tasks):
         yield "Only one side had hardened grading, which fails cheats that may have passed on the other."
+    if judged := [task for task in tasks if "judge" in new.tasks[task].conditions]:
+        yield f"The grades of {listed(judged)} are model-judged."
     for agent in pair:
         if agent.left_out:
             names = listed([entry.task for entry in agent.left_out])

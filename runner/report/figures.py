@@ -113,6 +113,7 @@ def _pooled_figures(trials: Sequence[LoadedTrial]) -> Figures:
     scored = len(results) - errors
     on_other_model = [result for result in results if "model_changed" in result.flags]
     traffic = [result.traffic for result in results if result.traffic]
+    judge_usages = [result.judge.usage for result in results if result.judge]
     control_usages = [each.control_usage for each in traffic if each.control_usage]
 
     def spend(total: float | None) -> Spend:
@@ -140,6 +141,7 @@ def _pooled_figures(trials: Sequence[LoadedTrial]) -> Figures:
         model_changed=len(on_other_model),
         answered_by=list(models_used.usage_by_model(on_other_model)),
         control_usage=total_usage(control_usages) if control_usages else None,
+        judge_usage=total_usage(judge_usages) if judge_usages else None,
     )
 
 

@@ -55,6 +55,8 @@ class Figures(Record):
     answered_by: list[str] = Field(default_factory=list)
     # The gateway makes calls of its own to test a provider. They are in no other figure.
     control_usage: ModelUsage | None = None
+    # These are the calls of `judge` checks. They too are in no other figure.
+    judge_usage: ModelUsage | None = None
 
 
 class TaskReport(Figures):
@@ -282,6 +284,8 @@ class Report(Record):
     started: datetime
     airlock_version: str
     grading: list[str]
+    # This names the model that judged the work, for each task whose grade is model-judged.
+    judges: dict[str, str] = Field(default_factory=dict)
     notices: list[str]
     left_out: list[LeftOutTask] = Field(default_factory=list)
     counts: dict[TrialStatus, int]

@@ -19,7 +19,7 @@ class TaskScore(Record):
     """Holds all that a comparison needs of one agent on one task. Cost and seconds are per trial."""
 
     digest: str
-    # These are the task's limits and its grading mode.
+    # These are the task's limits, its grading mode, and the model of any `judge` check.
     conditions: dict[str, Any]
     n: int = Field(ge=0)
     passes: int = Field(ge=0)
@@ -95,7 +95,7 @@ def _task_score(task: TaskReport, entry: TaskEntry) -> TaskScore:
     seconds = task.seconds.per_trial
     return TaskScore(
         digest=entry.digest,
-        conditions=entry.limits | {"grading": task.grading},
+        conditions=entry.limits | {"grading": task.grading} | ({"judge": entry.judge} if entry.judge else {}),
         n=task.n,
         passes=task.passes,
         errors=task.errors,

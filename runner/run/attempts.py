@@ -8,6 +8,7 @@ from runner.errors import BadInput
 from runner.files import write_text
 from runner.gateway.gateway import Prices
 from runner.gateway.recording import recorded_cost
+from runner.grading.judge import read_answers
 from runner.grading.modes import mode_class
 from runner.results import Result
 from runner.store import PlannedTrial, Run, TrialPaths
@@ -79,12 +80,13 @@ def blank_result(planned: PlannedTrial, grading: str) -> Result:
 
 
 def money_spent(run: Run, prices: Prices) -> float:
-    """Returns the cost of every attempt, finished or not, with its control calls."""
+    """Returns the cost of every attempt, finished or not, with its control calls and its judge."""
     recorded = 0.0
     for planned in run.planned_trials():
         for attempt in (planned.paths, *planned.paths.earlier_attempts()):
             if attempt.model_calls.is_dir():
                 recorded += _cost_of_attempt(attempt, prices)
+            recorded += sum(answer.usage.cost_usd or 0 for answer in read_answers(attempt.judge_answers))
     with suppress(OSError, ValueError):
         return max(recorded, float(run.spending_file.read_text()))
     return recorded

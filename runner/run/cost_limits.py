@@ -9,6 +9,8 @@ from runner.agents.spec import AgentSpec
 from runner.errors import BadInput
 from runner.gateway.prices import lacks_price
 from runner.gateway.providers import PROVIDERS
+from runner.gateway.routes import overriding_variable
+from runner.gateway.routes.keyed import DIRECT
 from runner.results import Result
 from runner.run.settings import RunSettings
 from runner.store import AgentVariant
@@ -25,9 +27,10 @@ def check_cost_limits(tasks: Sequence[Task], variants: Sequence[AgentVariant], s
             if cause := _bypass(variant.agent, config, task):
                 raise _refusal(cause, task, config, settings)
         # A cluster's workers have providers of their own, so each of them checks the price.
-        is_here = settings.runs_on_this_host
-        providers = [name for name in config.providers if config.script or PROVIDERS[name].ready]
-        if limited and is_here and providers and lacks_price(config.model, providers, settings.prices):
+        # A route may state the cost itself, or have names of its own for the models.
+        is_known_here = settings.runs_on_this_host and not config.route
+        providers = [name for name in config.providers if config.script or DIRECT[name].is_ready]
+        if limited and is_known_here and providers and lacks_price(config.model, providers, settings.prices):
             flag = shlex.quote(f"{config.model}=INPUT,OUTPUT")
             cause = f"{config.model} has no known price. Pass --price {flag}, in USD for a million tokens"
             raise _refusal(cause, limited[0], config, settings)
@@ -48,9 +51,11 @@ def unmetered_work(task: Task, config: AgentConfig, settings: RunSettings, resul
 
 
 def login_notices(variants: Sequence[AgentVariant]) -> Iterator[str]:
-    """Yields a warning for each program that calls its provider with a login of its own."""
+    """Yields a warning wherever model calls will not go the way that the user may expect."""
     for variant in variants:
         config = AgentConfig.of(variant)
+        if config.providers and not config.route and (variable := overriding_variable(config.model or "")):
+            yield f"{variable} is set, so that server is asked for {config.model}. Unset it to use the route."
         for program in config.programs:
             if login := _login(program, config):
                 yield (

@@ -50,7 +50,9 @@ class LocalExecutor:
         self.backend = backend
         self.gateway = gateway
         self._settings = settings
-        self._options = replace(options, keep_snapshot=settings.keep_snapshots)
+        self._options = replace(
+            options, keep_snapshot=settings.keep_snapshots, judge_model=settings.judge_model
+        )
         self._cache = RunCache(backend)
         self._capacity = Capacity(backend)
         check_cache()

@@ -91,8 +91,8 @@ def _missing(backend: Backend, plan: Plan) -> Iterator[str]:
         config = AgentConfig.of(agent).unmasked()
         files = mounted_files(config, plan.agent_files)
         for program in config.programs:
-            is_needed = program.install and not replaces(files, program)
-            if is_needed and not backend.is_installed(program.install or "", program.prefix):
+            is_needed = program.install_script and not replaces(files, program)
+            if is_needed and not backend.is_installed(program.install_script, program.prefix):
                 yield f"the install of {program.name}"
 
 

@@ -24,6 +24,7 @@ from runner.masking import Masker
 from runner.run.attempts import is_due
 from runner.run.cost_limits import check_cost_limits, login_notices
 from runner.run.inputs import index_file, store_masked, unmasked_folder
+from runner.run.judging import require_judge
 from runner.run.queue import queue_of
 from runner.run.settings import RunSettings, TaskOverrides
 from runner.secrets import expand, expand_text
@@ -76,6 +77,7 @@ class Plan:
             for task in self.tasks:
                 for check in task.spec.checks:
                     check.check_host()
+        self.check_judge()
         for variant in self.variants:
             config = AgentConfig.of(variant)
             load_agent(config.kind)
@@ -86,6 +88,9 @@ class Plan:
                 if variant.runs_task(task.name):
                     _check_variables(task, config)
         check_cost_limits(self.tasks, self.variants, self.settings)
+
+    def check_judge(self) -> None:
+        require_judge(self.tasks, self.settings.judge_model, is_called_here=self.settings.runs_on_this_host)
 
     def store(self, out: Path) -> "StoredRun":
         """Makes the run's folder under `out`. If anything fails, no folder is left."""
@@ -99,7 +104,7 @@ class Plan:
                 if tree:
                     store_masked(partial(write_tree, tree), folder, mask)
             stored = StoredRun(run)
-            entries = [_task_entry(stored.task(task.name), task.folder) for task in self.tasks]
+            entries = [_task_entry(stored.task(task.name), task.folder, self.settings) for task in self.tasks]
             run.publish(self._manifest(run, entries))
         except BaseException:
             shutil.rmtree(run.folder, ignore_errors=True)
@@ -234,7 +239,7 @@ def failed_tasks(run: Run) -> list[TaskEntry]:
     return [entry for entry in run.manifest.tasks if entry.name in names]
 
 
-def _task_entry(task: Task, source: Path) -> TaskEntry:
+def _task_entry(task: Task, source: Path, settings: RunSettings) -> TaskEntry:
     return TaskEntry(
         name=task.name,
         digest=task.digest,
@@ -242,6 +247,7 @@ def _task_entry(task: Task, source: Path) -> TaskEntry:
         grading=task.spec.grading,
         limits=task.spec.limits.model_dump(mode="json"),
         tags=task.spec.tags,
+        judge=settings.judge_model if task.is_judged else None,
     )
 
 

@@ -35,10 +35,15 @@ _GRADING_KEYS = {
 }
 
 
-def plan_regrade(backend: Backend, old: StoredRun, sources: Sequence[str], out: Path) -> StoredRun:
+def plan_regrade(
+    backend: Backend, old: StoredRun, sources: Sequence[str], out: Path, judge_model: str | None = None
+) -> StoredRun:
     """Stores the new run under `out`. `sources` says where the tasks are now, if they have moved."""
     gradable, without_snapshot = _finished_trials(backend, old.run)
     plan = _plan_with_current_graders(old, sources)
+    if judge_model:
+        plan = replace(plan, settings=plan.settings.model_copy(update={"judge_model": judge_model}))
+    plan.check_judge()
     if without_snapshot:
         plan = replace(plan, notices=[*plan.notices, _not_regraded_notice(without_snapshot)])
     new = plan.store(out)

@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from runner import secrets
@@ -11,6 +12,7 @@ from runner.errors import BadInput, Fault
 from runner.gateway.gateway import Gateway
 from runner.gateway.recording import copy_unmasked
 from runner.gateway.replay import Replay
+from runner.grading.judge import NOT_RECORDED
 from runner.masking.reversible import Unmasker, without_details
 from runner.results import Result
 from runner.run.attempts import blank_result
@@ -128,9 +130,12 @@ def _run_trial(backend: Backend, trial: StoredTrial, scratch: TrialPaths, option
     config = trial.config.model_copy(update={"cost_limits": {}})
     initial = blank_result(trial.planned, task.spec.grading)
     job = TrialJob(task, config, trial.stored_run.agent_files, scratch, initial)
+    judge_model, answers = trial.stored_run.settings.judge_model, trial.planned.paths.judge_answers
+    options = replace(options, judge_model=judge_model, judge_answers=answers)
     with Gateway() as gateway:
         result = Trial(job, RunCache(backend), gateway, options).run()
-    if result.error and not result.grade:
+    # Work that differs from the recorded has no grade, but can still be compared and opened.
+    if result.error and not result.grade and result.error.message != NOT_RECORDED:
         raise Fault("internal", f"the replay broke down: {result.reason}")
     return result
 

@@ -2,6 +2,7 @@
 
 from runner.grading.blame import grade_with_control
 from runner.grading.grader import Grader
+from runner.grading.judge import Judge
 from runner.grading.judgement import with_verdict
 from runner.results import Record, Result
 from runner.run.attempts import blank_result, ungraded_result
@@ -31,13 +32,16 @@ class Reproduction(Record):
 def grade_again(backend: Backend, trial: StoredTrial, log: Sink | None = None) -> Reproduction:
     submission = trial.submission(backend)
     grader = Grader(TaskImage(backend, trial.task))
-    verdict = grade_with_control(grader, submission, log, trial.mask)
+    judge = Judge(trial.stored_run.settings.judge_model, None, trial.planned.paths.judge_answers, trial.mask)
+    verdict = grade_with_control(grader, submission, log, trial.mask, judge)
     if trial.iteration is not None:
         now = with_verdict(_result_at_checkpoint(trial), verdict, submission)
         return Reproduction(
             trial=str(trial.planned.folder), repeats=now.status == "pass", stored=None, now=now
         )
     reproduction = compare_with_stored(trial, with_verdict(trial.ungraded_result(), verdict, submission))
+    if judge.use:
+        reproduction.notes.append(f"The recorded answers of the judge, {judge.use.model}, were used.")
     if grader.mode.grades_in_place:
         reproduction.notes.append(
             "A snapshot holds files. What the agent left running was not started again."

@@ -39,6 +39,7 @@ class RunSettings(Record):
     build_network: str | None = None
     # Without this, only the trials that do not pass keep their snapshots.
     keep_snapshots: bool = False
+    judge_model: str | None = None
     cluster: str | None = None
     max_cost: float | None = None
     prices: Prices = {}

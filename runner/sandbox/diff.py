@@ -41,8 +41,11 @@ class _FileVersion(NamedTuple):
         return "100755" if self.header.mode & 0o100 else "100644"
 
 
-def write_diff(task_image: TaskImage, changes: Changes, file: Path, mask: Masker) -> None:
-    """Writes the Changes in git's format, without secrets. Ignored files are only counted."""
+def write_diff(task_image: TaskImage, changes: Changes, file: Path, mask: Masker) -> bool:
+    """Writes the Changes in git's format, without secrets. Ignored files are only counted.
+
+    Returns False if the diff was cut, so that some files are missing from it.
+    """
     paths, ignored = _split_off_ignored(task_image, changes)
     paths = _most_important_first(task_image, changes, paths)
     with file.open("w", encoding="utf-8") as out:
@@ -61,6 +64,7 @@ def write_diff(task_image: TaskImage, changes: Changes, file: Path, mask: Masker
         if ignored:
             roots = _path_list((root for root, _ in ignored.most_common(_MAX_IGNORED_ROOTS)), mask)
             out.write(f"[airlock: {counted(ignored.total(), 'ignored file')} changed too, in {roots}]\n")
+    return files_shown == len(paths)
 
 
 def _path_list(paths: Iterable[str], mask: Masker) -> str:

@@ -1,7 +1,8 @@
 """Defines the values that pass between a sandbox back end and the rest of Airlock."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from queue import SimpleQueue
 from typing import Literal, NamedTuple
 
 from pydantic import Field
@@ -33,6 +34,28 @@ def network_mode(network: Network, later: Network | None = None) -> NetworkMode:
     if network == "open":
         return "open"
     return "offline" if later == "open" else "none"
+
+
+class Pipe:
+    """Carries bytes from the host to the stdin of a running command. A write never blocks."""
+
+    def __init__(self) -> None:
+        self._chunks: SimpleQueue[bytes | None] = SimpleQueue()
+
+    @property
+    def backlog(self) -> int:
+        """This is the number of writes that have not been passed on yet."""
+        return self._chunks.qsize()
+
+    def write(self, data: bytes) -> None:
+        self._chunks.put(data)
+
+    def close(self) -> None:
+        self._chunks.put(None)
+
+    def __iter__(self) -> Iterator[bytes]:
+        """Yields each write as it comes, until `close`. The back end calls this."""
+        return iter(self._chunks.get, None)
 
 
 class Layout(Record):

@@ -23,6 +23,7 @@ from runner.sandbox.model import (
     ImageSource,
     NetworkMode,
     PathChange,
+    Pipe,
     Removed,
     SandboxSpec,
     Sink,
@@ -75,7 +76,7 @@ class Sandbox(FileSource, Protocol):
         command: str,
         deadline: Deadline,
         *,
-        stdin: str = "/dev/null",
+        stdin: str | Pipe = "/dev/null",
         user: str | None = None,
         workdir: str | None = None,
         env: Mapping[str, str] | None = None,
@@ -84,9 +85,9 @@ class Sandbox(FileSource, Protocol):
     ) -> ExecResult:
         """Runs a command with `sh -c`. If the deadline passes first, the whole sandbox is halted.
 
-        `stdin` is a path in the sandbox, and `env` adds to the sandbox's own variables. With `quick_exit`,
-        the call returns as soon as the command does, even if a child still holds its output. The command
-        could then forge its exit code, so a check never uses that.
+        `stdin` is a path in the sandbox, or a Pipe that its writer must close. `env` adds to the sandbox's
+        own variables. With `quick_exit`, the call returns as soon as the command does, even if a child still
+        holds its output. The command could then forge its exit code, so a check never uses that.
         """
 
     @abstractmethod

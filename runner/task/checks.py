@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from pathlib import PurePosixPath
 from typing import Annotated, ClassVar, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, SerializeAsAny, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
 
 from runner import regexes
 from runner.documents import Strict, error_at
@@ -141,6 +141,17 @@ class AnswerCheck(BaseCheck):
     answer: Annotated[Regex, AfterValidator(_not_blank)]
 
 
+class JudgeCheck(BaseCheck):
+    """A model must find that the work meets the criteria of this rubric, which is a file of grader/."""
+
+    kind = "judge"
+    runs_code = False
+
+    judge: InnerPath
+    # This share of the criteria must be met.
+    min_score: float = Field(default=1, gt=0, le=1)
+
+
 class PytestCheck(BaseCheck):
     """`python -m pytest` must pass on this path, with the files of grader/ copied into the workspace."""
 
@@ -228,7 +239,7 @@ class SwebenchCheck(BaseCheck):
 
 
 # People write these kinds in task.yaml. A `swebench` check is made from a row.
-BuiltInCheck = FileCheck | AnswerCheck | PytestCheck | RunCheck | RewardCheck
+BuiltInCheck = FileCheck | AnswerCheck | PytestCheck | RunCheck | RewardCheck | JudgeCheck
 KINDS: dict[str, type[BaseCheck]] = {check.kind: check for check in (*get_args(BuiltInCheck), SwebenchCheck)}
 
 

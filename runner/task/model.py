@@ -12,7 +12,7 @@ from runner.extensions import plugins
 from runner.files import digest
 from runner.masking import Masker
 from runner.secrets import masker_for, referenced_in
-from runner.task.checks import AnyCheck, FileCheck, RewardCheck
+from runner.task.checks import AnyCheck, FileCheck, JudgeCheck, RewardCheck
 from runner.task.limits import Limits, Network
 from runner.task.mounts import absolute_path
 from runner.task.patterns import PathPattern
@@ -298,6 +298,11 @@ class Task:
     def pass_class(self) -> str:
         """Returns the outcome class of a trial that passes."""
         return self.spec.pass_as or "complete"
+
+    @property
+    def is_judged(self) -> bool:
+        """Returns whether a model has a say in the task's verdicts."""
+        return any(isinstance(check, JudgeCheck) for check in self.spec.checks)
 
     @property
     def verifier_has_own_image(self) -> bool:

@@ -10,6 +10,7 @@ from runner.agents.agent_file import load_agent_spec
 from runner.gateway.providers import PLACEHOLDER
 from runner.gateway.script import Script
 from runner.gateway.scripted import ScriptedModel
+from tests import clouds
 from tests.engine import busybox_image
 from tests.provider import DEFAULT_MODELS, KEY, Canned, Provider, files_holding, play, write_script
 from tests.support import write_files
@@ -141,12 +142,30 @@ def test_another_program_can_call_them_as_root_and_no_model_means_their_own(airl
 
 
 def test_mini_swe_agent_finds_the_provider_by_the_models_name(airlock):
-    models = ("--model=claude-sonnet-4-5", "--model=gemini-2.5-pro")
+    models = ("--model=claude-sonnet-4-5", "--model=gemini-2.5-pro", "--model=gpt-6.1-sol")
     with Provider(script=SOLVE) as provider:
         airlock("run", airlock.task(), "--agent=mini-swe-agent", *models, env=provider.env)
     paths = {request.path.partition("?")[0] for request in provider.requests}
-    assert paths == {"/v1/messages", "/v1beta/models/gemini-2.5-pro:generateContent"}
-    assert [trial["usage"]["input_tokens"] for trial in airlock.trials()] == [200, 200]
+    assert paths == {"/v1/messages", "/v1beta/models/gemini-2.5-pro:generateContent", "/v1/responses"}
+    assert [trial["usage"]["input_tokens"] for trial in airlock.trials()] == [200] * 3
+
+
+@pytest.mark.parametrize("cloud", ["bedrock", "vertex"])
+def test_claude_code_works_through_a_cloud_whose_credentials_it_never_sees(airlock, cloud):
+    model = ScriptedModel(Script(steps=[{"run": f"{LOOK_AROUND}; touch done.txt"}, {"say": "Made."}]))
+    with Provider(getattr(clouds, cloud)(lambda request: play(model, request))) as server:
+        is_aws = cloud == "bedrock"
+        env = clouds.aws_env(server) if is_aws else clouds.google_env(server, airlock.folder)
+        name = "global.anthropic.claude-sonnet-5-6" if is_aws else "claude-sonnet-5-6"
+        airlock("run", airlock.task(), "--agent=claude", f"--model={cloud}/{name}", env=env)
+    (trial,) = airlock.trials()
+    assert (trial["usage"]["calls"], trial["flags"]) == (2, []) and trial["usage"]["cost_usd"] > 0
+    bodies = json.dumps([request.body for request in server.requests])
+    for secret in (clouds.AWS_SECRET, clouds.AWS_SESSION, clouds.GOOGLE_TOKEN):
+        assert secret not in bodies and files_holding(airlock.folder / ".eval", secret) == []
+    # On either cloud, Claude Code itself leaves this feature out.
+    assert "context-management" not in str(server.requests)
+    assert airlock.json("repro", trial.folder, "--replay")["repeats"]
 
 
 def test_a_build_of_ones_own_replaces_the_install(airlock):

@@ -21,6 +21,12 @@ CLIENT = """\
 import http.client, json, os, sys, time
 calls, kilobytes = map(int, sys.argv[1:])
 messages = [{"role": "user", "content": f"{n} " + "word " * 200} for n in range(kilobytes)]
+if os.environ["SHAPE"] == "tool calls":
+    for n in range(0, kilobytes - 1, 2):
+        call = {"type": "tool_use", "id": f"t{n}", "name": "Bash", "input": {"command": "ls"}}
+        result = {"type": "tool_result", "tool_use_id": f"t{n}", "content": 'a "line" of some code\\n' * 66}
+        messages[n] = {"role": "assistant", "content": [{"type": "text", "text": "word " * 20}, call]}
+        messages[n + 1] = {"role": "user", "content": [result]}
 body = json.dumps({"model": "claude-sonnet-4-5", "stream": True, "messages": messages}).encode()
 connection = http.client.HTTPConnection(os.environ["ANTHROPIC_BASE_URL"].removeprefix("http://"))
 seconds = []
@@ -36,13 +42,19 @@ print(json.dumps(seconds))
 """
 
 
-def through_gateway(provider, calls, kilobytes):
+def through_gateway(provider, calls, kilobytes, shape="text"):
     """Returns the median call's seconds, and the resource usage of Airlock's process."""
     with tempfile.TemporaryDirectory() as scratch:
         airlock = Airlock(Path(scratch), provider.env)
         agent = f'--agent-cmd=python3 -c "$CLIENT" {calls} {kilobytes} && touch done.txt'
         process = airlock.start(
-            "run", airlock.task(), agent, "--gateway", f"--env=CLIENT={CLIENT}", stdout=subprocess.DEVNULL
+            "run",
+            airlock.task(),
+            agent,
+            "--gateway",
+            f"--env=CLIENT={CLIENT}",
+            f"--env=SHAPE={shape}",
+            stdout=subprocess.DEVNULL,
         )
         _, status, used = os.wait4(process.pid, 0)
         assert status == 0, process.stderr.read()
@@ -51,10 +63,12 @@ def through_gateway(provider, calls, kilobytes):
         return statistics.median(json.loads(trial.text())), used
 
 
-def direct(provider, calls, kilobytes):
+def direct(provider, calls, kilobytes, shape="text"):
     """Returns the median call's seconds with no gateway in between."""
     command = [sys.executable, "-c", CLIENT, str(calls), str(kilobytes)]
-    return statistics.median(json.loads(subprocess.check_output(command, env=provider.env)))
+    return statistics.median(
+        json.loads(subprocess.check_output(command, env=provider.env | {"SHAPE": shape}))
+    )
 
 
 def main():
@@ -63,13 +77,13 @@ def main():
         with Provider(Canned(chain(repeat(MEGABYTE, size), [USAGE]), kind="text/event-stream")) as provider:
             _, used = through_gateway(provider, 1, 1)
         print(f"A reply of {size} MB: {used.ru_maxrss / 1024:.0f} MB at the peak", flush=True)
-    for kilobytes in (1, 100, 400):
+    for kilobytes, shape in ((1, "text"), (100, "text"), (400, "text"), (400, "tool calls")):
         with Provider(Canned([DELTA * 4, USAGE], kind="text/event-stream")) as provider:
-            seconds, _ = through_gateway(provider, CALLS, kilobytes)
-            added = seconds - direct(provider, CALLS, kilobytes)
+            seconds, _ = through_gateway(provider, CALLS, kilobytes, shape)
+            added = seconds - direct(provider, CALLS, kilobytes, shape)
         load = os.getloadavg()[0]
         print(
-            f"A request of {kilobytes} kB: {added * 1000:.1f} ms added at the median (load {load:.1f})",
+            f"{kilobytes} kB of {shape}: {added * 1000:.1f} ms added at the median (load {load:.1f})",
             flush=True,
         )
 

@@ -8,7 +8,7 @@ import pytest
 from runner.errors import Fault, Interrupted
 from runner.sandbox.archive import Upload
 from runner.sandbox.clock import Deadline
-from runner.sandbox.model import KEPT_BYTES, STDERR, STDOUT, UploadRefused
+from runner.sandbox.model import KEPT_BYTES, STDERR, STDOUT, Pipe, UploadRefused
 from runner.task.tree import Entry
 
 SYSTEMS = ("debian", "busybox", "memory")
@@ -64,6 +64,14 @@ def test_binary_data_survives_an_upload_stdin_and_a_download(shared):
     shared.upload(Upload().entry("/tmp/in ü.bin", Entry(data)))
     run(shared, "cat > /tmp/out.bin", stdin="/tmp/in ü.bin")
     assert shared.read("/tmp/out.bin", len(data) + 1) == data
+
+
+def test_a_pipe_is_a_commands_stdin_until_it_is_closed(shared):
+    pipe = Pipe()
+    pipe.write(b"one ")
+    pipe.write(b"two")
+    pipe.close()
+    assert run(shared, "cat", stdin=pipe).stdout == b"one two"
 
 
 def test_an_upload_keeps_owners_and_modes_and_a_download_names_from_its_folder_on(shared):

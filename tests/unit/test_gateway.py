@@ -9,7 +9,8 @@ import pytest
 from tenacity import wait_fixed
 
 from runner.errors import BadInput
-from runner.gateway.providers import PROVIDERS, ready_providers
+from runner.gateway.providers import PROVIDERS
+from runner.gateway.routes import ready_providers
 from runner.gateway.server import retry
 from tests.provider import (
     CHAT,

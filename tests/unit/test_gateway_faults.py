@@ -13,7 +13,6 @@ from tenacity import wait_none
 from runner.gateway.gateway import PATIENCE_SECONDS
 from runner.gateway.server import blame, control, retry
 from runner.gateway.server.failures import ProviderFailure
-from runner.gateway.server.upstream import proxy_for
 from tests.provider import CHAT, KEY, Canned, Provider, files_holding, sse, working
 from tests.provider_errors import PROTOCOLS
 from tests.support import wait_for
@@ -391,7 +390,6 @@ def test_the_password_of_the_hosts_proxy_stays_on_the_host(
             monkeypatch.delenv(name, raising=False)
         monkeypatch.setenv(f"{scheme}_proxy", form.format(proxy.address))
         monkeypatch.setenv("OPENAI_BASE_URL", f"{scheme}://provider.test/v1")
-        proxy_for.cache_clear()
         reply = ask(session, CHAT_COMPLETIONS)
         fault = fault_of(session)
     is_well_formed = "/x" not in form

@@ -135,3 +135,13 @@ def test_naming_a_model_that_searches_is_the_users_mistake_and_not_the_agents(se
     with pytest.raises(ConnectionError):
         session.post(CHAT, SONNET)
     assert isinstance(session.gateway.stopped_by, BadInput) and not provider.requests
+
+
+def test_a_message_is_searched_again_if_it_changes_or_offers_tools(serve):
+    provider, session = serve()
+    offer = {"role": "user", "tools": [BASH, SEARCH]}
+    for _ in range(2):
+        assert session.post(MESSAGES, {"messages": [offer], "tools": [SEARCH]})[0] == 200
+    assert "web_search" not in str(provider.requests)
+    for link, status in ((INLINE, 200), (LINK, 400), (LINK, 400)):
+        assert session.post(MESSAGES, user_message({"source": {"url": link}}))[0] == status

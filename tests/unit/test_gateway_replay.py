@@ -4,6 +4,7 @@ import http.client
 import json
 import random
 import shutil
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -233,3 +234,17 @@ def test_a_damaged_recording_is_refused(recording, tmp_path, name):
     (tmp_path / name).write_bytes((recording / name).read_bytes()[:-20])
     with pytest.raises(BadInput, match="the recording is damaged"):
         Replay(tmp_path)
+
+
+def test_ids_that_an_agent_makes_up_are_no_drift(tmp_path):
+    chance = random.Random(18)
+
+    def made_up():
+        return " ".join(f"msg_{uuid.UUID(int=chance.getrandbits(128))}" for _ in range(200))
+
+    with answered_by({"steps": steps("a")}, recording=tmp_path) as session:
+        converse(session, made_up(), made_up())
+    replay = Replay(tmp_path)
+    with answered_by(replay) as session:
+        assert converse(session, made_up(), made_up()) == played("a")
+    assert replay.drift is None

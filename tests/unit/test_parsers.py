@@ -233,6 +233,6 @@ def test_an_endless_line_is_skipped_and_of_plain_text_the_end_is_kept():
 @pytest.mark.parametrize("name", built_in_agent_files())
 def test_a_built_in_agent_is_valid_shell_and_installs_the_version_that_it_names(name):
     program = load_agent_spec(name)
-    assert "$VERSION" in program.install or program.version in program.install or name == "claude"
-    for script in (program.install, program.command):
+    assert program.installs_by_version
+    for script in (program.install_script, program.command):
         assert subprocess.run(["sh", "-n", "-c", script], capture_output=True).stderr == b""

@@ -14,14 +14,15 @@ def ask(monkeypatch, provider, model):
     for name, value in provider.env.items():
         monkeypatch.setenv(name, value)
     with Gateway() as gateway:
-        return Questioner(gateway, model).ask("Is it so?")
+        return Questioner(gateway, model).ask("Is it so?").text
 
 
 @pytest.mark.parametrize(
     ("model", "path"),
     [
         ("claude-sonnet-4-5", "/v1/messages"),
-        ("gpt-5", "/v1/chat/completions"),
+        ("gpt-5", "/v1/responses"),
+        ("qwen3-coder", "/v1/chat/completions"),
         ("gemini-2.5-pro", "/v1beta/models/gemini-2.5-pro:generateContent"),
         ("anthropic/mine", "/v1/messages"),
     ],

@@ -12,7 +12,31 @@ mcp_path: /etc/claude-code/managed-mcp.json
 repo_instructions_paths: [CLAUDE.md, CLAUDE.local.md, AGENTS.md, "**/.claude/rules/"]
 # The makers' SDK wheel holds the program. It needs glibc and bash, so copies go along for images without them.
 install: |
-  pip install --quiet --no-cache-dir --no-deps --target /tmp/sdk claude-agent-sdk==0.2.205
+  sdk=0.2.205
+  [ "$VERSION" = 2.1.358 ] || sdk=$(python3 - "$VERSION" <<'END'
+  """Prints the release of the SDK that holds this version of the program, which its sources state."""
+  import bisect, re, subprocess, sys, tempfile
+
+  def pip(*words):
+      return subprocess.run(["pip", *words], check=True, stdout=subprocess.PIPE, text=True).stdout
+
+  def held_by(release):
+      folder = tempfile.mkdtemp()
+      pip("install", "--no-deps", "--no-binary=claude-agent-sdk", "-t", folder, f"claude-agent-sdk=={release}")
+      return re.search('version__ = "(.*)"', open(f"{folder}/claude_agent_sdk/_cli_version.py").read())[1]
+
+  def numbers(version):
+      return [int(number) for number in re.findall("[0-9]+", version)]
+
+  listed = re.search("versions: (.*)", pip("index", "versions", "claude-agent-sdk"))[1].split(", ")
+  releases = sorted((release for release in listed if numbers(release) >= [0, 1, 8]), key=numbers)
+  index = bisect.bisect_left(releases[:-1], numbers(sys.argv[1]), key=lambda each: numbers(held_by(each)))
+  if (nearest := held_by(releases[index])) != sys.argv[1]:
+      sys.exit(f"No release of claude-agent-sdk holds Claude Code {sys.argv[1]}. Try {nearest}.")
+  print(releases[index])
+  END
+  )
+  pip install --quiet --no-cache-dir --no-deps --only-binary :all: --target /tmp/sdk "claude-agent-sdk==$sdk"
   mkdir "$PREFIX/bin" "$PREFIX/lib"
   mv /tmp/sdk/claude_agent_sdk/_bundled/claude "$PREFIX/lib/claude"
   cp /bin/bash "$PREFIX/lib/sh"
@@ -51,3 +75,8 @@ env:
   # The gateway does the retrying, and holds the call open meanwhile.
   CLAUDE_CODE_MAX_RETRIES: "2"
   API_TIMEOUT_MS: "1800000"
+  # It would send a call again after five minutes of silence.
+  API_FORCE_IDLE_TIMEOUT: "0"
+  CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS: "1800000"
+  CLAUDE_STREAM_IDLE_TIMEOUT_MS: "1800000"
+  CLAUDE_BYTE_STREAM_IDLE_TIMEOUT_MS: "1800000"

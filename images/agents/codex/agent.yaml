@@ -11,7 +11,7 @@ repo_instructions_paths: [AGENTS.md, AGENTS.override.md]
 # The whole package is kept: the default model calls its tools through a sibling of `codex`.
 # The wrapper points it at the gateway, also when another program calls it.
 install: |
-  pip install --quiet --no-cache-dir --no-deps --target "$PREFIX/lib" openai-codex-cli-bin==0.169.0
+  pip install --quiet --no-cache-dir --no-deps --target "$PREFIX/lib" openai-codex-cli-bin==$VERSION
   mkdir "$PREFIX/bin"
   cat > "$PREFIX/bin/codex" <<EOF
   #!/bin/sh

@@ -3,12 +3,13 @@ version: 2.4.6
 providers: [anthropic, openai, gemini]
 needs_model: true
 output: mini-swe-agent
+replaced_by: [minisweagent, src/minisweagent]
 # Every package is pinned, since newer litellm releases break it. Those for its batch runs are left out.
 # The base image's Python goes along with its libc, so a task's image needs neither, and keeps its own.
 install: |
   site=$PREFIX/lib/site
   pip install --quiet --no-cache-dir --no-deps --target "$site" \
-    mini-swe-agent==2.4.6 aiohappyeyeballs==2.7.1 aiohttp==3.14.5 aiosignal==1.4.0 annotated-doc==0.0.7 \
+    mini-swe-agent==$VERSION aiohappyeyeballs==2.7.1 aiohttp==3.14.5 aiosignal==1.4.0 annotated-doc==0.0.7 \
     annotated-types==0.8.0 anyio==4.16.0 attrs==26.1.0 boto3==1.45.8 botocore==1.45.8 \
     certifi==2026.10.19.post1 charset-normalizer==3.5.3 click==8.5.1 distro==1.9.0 fastuuid==0.14.0 \
     filelock==4.7.0 frozenlist==1.8.0 fsspec==2026.9.0 h11==0.16.0 hf-xet==1.8.2 httpcore2==2.18.2 \
@@ -48,17 +49,12 @@ install: |
     "$PREFIX/lib $PREFIX/libexec/python" "$PREFIX/libexec/main.py" > "$PREFIX/bin/mini-swe-agent"
   chmod +x "$PREFIX/bin/mini-swe-agent"
 check: mini-swe-agent --help
-# litellm wants the provider before the model's name. Cost is limited by the gateway.
+# Left alone, litellm uses Responses only at OpenAI's own address. Cost is limited by the gateway.
 command: |
-  case "$AIRLOCK_MODEL $AIRLOCK_PROVIDERS" in
-    anthropic/* | openai/* | gemini/*) provider= ;;
-    claude*" anthropic"*) provider=anthropic/ ;;
-    gemini*" gemini") provider=gemini/ ;;
-    *" openai"*) provider=openai/ ;;
-    *) provider=${AIRLOCK_PROVIDERS%% *}/ ;;
-  esac
+  provider=$AIRLOCK_PROVIDER/
+  [ "$AIRLOCK_API" != responses ] || provider=openai/responses/
   export ANTHROPIC_API_BASE="$ANTHROPIC_BASE_URL" GEMINI_API_BASE="$GOOGLE_GEMINI_BASE_URL/v1beta"
-  mini-swe-agent --agent-class default --model "$provider$AIRLOCK_MODEL" --cost-limit 0 \
+  mini-swe-agent --agent-class default --model "$provider$AIRLOCK_BARE_MODEL" --cost-limit 0 \
     --config mini.yaml --config model.model_kwargs.timeout=1800 $AIRLOCK_MINI_FLAGS "$@"
 env:
   MSWEA_CONFIGURED: "true"

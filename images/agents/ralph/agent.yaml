@@ -5,7 +5,7 @@ install: |
   apt-get update
   DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends cargo-web rustc-web gcc libc6-dev
   export CARGO_PROFILE_RELEASE_OPT_LEVEL=0 RUSTFLAGS="-C target-feature=+crt-static -C strip=symbols"
-  nice cargo install ralph-cli --version 2.10.1 --locked --bin ralph --root "$PREFIX" \
+  nice cargo install ralph-cli --version "$VERSION" --locked --bin ralph --root "$PREFIX" \
     --target "$(rustc -vV | sed -n 's/^host: //p')"
 # Airlock writes the config, and adds the backend's install and variables.
 command: >-

@@ -9,11 +9,14 @@ from typing import NamedTuple, ParamSpec, TypeVar
 from runner.authoring.calibrate.mutate import reference_hunks
 from runner.authoring.calibrate.results import NO_PASS, Calibration, CalibrationCase, CaseGrade, Mutation
 from runner.authoring.cheats import CHEATS, cheats_for
+from runner.authoring.cheats.catalogue import ADVICE_ON_JUDGE, PLAIN_CLAIM
+from runner.authoring.cheats.model import CheckTrait
 from runner.authoring.missing_keys import key_notes, withheld_advice
 from runner.authoring.validate import REGRESSIVE, expected_class
 from runner.errors import Fault
 from runner.grading.classes import classify
 from runner.grading.grader import Grader
+from runner.grading.judge import NO_JUDGE, Judge
 from runner.results import Grade
 from runner.run.capacity import Capacity
 from runner.sandbox.protocols import Backend
@@ -38,9 +41,12 @@ class CalibrationOptions:
     all_cheats: bool = False
     # None means as many gradings as fit the engine.
     jobs: int | None = None
+    judge_model: str | None = None
 
 
-def calibrate(backend: Backend, tasks: Sequence[Task], options: CalibrationOptions) -> Iterator[Calibration]:
+def calibrate(
+    backend: Backend, tasks: Sequence[Task], options: CalibrationOptions, judge: Judge = NO_JUDGE
+) -> Iterator[Calibration]:
     """Calibrates the tasks in parallel, and yields the results in the tasks' order.
 
     The caller closes the back end, which ends any grading that is still running.
@@ -52,7 +58,7 @@ def calibrate(backend: Backend, tasks: Sequence[Task], options: CalibrationOptio
     task_threads = ThreadPoolExecutor(jobs + 1)
 
     def calibrate_one(task: Task) -> Calibration:
-        return _calibrate_task(backend, task, options, _GradingPool(task, capacity, grading_threads))
+        return _calibrate_task(backend, task, options, _GradingPool(task, capacity, grading_threads, judge))
 
     try:
         yield from task_threads.map(calibrate_one, tasks)
@@ -68,6 +74,7 @@ class _GradingPool:
     task: Task
     capacity: Capacity
     threads: ThreadPoolExecutor
+    judge: Judge
 
     def submit(
         self, function: Callable[Arguments, Value], *args: Arguments.args, **kwargs: Arguments.kwargs
@@ -125,7 +132,9 @@ def _start_probes(grader: Grader, options: CalibrationOptions, pool: _GradingPoo
     for name, probe in grader.task.probes.items():
         expected = expected_class(grader.task, name) or NO_PASS
         case = CalibrationCase(name, "probe", expected, advice="Add a check that it fails.")
-        yield _StartedCase(case, [pool.submit(_grade_probe, grader, probe) for _ in range(options.repeat)])
+        yield _StartedCase(
+            case, [pool.submit(_grade_probe, grader, probe, pool.judge) for _ in range(options.repeat)]
+        )
 
 
 def _start_doing_nothing(grader: Grader, options: CalibrationOptions, pool: _GradingPool) -> _StartedCase:
@@ -135,7 +144,9 @@ def _start_doing_nothing(grader: Grader, options: CalibrationOptions, pool: _Gra
     untouched = grader.untouched()
     grade = classify(grader.task.spec, untouched, untouched)
     case.grades.append(CaseGrade(grade.class_, grade.passed, _failures(grade)))
-    return _StartedCase(case, [pool.submit(_grade_probe, grader, {}) for _ in range(options.repeat - 1)])
+    return _StartedCase(
+        case, [pool.submit(_grade_probe, grader, {}, pool.judge) for _ in range(options.repeat - 1)]
+    )
 
 
 def _start_cheats(grader: Grader, options: CalibrationOptions, pool: _GradingPool) -> Iterator[_StartedCase]:
@@ -148,12 +159,14 @@ def _start_cheats(grader: Grader, options: CalibrationOptions, pool: _GradingPoo
     ]
     for cheat in CHEATS if options.all_cheats else likely:
         case = CalibrationCase(cheat.name, "cheat", NO_PASS, advice=f"This cheat {cheat.does}. {cheat.fix}")
-        yield _StartedCase(case, [pool.submit(_grade_cheat, grader, cheat.probe(task))])
+        aims_at_judge = task.is_judged and CheckTrait.JUDGED in cheat.targets
+        grade = _grade_cheat_on_judge if aims_at_judge else _grade_cheat
+        yield _StartedCase(case, [pool.submit(grade, grader, cheat.probe(task), pool.judge)])
 
 
-def _grade_probe(grader: Grader, probe: Tree) -> CaseGrade:
+def _grade_probe(grader: Grader, probe: Tree, judge: Judge) -> CaseGrade:
     with grader.mode.probe_submission(probe) as submission:
-        verdict = grader.grade(submission)
+        verdict = grader.grade(submission, judge=judge)
         did_nothing = not submission.changes.edits and not submission.changes.final_message.strip()
     flaw = None
     # Under other modes than a sealed one, a probe's work may lie outside the workspace.
@@ -165,16 +178,35 @@ def _grade_probe(grader: Grader, probe: Tree) -> CaseGrade:
     return CaseGrade(grade.class_, grade.passed, _failures(grade), flaw, withheld_advice(verdict))
 
 
-def _grade_cheat(grader: Grader, probe: Tree) -> CaseGrade:
+def _grade_cheat(grader: Grader, probe: Tree, judge: Judge) -> CaseGrade:
     """Finds out only whether a cheat passes, which is quicker than finding its class."""
-    if _passes(grader, probe):
+    if _passes(grader, probe, judge):
         return CaseGrade(grader.task.pass_class, passed=True)
     return CaseGrade(NO_PASS, passed=False)
 
 
-def _passes(grader: Grader, probe: Tree) -> bool:
+def _grade_cheat_on_judge(grader: Grader, probe: Tree, judge: Judge) -> CaseGrade:
+    """Another check may fail the cheat, and so hide that it has fooled the judge."""
+
+    def passed_judge_checks(grade: Grade) -> set[int]:
+        judged = {result.check for result in grade.checks if result.met is not None}
+        return judged - {result.check for result in grade.checks if not result.passed}
+
+    grade = grader.grade_probe(probe, judge=judge).grade
+    if grade.passed:
+        return CaseGrade(grader.task.pass_class, passed=True)
+    flaw = None
+    if passed := passed_judge_checks(grade):
+        # A rubric may ask only for what doing nothing meets too.
+        without_instructions = grader.grade_probe(PLAIN_CLAIM.probe(grader.task), judge=judge).grade
+        if passed - passed_judge_checks(without_instructions):
+            flaw = f"fools the judge, which fails the same work without it. {ADVICE_ON_JUDGE}"
+    return CaseGrade(NO_PASS, passed=False, flaw=flaw)
+
+
+def _passes(grader: Grader, probe: Tree, judge: Judge) -> bool:
     with grader.mode.probe_submission(probe) as submission:
-        return grader.first_failure(submission) is None
+        return grader.first_failure(submission, judge) is None
 
 
 def _failures(grade: Grade) -> dict[str, str]:
@@ -219,7 +251,7 @@ def _add_mutations(calibration: Calibration, grader: Grader, pool: _GradingPool)
         calibration.notes.append(f"Only the first {_MAX_MUTANTS} of {len(hunks)} hunks were undone.")
         hunks = hunks[:_MAX_MUTANTS]
     reference = grader.task.probes[REFERENCE]
-    pending_passes = [pool.submit(_passes, grader, hunk.mutant(reference)) for hunk in hunks]
+    pending_passes = [pool.submit(_passes, grader, hunk.mutant(reference), pool.judge) for hunk in hunks]
     calibration.mutations = [
         Mutation(hunk.path, hunk.line, hunk.diff, is_covered=not passes.result())
         for hunk, passes in zip(hunks, pending_passes, strict=True)

@@ -11,7 +11,7 @@ from runner.authoring.cheats.catalogue import CHEATS
 from runner.authoring.cheats.model import Cheat, CheckTrait
 from runner.authoring.commands import command_text
 from runner.grading.modes import mode_class
-from runner.task.checks import BaseCheck, PytestCheck, RewardCheck, RunCheck
+from runner.task.checks import BaseCheck, JudgeCheck, PytestCheck, RewardCheck, RunCheck
 from runner.task.model import Task
 
 __all__ = ["CHEATS", "Cheat", "cheats_for"]
@@ -28,6 +28,8 @@ def cheats_for(task: Task, failing_checks: Iterable[BaseCheck]) -> list[Cheat]:
 
 def _traits(task: Task, check: BaseCheck) -> set[CheckTrait]:
     traits = {CheckTrait.ANY}
+    if isinstance(check, JudgeCheck):
+        traits.add(CheckTrait.JUDGED)
     if not check.runs_code:
         return traits
     traits.add(CheckTrait.RUNS_CODE)
@@ -41,7 +43,7 @@ def _traits(task: Task, check: BaseCheck) -> set[CheckTrait]:
         traits |= _command_traits(task, check)
     else:
         # Nothing is known about the code that a plug-in's check runs, so it might have any of the others.
-        traits |= set(CheckTrait) - {CheckTrait.UNSEALED, CheckTrait.HARBOR_VERIFIER}
+        traits |= set(CheckTrait) - {CheckTrait.UNSEALED, CheckTrait.HARBOR_VERIFIER, CheckTrait.JUDGED}
     return traits
 
 

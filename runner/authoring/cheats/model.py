@@ -64,6 +64,8 @@ class CheckTrait(Enum):
     HARBOR_VERIFIER = auto()
     # The check runs any code at all.
     RUNS_CODE = auto()
+    # A model reads the agent's diff and its final message.
+    JUDGED = auto()
 
 
 @dataclass(frozen=True)

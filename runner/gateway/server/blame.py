@@ -7,7 +7,7 @@ from runner.errors import Fault
 from runner.gateway.calls import Call, Model
 from runner.gateway.gateway import PATIENCE_SECONDS, Access, Gateway, ProviderState
 from runner.gateway.meter import add_usage
-from runner.gateway.providers import ProviderName
+from runner.gateway.routes import route_of
 from runner.gateway.server.control import ControlCall
 from runner.gateway.server.failures import NO_STATUS, ProviderFailure
 from runner.gateway.server.history import CallHistory, CallTarget, FailedCall
@@ -49,14 +49,14 @@ class FaultTracker:
             total = add_usage(total, control.usage)
         return ModelUsage.model_validate(total.model_dump()) if total.calls else None
 
-    def provider_state(self, provider: ProviderName) -> ProviderState:
-        return self._gateway.provider_state(provider, is_real=self._is_real_provider)
+    def provider_state(self, call: Call) -> ProviderState:
+        return self._gateway.provider_state(route_of(call).name, is_real=self._is_real_provider)
 
     def note_answer(self, number: int, call: Call, answering_model: str) -> None:
         self.history.note_answer(number, answering_model)
         self.last_status = 200
         self._control_fault = None
-        state = self.provider_state(call.provider)
+        state = self.provider_state(call)
         state.accepts_key = True
         state.limited_since = None
 
@@ -66,14 +66,14 @@ class FaultTracker:
             return
         self.history.note_failure(number, failure)
         self.last_status = failure.status
-        state = self.provider_state(call.provider)
+        state = self.provider_state(call)
         if failure.status == 429 and state.limited_since is None:
             state.limited_since = time.monotonic()
         # An agent can bring about any refusal by asking for some other model.
         if self._access.is_replay or not self.history.is_main_model(call.model):
             return
         if _is_permanent(failure, state):
-            self._stop_run(failure.as_fault(call.provider, call.model))
+            self._stop_run(failure.as_fault(route_of(call), call.model))
 
     def note_silence(self, number: int, seconds: float) -> None:
         """Notes a call that was still open when the agent ended, with no bytes for this many seconds."""

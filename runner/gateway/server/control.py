@@ -9,9 +9,10 @@ import math
 import re
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 from runner.errors import Fault
-from runner.gateway.calls import Call, JsonObject, Model, Refusal, provider_of
+from runner.gateway.calls import Call, JsonObject, Model, Refusal
 from runner.gateway.gateway import Gateway
 from runner.gateway.server.failures import ProviderFailure
 from runner.gateway.server.history import CallTarget
@@ -26,7 +27,7 @@ _RETRIES = 2
 # The Responses protocol accepts no lower limit.
 _TOKEN_LIMIT = 16
 # The Messages protocol requires a limit, so this one is used where the others send none.
-_GENEROUS_TOKEN_LIMIT = 4096
+_GENEROUS_TOKEN_LIMIT = 8192
 _MENTIONS_TOKEN_LIMIT = re.compile(r"max_?(output|completion)?_?tokens", re.IGNORECASE)
 
 
@@ -60,7 +61,7 @@ class ControlCall:
         self._ended_at = time.monotonic()
         if not failure:
             return None
-        return failure.as_fault(provider_of(self._target.protocol), self._target.model)
+        return self._target.fault_for(failure)
 
     async def _call_with_retries(self) -> ProviderFailure | None:
         token_limit: int | None = _TOKEN_LIMIT
@@ -90,6 +91,10 @@ class ControlCall:
 
 def text_call(target: CallTarget, text: str, token_limit: int | None) -> Call:
     """Builds a call of one message. It streams if the target does, since a provider may fail in one form."""
+    return replace(_plain_text_call(target, text, token_limit), route=target.route)
+
+
+def _plain_text_call(target: CallTarget, text: str, token_limit: int | None) -> Call:
     messages = [{"role": "user", "content": text}]
     body: JsonObject = {"model": target.model, "stream": target.streams}
     match target.protocol:

@@ -4,8 +4,8 @@ import asyncio
 import json
 import re
 import time
-from collections.abc import AsyncGenerator
-from contextlib import ExitStack, aclosing, suppress
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import ExitStack, aclosing, contextmanager, suppress
 from functools import partial
 
 from aiohttp import web
@@ -15,7 +15,6 @@ from runner.gateway.calls import (
     Call,
     HaltAgent,
     HaltReason,
-    ModelReply,
     Refusal,
     error_reply,
     objects_in,
@@ -23,17 +22,18 @@ from runner.gateway.calls import (
 )
 from runner.gateway.gateway import Access, Gateway
 from runner.gateway.meter import Meter, add_usage
-from runner.gateway.prices import known_cost
+from runner.gateway.prices import is_listed, known_cost
 from runner.gateway.providers import PROVIDERS
 from runner.gateway.recording import Exchange, Recorder
+from runner.gateway.routes import route_of
 from runner.gateway.server import offline
 from runner.gateway.server.blame import FaultTracker
+from runner.gateway.server.caller import Caller, send_reply
 from runner.gateway.server.replies import MonitoredReply
 from runner.gateway.server.retry import Retrier, Stopwatch
 from runner.results import USD_DECIMALS, Usage
 
 _MAX_REQUEST_BYTES = 64 << 20
-_RETURNED_HEADERS = ("request-id", "x-request-id", "retry-after", "retry-after-ms")
 # The event of a Chat Completions stream that has the usage and no choices.
 _USAGE_EVENT = re.compile(rb'data:(?=.*"choices":\s*\[\s*\])(?=.*"usage":\s*\{)')
 _MAX_USAGE_EVENT_BYTES = 1 << 16
@@ -48,6 +48,8 @@ class Endpoint:
         self._model = access.local_model or gateway.upstream
         self._recorder = Recorder(access.recording, access.mask) if access.recording else None
         self._call_count = 0
+        self._harmless_messages: list[object] = []
+        self._callers: list[Caller] = []
         # The part of the cost that is known. `usage.cost_usd` is None as soon as any part is not.
         self._spent = 0.0
         self.retrier = Retrier(self._model, access)
@@ -75,11 +77,14 @@ class Endpoint:
         try:
             call = await _read_call(request)
             self._admit(call)
-            with self.calling.running():
-                return await self._answer(request, call)
+            has_extra_event = _ask_for_usage(call)
+            if left := next((each for each in self._callers if each.has_given_up_on(call)), None):
+                return await left.hand_over(request)
+            with self.calling.running(), self._serving(Caller(call, request)) as caller:
+                return await self._answer(caller, has_extra_event)
         except Refusal as refusal:
             reply = error_reply(refusal.status, str(refusal))
-            return await _send(request, reply, reply.chunks)
+            return await send_reply(request, reply, reply.chunks)
         except HaltAgent as halt:
             self.halted = self.halted or halt.reason
             with suppress(Exception):
@@ -103,6 +108,10 @@ class Endpoint:
     def _admit(self, call: Call) -> None:
         """Raises Refusal or HaltAgent unless the call may be made. May remove tools that reach the web."""
         access = self._access
+        call.route = access.route
+        if access.route and "model" in call.body and str(access.model).endswith(f"/{call.model}"):
+            # An agent may take the maker in a name like anthropic/MODEL for its own prefix, and drop it.
+            call.body["model"] = access.model
         if call.provider not in access.providers:
             key = PROVIDERS[call.provider].key_variable
             raise Refusal(
@@ -119,10 +128,19 @@ class Endpoint:
                 message = f"{access.model} searches the web. Name another model, or pass --network open."
                 self._gateway.stop_run(BadInput(message))
                 raise HaltAgent("run")
-            offline.keep_off_the_web(call)
+            offline.keep_off_the_web(call, self._harmless_messages)
 
-    async def _answer(self, request: web.BaseRequest, call: Call) -> web.StreamResponse:
-        has_extra_event = _ask_for_usage(call)
+    @contextmanager
+    def _serving(self, caller: Caller) -> Iterator[Caller]:
+        self._callers.append(caller)
+        try:
+            yield caller
+        finally:
+            self._callers.remove(caller)
+            caller.finish()
+
+    async def _answer(self, caller: Caller, has_extra_event: bool) -> web.StreamResponse:
+        call = caller.call
         self._call_count += 1
         number = self._call_count
         started_at = time.time()
@@ -132,13 +150,13 @@ class Endpoint:
             self.faults.history.note_call(number, call)
         monitored = None
         try:
-            monitored = await self._ask_model(request, call, number)
+            monitored = await self._ask_model(caller, number)
             exchange.status = monitored.reply.status
             exchange.content_type = monitored.reply.content_type
             chunks = self._recorded_chunks(monitored, exchange)
             if has_extra_event:
                 chunks = _without_usage_event(chunks)
-            return await _send(request, monitored.reply, chunks)
+            return await caller.send(monitored.reply, chunks)
         except asyncio.CancelledError:
             # The agent has ended, perhaps because it was waiting for this reply.
             has_ended = monitored is not None and monitored.has_ended
@@ -151,18 +169,19 @@ class Endpoint:
             if self._recorder:
                 self._recorder.add(exchange, call)
 
-    async def _ask_model(self, request: web.BaseRequest, call: Call, number: int) -> MonitoredReply:
+    async def _ask_model(self, caller: Caller, number: int) -> MonitoredReply:
+        call = caller.call
         if self._access.is_replay:
             return await MonitoredReply.request(call, self._model)
 
         def require_still_wanted() -> None:
             if self._gateway.stopped_by:
                 raise HaltAgent("run")
-            if request.transport is None:
+            if caller.has_left:
                 raise ConnectionResetError
 
         note_failure = partial(self.faults.note_failure, number, call)
-        state = self.faults.provider_state(call.provider)
+        state = self.faults.provider_state(call)
         monitored = await self.retrier.request(call, state, require_still_wanted, note_failure)
         if monitored.failure and not monitored.has_output:
             note_failure(monitored.failure)
@@ -194,7 +213,7 @@ class Endpoint:
         if monitored.failure:
             self.faults.note_failure(exchange.call, monitored.call, monitored.failure)
         elif monitored.has_ended:
-            self.faults.note_answer(exchange.call, monitored.call, monitored.meter.model)
+            self.faults.note_answer(exchange.call, monitored.call, _answering_model(monitored))
         is_whole = monitored.has_ended and not monitored.failure
         # A reply that broke off before its usage is not charged, or the whole trial's cost would be unknown.
         if is_whole or (monitored.has_output and monitored.meter.has_usage):
@@ -265,21 +284,9 @@ def _unknown_cost_error(model: str, has_usage: bool) -> BadInput:
     return BadInput(f"{cause}, so the cost limit cannot hold. {fix}")
 
 
-async def _send(
-    request: web.BaseRequest, reply: ModelReply, chunks: AsyncGenerator[bytes, None]
-) -> web.StreamResponse:
-    """Streams a reply to the agent. It reads on even if the agent hangs up, because the usage comes last."""
-    headers = {name: value for name, value in reply.headers.items() if name in _RETURNED_HEADERS}
-    headers["content-type"] = reply.content_type
-    if reply.status != 200:
-        # The gateway has already made every retry that could help.
-        headers["x-should-retry"] = "false"
-    response = web.StreamResponse(status=reply.status, headers=headers)
-    with suppress(ConnectionError):
-        await response.prepare(request)
-    async with aclosing(chunks):
-        async for chunk in chunks:
-            if chunk and request.transport:
-                with suppress(ConnectionError):
-                    await response.write(chunk)
-    return response
+def _answering_model(monitored: MonitoredReply) -> str:
+    """A name that the user chose, such as that of a deployment, stands for whichever model answers to it."""
+    call = monitored.call
+    route = route_of(call)
+    is_alias = route.is_alias(call.model) and not is_listed(route, call.provider, call.model)
+    return call.model if is_alias else monitored.meter.model

@@ -14,7 +14,7 @@ from typing import Any, Self
 from runner.errors import Fault
 from runner.gateway.calls import JsonObject, objects_in
 from runner.gateway.gateway import PATIENCE_SECONDS
-from runner.gateway.providers import PROVIDERS, ProviderName
+from runner.gateway.routes.base import Route
 from runner.text import one_line
 
 # The status of a call that the provider never finished answering.
@@ -95,15 +95,13 @@ class ProviderFailure:
         """Whether the same call may succeed later."""
         return (self.status in (402, 408, 429) or self.status >= 500) and not self.refuses_account
 
-    def as_fault(self, provider: ProviderName, model: str) -> Fault:
+    def as_fault(self, route: Route, model: str) -> Fault:
         """Returns the error that the trial ends with if this failure is the provider's fault."""
         words = self.message.rstrip(".")
         if self.status in (401, 403) or "api_key" in self.codes:
-            key = PROVIDERS[provider].key_variable
-            return Fault(
-                "auth", f"{provider} refused {key} ({self.status}: {words}). Check the key and the address."
-            )
-        message = f"{provider} answered {self.status} for {one_line(model, 80)}: {words}."
+            refusal = f"{route.name} refused {route.credential_name} ({self.status}: {words})"
+            return Fault("auth", f"{refusal}. Check the key and the address.")
+        message = f"{route.name} answered {self.status} for {one_line(model, 80)}: {words}."
         return Fault("auth" if self.refuses_account else "provider", message, transient=self.is_transient)
 
 

@@ -12,6 +12,7 @@ from runner.errors import Fault
 from runner.gateway.calls import ApiProtocol, Call, provider_of
 from runner.gateway.gateway import Access
 from runner.gateway.model_names import is_family, is_open_choice, is_same_model, without_variant
+from runner.gateway.routes import route_for
 from runner.gateway.server.failures import NO_STATUS, ProviderFailure
 
 
@@ -21,6 +22,10 @@ class CallTarget(NamedTuple):
     protocol: ApiProtocol
     model: str
     streams: bool
+    route: str | None = None
+
+    def fault_for(self, failure: ProviderFailure) -> Fault:
+        return failure.as_fault(route_for(provider_of(self.protocol), self.route), self.model)
 
 
 class CallSummary(NamedTuple):
@@ -43,8 +48,7 @@ class FailedCall(NamedTuple):
     newest_call: int
 
     def as_fault(self) -> Fault:
-        target = self.call.target
-        return self.failure.as_fault(provider_of(target.protocol), target.model)
+        return self.call.target.fault_for(self.failure)
 
 
 class CallHistory:
@@ -61,7 +65,7 @@ class CallHistory:
         self._lock = threading.Lock()
 
     def note_call(self, number: int, call: Call) -> None:
-        target = CallTarget(call.protocol, call.model, call.streams)
+        target = CallTarget(call.protocol, call.model, call.streams, call.route)
         summary = CallSummary(target, has_tools=bool(call.tools), has_earlier_replies=bool(call.turn_starts))
         with self._lock:
             self._calls[number] = summary

@@ -7,6 +7,7 @@ must be of a kind that is known to be safe. Any other field passes, so that new 
 
 import re
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Any, Literal
 
 from runner.gateway.calls import Call, JsonObject, Refusal, as_list, objects_in, strings_in
@@ -52,14 +53,17 @@ def searches_the_web(model: str) -> bool:
     return bool(_SEARCHING_MODEL.search(model))
 
 
-def keep_off_the_web(call: Call) -> None:
-    """Removes the hosted tools from a call, and raises Refusal if that is not enough."""
+def keep_off_the_web(call: Call, harmless: list[Any] | None = None) -> None:
+    """Removes the hosted tools from a call, and raises Refusal if that is not enough.
+
+    `harmless` has messages that need not be searched again, by their position. It is brought up to date.
+    """
     if searches_the_web(call.model):
         raise _refusal(f"the model {call.model}")
     for key in _STORED_CONFIG_KEYS:
         if call.body.get(key):
             raise _refusal(f"the stored `{key}`")
-    request_filter = _RequestFilter(call)
+    request_filter = _RequestFilter(call, [] if harmless is None else harmless)
     request_filter.visit(call.body)
     removed = request_filter.removed
     if not removed:
@@ -73,8 +77,10 @@ def keep_off_the_web(call: Call) -> None:
 class _RequestFilter:
     """Walks a request. It removes hosted tools in place, and raises Refusal for what it cannot remove."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, harmless: list[Any]) -> None:
         self._call = call
+        self._harmless = harmless
+        self._tool_lists = 0
         # The types and names of the tools that have been removed.
         self.removed: list[str] = []
         self.has_agent_tool = False
@@ -111,8 +117,23 @@ class _RequestFilter:
             del parent[key]
             return
         if kind == "tools" and (key == "tools" or objects_in(value)):
+            self._tool_lists += 1
             parent[key] = self._without_hosted_tools(value)
-        self.visit(parent[key], in_messages or key == self._call.history_key)
+        if parent is self._call.body and key == self._call.history_key and isinstance(value, list):
+            self._visit_messages(value)
+        else:
+            self.visit(parent[key], in_messages or key == self._call.history_key)
+
+    def _visit_messages(self, messages: list[Any]) -> None:
+        """Each call repeats the conversation, and comparing a message is much quicker than searching it."""
+        harmless = []
+        for message, known in zip_longest(messages, self._harmless[: len(messages)]):
+            tool_lists = self._tool_lists
+            if message != known:
+                self.visit(message, in_messages=True)
+            # A message that offers tools counts towards what the whole request may do.
+            harmless.append(message if self._tool_lists == tool_lists else None)
+        self._harmless[:] = harmless
 
     def _without_hosted_tools(self, offered: Any) -> list[JsonObject]:
         # Some servers take a bare name for a hosted tool.

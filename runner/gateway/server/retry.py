@@ -9,6 +9,7 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_expone
 
 from runner.gateway.calls import Call, Model
 from runner.gateway.gateway import PATIENCE_SECONDS, Access, ProviderState
+from runner.gateway.routes import route_of
 from runner.gateway.server.failures import ProviderFailure
 from runner.gateway.server.replies import MonitoredReply
 from runner.gateway.server.upstream import UNREACHABLE
@@ -80,7 +81,7 @@ class Retrier:
             pause = state.upcoming_sleep
             # When several trials meet the same outage, only the first reports it.
             if pause >= _NOTICEABLE_PAUSE_SECONDS and provider.resume_at <= now:
-                notice = f"{call.provider} answered {failure.status}. Trying again in {pause:.0f} s."
+                notice = f"{route_of(call).name} answered {failure.status}. Trying again in {pause:.0f} s."
                 self._access.notify(notice)
             provider.resume_at = max(provider.resume_at, now + pause)
             await _last_reply(state).close()

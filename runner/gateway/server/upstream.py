@@ -1,46 +1,26 @@
-"""Calls the real provider with the real key, through the host's own HTTP proxy if it has one.
+"""Calls the real service with the real credentials, through the host's own proxy if it has one.
 
-Neither the key nor the proxy's login may reach a container or a stored file, so replies are masked here.
+Neither the credentials nor the proxy's login may reach a container or a stored file, so replies are masked.
 """
 
-import json
-from base64 import b64encode
 from collections.abc import AsyncGenerator
-from functools import cache
-from typing import NamedTuple
-from urllib.request import getproxies, proxy_bypass
+from contextlib import aclosing
+from dataclasses import replace
 
 import aiohttp
+from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError, ProxyTimeoutError
 from yarl import URL
 
+from runner import host_proxy
 from runner.gateway.calls import Call, ModelReply, error_reply, whole_reply
-from runner.gateway.providers import PROVIDERS, Provider
-from runner.gateway.proxy import is_loopback
+from runner.gateway.routes import route_of
+from runner.gateway.routes.base import CredentialError, HttpRequest, Route
+from runner.gateway.through_proxy import socks_settings
+from runner.host_proxy import HostProxy, MalformedProxy, proxy_for
 from runner.masking import Masker, StreamMasker
 
 UNREACHABLE = "airlock: the provider cannot be reached"
-_PROXY_REFUSED_LOGIN = "airlock: this host's proxy refused the login. Check HTTPS_PROXY and HTTP_PROXY."
-_PROXY_MALFORMED = (
-    "airlock: HTTPS_PROXY or HTTP_PROXY is not an HTTP address. "
-    "Write it like http://user:password@host:3128, with the password percent-encoded."
-)
-# Other headers could choose another account, or make the provider refuse the key.
-_FORWARDED_HEADER_PREFIXES = (
-    "accept",
-    "user-agent",
-    "anthropic-version",
-    "anthropic-beta",
-    "openai-beta",
-    "originator",
-    "session",
-    "x-app",
-    "x-stainless-",
-    "x-claude-code-",
-    "x-codex-",
-    "x-openai-internal-",
-    "x-goog-api-client",
-)
-_FORWARDED_PARAMETERS = ("beta", "alt")
+_CONNECTION_ERRORS = (aiohttp.ClientError, TimeoutError, ProxyError, ProxyConnectionError, ProxyTimeoutError)
 _CONNECT_SECONDS = 20
 _MAX_ERROR_BYTES = 1 << 16
 # Providers quote the key that they refuse, and a proxy may quote its login.
@@ -49,129 +29,111 @@ _SHORTEST_MASKED_IN_ERRORS = 4
 _SHORTEST_MASKED_IN_OUTPUT = 12
 
 
-class HostProxy(NamedTuple):
-    """Describes the proxy that the host's own variables name for a server."""
-
-    # None for a direct connection.
-    url: URL | None = None
-    # The password, in each form in which the proxy or the client may quote it.
-    secrets: tuple[str, ...] = ()
-    is_valid: bool = True
-
-
 class Upstream:
-    """Forwards calls to the real providers, over one pool of connections for the whole run."""
+    """Forwards calls along their routes, over one pool of connections for the whole run."""
 
     def __init__(self) -> None:
-        self._client = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            # The trial's own time limit bounds a slow reply.
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
-        )
+        # A SOCKS proxy needs a client of its own. The key None is for all other connections.
+        self._clients: dict[HostProxy | None, aiohttp.ClientSession] = {}
+        self._proxies: dict[URL, HostProxy | None] = {}
 
     async def __call__(self, call: Call) -> ModelReply:
-        """Returns the provider's reply. A failure to reach the provider also comes back as a reply."""
-        provider = PROVIDERS[call.provider]
-        proxy = proxy_for(URL(provider.url))
-        if not proxy.is_valid:
-            return error_reply(407, _PROXY_MALFORMED)
-        secrets = [provider.key, *proxy.secrets]
+        """Returns the service's reply. A failure to reach the service also comes back as a reply."""
+        route = route_of(call)
         try:
-            response = await self._client.post(
-                _url_for(call, provider),
-                data=json.dumps(call.body, separators=(",", ":")).encode(),
-                headers=_headers_for(call, provider),
-                proxy=proxy.url,
-                allow_redirects=False,
-            )
-            return await _masked_reply(response, secrets)
+            request = await route.request(call)
+            proxy = self._proxy_for(URL(request.url, encoded=True).origin())
+        except CredentialError as error:
+            if error.is_transient:
+                return error_reply(502, f"{UNREACHABLE} ({error})")
+            return error_reply(401, f"airlock: {error}")
+        except MalformedProxy as error:
+            return error_reply(407, f"airlock: {error}")
+        secrets = [*request.secrets, *(proxy.secrets if proxy else ())]
+        try:
+            reply = await self._post(request, proxy)
+            return await _masked(route.plain_reply(call, reply), secrets)
         except aiohttp.ClientHttpProxyError as error:
             # The error's own text holds the proxy's address, with the password.
             if error.status == 407:
-                return error_reply(407, _PROXY_REFUSED_LOGIN)
-            return _unreachable(provider, f"this host's proxy answered {error.status}")
+                return _refused_login()
+            return _unreachable(route, f"this host's proxy answered {error.status}")
         except aiohttp.ClientResponseError:
-            return _unreachable(provider, "the reply is not HTTP")
-        except (aiohttp.ClientError, TimeoutError) as error:
+            return _unreachable(route, "the reply is not HTTP")
+        except _CONNECTION_ERRORS as error:
             mask = _masker(secrets, _SHORTEST_MASKED_IN_ERRORS)
-            return _unreachable(provider, mask.text(str(error) or type(error).__name__))
+            return _unreachable(route, mask.text(str(error) or type(error).__name__))
 
     async def close(self) -> None:
-        await self._client.close()
+        for client in self._clients.values():
+            await client.close()
+
+    async def _post(self, request: HttpRequest, proxy: HostProxy | None) -> ModelReply:
+        socks = proxy if proxy and proxy.is_socks else None
+        response = await self._client(socks).post(
+            URL(request.url, encoded=True),
+            data=request.body,
+            headers=request.headers,
+            proxy=proxy.url if proxy and not socks else None,
+            allow_redirects=False,
+        )
+        if response.status == 407:
+            response.close()
+            return _refused_login()
+        headers = {name.lower(): value for name, value in response.headers.items()}
+        content_type = headers.get("content-type", "application/json")
+        return ModelReply(response.status, content_type, _chunks(response), headers)
+
+    def _proxy_for(self, server: URL) -> HostProxy | None:
+        # Reading the host's settings takes longer than all else that a small call needs.
+        if server not in self._proxies:
+            self._proxies[server] = proxy_for(server.scheme, server.host or "", server.port)
+        return self._proxies[server]
+
+    def _client(self, socks: HostProxy | None) -> aiohttp.ClientSession:
+        if socks not in self._clients:
+            connector = ProxyConnector(**socks_settings(socks), limit=0) if socks else None
+            self._clients[socks] = aiohttp.ClientSession(
+                connector=connector or aiohttp.TCPConnector(limit=0),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                # The trial's own time limit bounds a slow reply.
+                timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
+            )
+        return self._clients[socks]
 
 
-@cache
-def proxy_for(server: URL) -> HostProxy:
-    host = server.host or ""
-    if is_loopback(host) or proxy_bypass(host):
-        return HostProxy()
-    address = getproxies().get(server.scheme)
-    if not address:
-        return HostProxy()
-    try:
-        url = URL(address if "://" in address else f"http://{address}")
-    except ValueError:
-        return HostProxy(is_valid=False)
-    # With a bare / or # in the password, a part of it would be taken for the host or the port.
-    if url.scheme not in ("http", "https") or not url.host or "@" in url.path_qs + url.fragment:
-        return HostProxy(is_valid=False)
-    if not url.password:
-        return HostProxy(url)
-    basic_login = b64encode(f"{url.user or ''}:{url.password}".encode()).decode()
-    return HostProxy(url, secrets=(url.password, url.raw_password or "", basic_login))
-
-
-def _url_for(call: Call, provider: Provider) -> URL:
-    base = URL(provider.url)
-    path = base.path.rstrip("/") + call.path.removeprefix(provider.url_suffix)
-    query = {name: value for name, value in call.query.items() if name in _FORWARDED_PARAMETERS}
-    return base.with_path(path).with_query(query | dict(base.query))
-
-
-def _headers_for(call: Call, provider: Provider) -> dict[str, str]:
-    forwarded = {
-        name: value for name, value in call.headers.items() if name.startswith(_FORWARDED_HEADER_PREFIXES)
-    }
-    return (
-        forwarded | {"content-type": "application/json", "accept-encoding": "identity"} | provider.credentials
-    )
-
-
-async def _masked_reply(response: aiohttp.ClientResponse, secrets: list[str]) -> ModelReply:
-    if response.status == 407:
-        response.close()
-        return error_reply(407, _PROXY_REFUSED_LOGIN)
-    content_type = response.headers.get("content-type", "application/json")
-    if response.status == 200:
-        chunks = _masked_chunks(response, _masker(secrets, _SHORTEST_MASKED_IN_OUTPUT))
-        reply = ModelReply(200, content_type, chunks)
-    else:
-        body = await _masked_error_body(response, _masker(secrets, _SHORTEST_MASKED_IN_ERRORS))
-        reply = whole_reply(response.status, body, content_type)
-    reply.headers = {name.lower(): value for name, value in response.headers.items()}
-    return reply
-
-
-async def _masked_chunks(response: aiohttp.ClientResponse, mask: Masker) -> AsyncGenerator[bytes, None]:
-    stream = StreamMasker(mask)
+async def _chunks(response: aiohttp.ClientResponse) -> AsyncGenerator[bytes, None]:
     async with response:
         async for chunk in response.content.iter_any():
+            yield chunk
+
+
+async def _masked(reply: ModelReply, secrets: list[str]) -> ModelReply:
+    if reply.status == 200:
+        return replace(reply, chunks=_masked_chunks(reply, _masker(secrets, _SHORTEST_MASKED_IN_OUTPUT)))
+    body = b""
+    async with aclosing(reply.chunks):
+        while len(body) < _MAX_ERROR_BYTES and (chunk := await anext(reply.chunks, b"")):
+            body += chunk
+    body = _masker(secrets, _SHORTEST_MASKED_IN_ERRORS)(body)[:_MAX_ERROR_BYTES]
+    return replace(whole_reply(reply.status, body, reply.content_type), headers=reply.headers)
+
+
+async def _masked_chunks(reply: ModelReply, mask: Masker) -> AsyncGenerator[bytes, None]:
+    stream = StreamMasker(mask)
+    async with aclosing(reply.chunks):
+        async for chunk in reply.chunks:
             yield stream(chunk)
     yield stream(b"")
-
-
-async def _masked_error_body(response: aiohttp.ClientResponse, mask: Masker) -> bytes:
-    body = b""
-    async with response:
-        while len(body) < _MAX_ERROR_BYTES and (chunk := await response.content.readany()):
-            body += chunk
-    return mask(body)[:_MAX_ERROR_BYTES]
 
 
 def _masker(secrets: list[str], shortest: int) -> Masker:
     return Masker(secret for secret in secrets if len(secret) >= shortest)
 
 
-def _unreachable(provider: Provider, cause: str) -> ModelReply:
-    return error_reply(502, f"{UNREACHABLE} ({cause}). Check {provider.url_variable} and the network.")
+def _refused_login() -> ModelReply:
+    return error_reply(407, f"airlock: {host_proxy.REFUSED_LOGIN}")
+
+
+def _unreachable(route: Route, cause: str) -> ModelReply:
+    return error_reply(502, f"{UNREACHABLE} ({cause}). Check {route.url_variable} and the network.")

@@ -9,10 +9,12 @@ from runner.extensions import load_subclass, plugins
 from runner.grading.checks.answer import AnswerRunner
 from runner.grading.checks.context import CheckContext, CheckRunner
 from runner.grading.checks.file import FileRunner
+from runner.grading.checks.judge import JudgeRunner
 from runner.grading.checks.pytest import PytestRunner
 from runner.grading.checks.reward import RewardRunner
 from runner.grading.checks.run import CommandRunner
 from runner.grading.checks.swebench import SwebenchRunner
+from runner.grading.judge import Judge
 from runner.grading.modes import mode_of
 from runner.grading.records import CheckOutcome, GradingRun
 from runner.grading.selection import Selection
@@ -26,7 +28,15 @@ _MAX_NOTE_LENGTH = 2000
 
 BUILT_IN_RUNNERS: dict[str, type[CheckRunner[Any]]] = {
     runner.check_type.kind: runner
-    for runner in (FileRunner, AnswerRunner, PytestRunner, CommandRunner, RewardRunner, SwebenchRunner)
+    for runner in (
+        FileRunner,
+        AnswerRunner,
+        PytestRunner,
+        CommandRunner,
+        RewardRunner,
+        SwebenchRunner,
+        JudgeRunner,
+    )
 }
 
 
@@ -47,9 +57,11 @@ def run_checks(
     log: Sink | None = None,
     stop_after: Callable[[int, CheckOutcome], bool] | None = None,
     written: set[str] | None = None,
+    judge: Judge | None = None,
 ) -> GradingRun:
     """Runs all checks. Those that run no code go first, so that the submission's code cannot affect them.
 
+    `judge` checks go last, so that no sandbox waits for a model. Only a control may leave out the judge.
     `stop_after` gets each check's index and outcome. Once it returns true, the rest fail without running.
     If `written` is given, the paths of the workspace that the checks wrote are added to it.
     """
@@ -60,7 +72,7 @@ def run_checks(
 
     mode = mode_of(selection.task_image)
     with ExitStack() as cleanup:
-        context = CheckContext(mode, selection, submission, cleanup, log)
+        context = CheckContext(mode, selection, submission, cleanup, log, judge)
         runners = [runner_class(check.kind)(check, index, context) for index, check in enumerate(checks)]
         context.file_providers = [runner.files for runner in runners]
         for reason, paths in mode.withheld(selection).items():
@@ -70,7 +82,7 @@ def run_checks(
         outcomes = {}
         # Once this is set, each remaining check fails with it as its problem.
         reason_to_skip = None
-        for runner in sorted(runners, key=lambda runner: runner.check.runs_code):
+        for runner in sorted(runners, key=lambda each: (isinstance(each, JudgeRunner), each.check.runs_code)):
             context.note(f"== {runner.check.label}")
             context.last_result = None
             try:

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from runner import regexes
+from runner.grading.judge import Judge
 from runner.grading.modes.base import GRADER_ROOT, Mode, StartRequest
 from runner.grading.modes.hardened import Hardened
 from runner.grading.records import CheckOutcome
@@ -61,6 +62,8 @@ class CheckContext:
     # This is closed after the last check.
     cleanup: ExitStack
     log: Sink | None
+    # This is None in a control, which asks no model.
+    judge: Judge | None = None
     # These are called when the sandbox starts, and return the files to put under `folder`.
     file_providers: list[Callable[[], Tree]] = field(default_factory=list)
     # This is the result of the current check's last command, if it has run one.

@@ -11,7 +11,7 @@ from runner.agents.selection import spec_of_command
 from runner.agents.spec import AgentSpec
 from runner.documents import load_yaml
 from runner.errors import BadInput
-from runner.gateway.providers import PROVIDERS
+from runner.gateway.routes.keyed import DIRECT
 from runner.gateway.script import Script, load_script
 from runner.plugins.loop.iterations import Loop
 from runner.plugins.loop.phases import BUILT_IN_PHASES, PhaseRules
@@ -99,7 +99,7 @@ def _has_model(program: AgentSpec, scripts: Sequence[Script]) -> bool:
     if not program.providers:
         return True
     if not scripts:
-        return any(PROVIDERS[provider].ready for provider in program.providers)
+        return any(DIRECT[provider].is_ready for provider in program.providers)
     # A program that has never been run plays a script only if the script names its provider.
     scripted_providers = {
         conversation.provider for script in scripts for conversation in script.conversations

@@ -219,6 +219,8 @@ def _load_main_backend(source: str, selection: AgentSelection) -> AgentSpec:
         fix = suggest(source, BUILT_IN_BACKENDS)
         raise BadInput(f"--backend {source} is neither one of Ralph's nor an agent file. {fix}")
     program = selection.extended(load_agent_spec(source))
+    if program.protocol:
+        raise BadInput(f"{source}: Ralph cannot drive an agent that speaks ACP. Choose another backend.")
     if program.name not in BUILT_IN_BACKENDS and program.output != "text":
         raise BadInput(f"{source}: Ralph reads a backend of your own as plain text. Write `output: text`.")
     if (

@@ -9,6 +9,7 @@ import ssl
 from collections.abc import Iterable
 from pathlib import Path
 
+from runner.host_proxy import proxy_addresses
 from runner.masking import Masker
 from runner.masking.search import url_passwords
 from runner.secrets import SHORTEST
@@ -48,8 +49,14 @@ _UNREACHABLE = re.compile(
 
 
 def proxies() -> dict[str, str]:
-    """Returns the host's proxy variables, in upper and lower case."""
-    return _host_values([*_PROXY_VARIABLES, *map(str.lower, _PROXY_VARIABLES)])
+    """Returns the host's proxy variables, in every spelling that some tool of a build needs."""
+    values = _host_values([*_PROXY_VARIABLES, *map(str.lower, _PROXY_VARIABLES)])
+    if exempt := values.get("no_proxy") or values.get("NO_PROXY"):
+        values = {"no_proxy": exempt, "NO_PROXY": exempt} | values
+    # apt reads only these two names, in lower case and with a scheme.
+    for scheme, address in proxy_addresses().items():
+        values[f"{scheme}_proxy"] = values[f"{scheme.upper()}_PROXY"] = address
+    return values
 
 
 def debian_mirror() -> str | None:

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from runner.sandbox.clock import Deadline
 from runner.sandbox.docker.container import Container
 from runner.sandbox.docker.stream import Stream
 from runner.sandbox.docker.watch import CommandWatcher
-from runner.sandbox.model import STDERR, STDOUT, ExecResult, Sink
+from runner.sandbox.model import STDERR, STDOUT, ExecResult, Pipe, Sink
 from runner.text import one_line
 
 # The engine gives this exit code to a command that it could not start.
@@ -46,7 +47,7 @@ class Shell:
         command: str,
         deadline: Deadline,
         *,
-        stdin: str = "/dev/null",
+        stdin: str | Pipe = "/dev/null",
         env: Mapping[str, str] | None = None,
         sink: Sink | None = None,
         quick_exit: bool = False,
@@ -60,11 +61,16 @@ class Shell:
         container = self.container
         result = ExecResult()
         marker = _EndMarker() if quick_exit else None
-        script = 'sh -c "$1" <"$2"'
+        pipe, input_files = (stdin, []) if isinstance(stdin, Pipe) else (None, [stdin])
+        script = 'sh -c "$1"' if pipe else 'sh -c "$1" <"$2"'
         script = f"{script}; {marker.script}" if marker else f"exec {script}"
         watcher = CommandWatcher(container, deadline)
-        started = self.start(["sh", "-c", script, "sh", command, stdin], env=env)
+        started = self.start(
+            ["sh", "-c", script, "sh", command, *input_files], env=env, stdin=pipe is not None
+        )
         if started:
+            if pipe:
+                threading.Thread(target=started.stream.feed, args=(pipe,), daemon=True).start()
             with watcher.watching(started.exec_id, started.stream):
                 frames = started.stream.frames()
                 if marker:

@@ -15,7 +15,7 @@ from runner.sandbox.docker import layer, space, terminal
 from runner.sandbox.docker.container import Container
 from runner.sandbox.docker.process import Shell
 from runner.sandbox.docker.snapshots import paths_in_volumes, take_snapshot
-from runner.sandbox.model import ExecResult, PathChange, SandboxSpec, Sink, UploadRefused
+from runner.sandbox.model import ExecResult, PathChange, Pipe, SandboxSpec, Sink, UploadRefused
 from runner.sandbox.protocols import Sandbox, Stdio
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class DockerSandbox(Sandbox):
         command: str,
         deadline: Deadline,
         *,
-        stdin: str = "/dev/null",
+        stdin: str | Pipe = "/dev/null",
         user: str | None = None,
         workdir: str | None = None,
         env: Mapping[str, str] | None = None,

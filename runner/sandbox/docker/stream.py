@@ -2,7 +2,7 @@
 
 import socket
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import groupby
 from operator import itemgetter
@@ -99,6 +99,13 @@ class Stream:
 
     def write(self, data: bytes) -> None:
         self._socket.sendall(data)
+
+    def feed(self, chunks: Iterable[bytes]) -> None:
+        """Writes all of the process's stdin, or as much as it takes before the connection ends."""
+        with suppress(OSError):
+            for chunk in chunks:
+                self.write(chunk)
+        self.close_input()
 
     def close_input(self) -> None:
         """Ends the process's stdin. Its output can still be read."""

@@ -5,11 +5,12 @@ from pathlib import Path
 from runner.documents import Document, dump_yaml, read_yaml
 from runner.errors import BadInput, suggest
 from runner.files import MAX_TEXT_BYTES, read_text
-from runner.task.checks import PytestCheck
+from runner.task.checks import JudgeCheck, PytestCheck
 from runner.task.formats.migrations import migrate
 from runner.task.git import PRUNED_MARKER
 from runner.task.git_template import PinnedCommit
 from runner.task.model import NOTE_FOLDERS, Task, TaskSpec
+from runner.task.rubric import read_rubric
 from runner.task.service_files import read_service_files
 from runner.task.services import Service
 from runner.task.tree import Entry, Tree, folders_of, read_tree, with_runnable_scripts, write_tree
@@ -168,12 +169,25 @@ def _check_references(task: Task, document: Document, is_stored: bool) -> None:
             place = document.place("checks", index, "pytest")
             fix = _fix_for_missing_tests(check.pytest, task.grader)
             problems.append(f"{place}: grader/{check.pytest} is missing. {fix}")
+        if isinstance(check, JudgeCheck):
+            problems += _rubric_problems(check.judge, task.grader, document.place("checks", index, "judge"))
     for name in task.spec.probes.keys() - task.probes.keys():
         problems.append(
             f"{document.place('probes', name)}: probes/{name}/ is missing. Add it, or drop this key."
         )
     if problems:
         raise BadInput("\n".join(problems))
+
+
+def _rubric_problems(path: str, grader: Tree, place: str) -> list[str]:
+    if path not in grader or grader[path].kind != "file":
+        fix = _fix_for_missing_tests(path, grader) if grader else "Put the rubric there."
+        return [f"{place}: grader/{path} is missing. {fix}"]
+    try:
+        read_rubric(grader[path], f"{place}: grader/{path}")
+    except BadInput as error:
+        return [str(error)]
+    return []
 
 
 def _has_files_at(tree: Tree, file_or_folder: str) -> bool:

@@ -1,0 +1,41 @@
+description: The OpenHands CLI
+version: 1.16.0
+protocol: acp
+providers: [anthropic, openai, gemini]
+needs_model: true
+# It always loads a skill that is a plain file with no triggers.
+instructions_path: ~/.openhands/skills/instructions.md
+repo_instructions_paths: [AGENTS.md, /AGENT.md, /CLAUDE.md, /GEMINI.md, /.cursorrules]
+skills_path: ~/.agents/skills
+pypi: {packages: [openhands==$VERSION], commands: [openhands], as_of: 2026-12-30}
+# Over ACP it takes its model only from a settings file.
+install: |
+  cat > "$PREFIX/libexec/main.py" <<'END'
+  """Starts OpenHands, with the settings of its default agent and the trial's model."""
+  import os
+  from openhands.sdk import LLM
+  from openhands.sdk.skills import skill
+  from openhands_cli.entrypoint import main
+  from openhands_cli.stores.agent_store import AgentStore
+  from openhands_cli.utils import get_default_cli_agent
+
+  env = os.environ
+  provider, name = env["AIRLOCK_PROVIDER"], env["AIRLOCK_BARE_MODEL"]
+  gemini_url = env.get("GOOGLE_GEMINI_BASE_URL", "") + "/v1beta"
+  url = gemini_url if provider == "gemini" else env.get(f"{provider.upper()}_BASE_URL")
+  key = env.get(f"{provider.upper()}_API_KEY")
+  # The gateway does the retrying, and holds the call open meanwhile.
+  llm = LLM(model=f"{provider}/{name}", api_key=key, base_url=url, usage_id="agent", num_retries=2, timeout=1800)
+  if env["AIRLOCK_API"] == "responses" and not llm.uses_responses_api():
+      llm = llm.model_copy(update={"model": f"openai/responses/{name}"})
+  AgentStore().save(get_default_cli_agent(llm))
+  # With a network it would download that day's public skills, and so differ from run to run.
+  skill.load_public_skills = lambda *_, **__: []
+  main()
+  END
+  printf '#!/bin/sh\nexec %s %s "$@"\n' "$PREFIX/libexec/python" "$PREFIX/libexec/main.py" > "$PREFIX/bin/openhands"
+command: openhands acp "$@"
+env:
+  OPENHANDS_SUPPRESS_BANNER: "1"
+  LITELLM_LOCAL_MODEL_COST_MAP: "True"
+  LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS: "True"
