@@ -11,7 +11,7 @@ WHO = $(foreach name,$(AGENT),--agent $(name)) $(foreach name,$(MODEL),--model $
 need = $(if $($(1)),,$(error Name one, as in: make $@ $(1)=$(2)))
 
 .PHONY: bench task shell e2e presets repro test test-unit docs chaos differential test-engines test-ralph perf \
-	test-agents lint install lock
+	test-agents test-local test-local-chat test-local-responses test-local-messages lint install lock
 
 bench: $(READY)
 	$(AIRLOCK) run $(TASKS) $(WHO) --trials $(TRIALS) $(if $(JOBS),--jobs $(JOBS))
@@ -67,6 +67,13 @@ test-agents: $(READY)
 # Compiles Ralph the first time.
 test-ralph: $(READY)
 	$(BIN)/pytest tests/ralph
+
+# Needs micromamba. The first run installs llama.cpp and a small model into the user's cache folder.
+test-local: $(READY)
+	$(BIN)/pytest tests/local_model
+
+test-local-chat test-local-responses test-local-messages: test-local-%: $(READY)
+	$(BIN)/pytest tests/local_model -k '[$*]'
 
 perf: $(READY)
 	$(BIN)/python -m tests.benchmarks.perf $(ONLY)
