@@ -42,7 +42,7 @@ class Log:
         return [(path, int(status)) for path, status in self.find(r"done request: \w+ (\S+) \S+ (\d+)")]
 
     def tokens(self):
-        """Returns the server's counts under the names that a trial's usage gives them."""
+        """Returns the counts under the names of a trial's usage. They hold only if no request was refused."""
         prompts = self.total(r"new prompt, .* task\.n_tokens = (\d+)")
         evaluated = self.total(r"prompt eval time = .* ms / +(\d+) tokens")
         return {
