@@ -67,10 +67,7 @@ def test_the_models_command_runs_until_the_step_limit(ran):
     assert (ran.trial["status"], ran.trial["stop"], ran.trial["flags"]) == ("fail", "iterations", [])
 
 
-def test_its_session_holds_each_tool_call(ran, request):
-    if ran.path == RESPONSES:
-        reason = "Airlock does not read the messages that mini-swe-agent prints under Responses."
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_its_session_holds_each_tool_call(ran):
     events = [json.loads(line)["event"] for line in ran.trial.text("session.jsonl").splitlines()]
     assert [event for event in events if event.startswith("tool_")] == ["tool_call", "tool_result"] * STEPS
 
