@@ -51,4 +51,7 @@ def _mcp_tool(name: str, arguments: dict[str, object], servers: Sequence[str]) -
         spelling = re.sub(r"[\W_]", ".", server, flags=re.ASCII)
         if found := re.fullmatch(f"(?:mcp__?{spelling}__?|{spelling}__)(.+)", name):
             return server, found[1]
+    # With only one server, an agent may leave its name out.
+    if len(servers) == 1 and (found := re.fullmatch("mcp__((?:(?!__).)+)", name)):
+        return servers[0], found[1]
     return None

@@ -21,15 +21,7 @@ _SIDE_CALL_TURN = ScriptedTurn(
 # mini-swe-agent ends when a command prints this.
 _MINI_SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 _SHORTEST_SUMMARY = 10
-_SHELL_TOOLS = (
-    "Bash",
-    "bash",
-    "shell_command",
-    "run_shell_command",
-    "execute_command",
-    "execute_bash",
-    "terminal",
-)
+_SHELL_TOOLS = ("Bash", "bash", "shell_command", "run_shell_command", "execute_command", "execute_bash")
 
 
 @dataclass
@@ -159,6 +151,7 @@ def _shell_call(call: Call, command: str) -> ToolCall:
     codex_arguments = {"cmd": command, "yield_time_ms": 30_000}
     known_forms = [
         *(ToolCall(name, {"command": command}) for name in _SHELL_TOOLS),
+        ToolCall("terminal", {"command": command, "security_risk": "LOW"}),
         ToolCall("exec_command", codex_arguments),
         ToolCall("run_commands", {"commands": [command]}),
         ToolCall("exec", f"text(await tools.exec_command({json.dumps(codex_arguments)}))"),

@@ -53,6 +53,11 @@ def test_it_gets_the_prompt_as_text_its_folder_and_the_runs_model(trials):
     assert (told["prompt"], told["cwd"], told["model"]) == (PROMPT, "/workspace", "large")
 
 
+def test_a_prompt_that_starts_with_a_path_is_not_sent_as_a_command(airlock):
+    airlock("run", airlock.task(prompt="/workspace needs done.txt."), write_agent(airlock, "works"))
+    assert what_it_was_told(airlock.trials()[0])["prompt"] == "Task: /workspace needs done.txt."
+
+
 def test_a_permission_is_granted_once_and_the_hosts_files_are_out_of_reach(trials):
     told = what_it_was_told(trials["works"])
     assert (told["chosen"], told["read"]["error"]["code"]) == ("allow_once", -32601)

@@ -37,8 +37,8 @@ def git_init(folder):
     subprocess.run(["git", "-C", folder, "init"], check=True, capture_output=True)
 
 
-def loop_config(airlock, **options):
-    selection = AgentSelection(agents=["multimodel"], options=options)
+def loop_config(airlock, models=(), **options):
+    selection = AgentSelection(agents=["multimodel"], models=models, options=options)
     (variant,) = select_agents(selection, [load_task(str(airlock.task()))])
     return AgentConfig.of(variant)
 
@@ -67,6 +67,12 @@ def test_a_flag_wins_over_its_variable(airlock, monkeypatch):
 def test_a_backend_with_no_key_is_not_installed(airlock, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "made-up")
     assert [program.name for program in loop_config(airlock).programs] == ["codex"]
+
+
+def test_a_route_counts_as_the_key_of_the_backend_that_it_serves(airlock, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
+    config = loop_config(airlock, models=["bedrock/eu.anthropic.claude-haiku-5-5"])
+    assert {program.name for program in config.programs} == {"claude", "codex"}
 
 
 @pytest.mark.parametrize(

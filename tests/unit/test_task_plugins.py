@@ -73,7 +73,7 @@ def test_the_fields_of_a_plugins_check_count_in_the_digest(load):
         ("{lines: a, at_mots: 3}", "unknown key 'at_mots'. Did you mean 'at_most'"),
         ("{lines: a, at_most: many}", "at_most: should be a valid integer"),
         ("{lines: a, stdin: b}", "'stdin' goes with 'run', not with 'lines'"),
-        ("{lines: a, run: b}", "exactly one of file, answer, pytest, run, reward, lines"),
+        ("{lines: a, run: b}", "exactly one of file, answer, pytest, run, reward, judge, lines"),
         ("{unimportable: a}", "no_such_module:Runner, which cannot be imported"),
         ("{untyped: a}", "has no check type"),
         ("{misnamed: a}", "LinesCheck does not describe 'misnamed' checks"),
@@ -98,4 +98,4 @@ def test_an_unknown_grading_mode_is_refused_with_the_known_ones(load):
 def test_the_schema_describes_the_built_in_kinds(load):
     options = TaskSpec.model_json_schema()["properties"]["checks"]["items"]["anyOf"]
     names = [option["$ref"].removeprefix("#/$defs/") for option in options]
-    assert names == ["FileCheck", "AnswerCheck", "PytestCheck", "RunCheck", "RewardCheck"]
+    assert names == ["FileCheck", "AnswerCheck", "PytestCheck", "RunCheck", "RewardCheck", "JudgeCheck"]

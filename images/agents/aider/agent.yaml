@@ -4,7 +4,7 @@ providers: [anthropic, openai, gemini]
 needs_model: true
 output: events
 instructions_path: ~/.aider/CONVENTIONS.md
-pypi: {packages: [aider-chat==$VERSION], as_of: 2026-12-30}
+pypi: {packages: [aider-chat==$VERSION], as_of: "2026-12-30"}
 install: |
   cat > "$PREFIX/libexec/main.py" <<'END'
   """Runs aider, and prints its replies, edits and commands as events."""

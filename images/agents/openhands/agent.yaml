@@ -7,14 +7,15 @@ needs_model: true
 instructions_path: ~/.openhands/skills/instructions.md
 repo_instructions_paths: [AGENTS.md, /AGENT.md, /CLAUDE.md, /GEMINI.md, /.cursorrules]
 skills_path: ~/.agents/skills
-pypi: {packages: [openhands==$VERSION], commands: [openhands], as_of: 2026-12-30}
+pypi: {packages: [openhands==$VERSION], commands: [openhands], as_of: "2026-12-30"}
 # Over ACP it takes its model only from a settings file.
 install: |
   cat > "$PREFIX/libexec/main.py" <<'END'
   """Starts OpenHands, with the settings of its default agent and the trial's model."""
-  import os
+  import asyncio, os
   from openhands.sdk import LLM
   from openhands.sdk.skills import skill
+  from openhands_cli.acp_impl.events import shared_event_handler as events
   from openhands_cli.entrypoint import main
   from openhands_cli.stores.agent_store import AgentStore
   from openhands_cli.utils import get_default_cli_agent
@@ -31,10 +32,17 @@ install: |
   AgentStore().save(get_default_cli_agent(llm))
   # With a network it would download that day's public skills, and so differ from run to run.
   skill.load_public_skills = lambda *_, **__: []
+
+  def tool_name(tool_name, action=None, **_):
+      return f"mcp__{tool_name}" if type(action).__name__ == "MCPToolAction" else tool_name
+
+  # Its titles leave out the tool's name, and it would report its system prompt as the model's reasoning.
+  events.get_tool_title = tool_name
+  events.SharedEventHandler.handle_system_prompt = lambda *_: asyncio.sleep(0)
   main()
   END
   printf '#!/bin/sh\nexec %s %s "$@"\n' "$PREFIX/libexec/python" "$PREFIX/libexec/main.py" > "$PREFIX/bin/openhands"
-command: openhands acp "$@"
+command: openhands acp --always-approve "$@"
 env:
   OPENHANDS_SUPPRESS_BANNER: "1"
   LITELLM_LOCAL_MODEL_COST_MAP: "True"

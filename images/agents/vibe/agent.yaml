@@ -7,7 +7,7 @@ instructions_path: ~/.vibe/AGENTS.md
 repo_instructions_paths: [AGENTS.md]
 skills_path: ~/.vibe/skills
 # It pins a release of certifi that not every mirror has.
-pypi: {packages: [mistral-vibe==$VERSION], commands: [vibe-acp], overrides: [certifi], as_of: 2026-12-30}
+pypi: {packages: [mistral-vibe==$VERSION], commands: [vibe-acp], overrides: [certifi], as_of: "2026-12-30"}
 replaced_by: [vibe-acp, bin/vibe-acp]
 # It reads a repo's AGENTS.md only in a folder that it trusts.
 command: |

@@ -113,8 +113,12 @@ class Client:
 
     async def prompt(self) -> str:
         """Returns the reason for which the program ended its turn."""
-        text = schema.TextContentBlock(type="text", text=self._request.prompt)
-        reply = await self._connection.prompt(self._session_id, [text])
+        text = self._request.prompt
+        # In this protocol, a prompt that starts with a slash is a command to the program itself.
+        if text.lstrip().startswith("/"):
+            text = f"Task: {text}"
+        block = schema.TextContentBlock(type="text", text=text)
+        reply = await self._connection.prompt(self._session_id, [block])
         return reply.stop_reason
 
     async def close(self) -> None:

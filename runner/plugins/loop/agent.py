@@ -11,6 +11,7 @@ from runner.agents.selection import spec_of_command
 from runner.agents.spec import AgentSpec
 from runner.documents import load_yaml
 from runner.errors import BadInput
+from runner.gateway.routes import NAMED, split_route
 from runner.gateway.routes.keyed import DIRECT
 from runner.gateway.script import Script, load_script
 from runner.plugins.loop.iterations import Loop
@@ -80,7 +81,13 @@ def _load_usable_backends(
     """
     programs = {backend: _load_backend(backend, phases_file) for backend in backends}
     scripts = [script for script in map(load_script, models) if script]
-    usable = {backend: program for backend, program in programs.items() if _has_model(program, scripts)}
+    routes = [NAMED[route] for route, _ in map(split_route, models) if route]
+    routed = {provider for route in routes for provider in route.providers}
+    usable = {
+        backend: program
+        for backend, program in programs.items()
+        if routed.intersection(program.providers) or _has_model(program, scripts)
+    }
     return usable or programs
 
 

@@ -127,7 +127,8 @@ def test_calibrate_finds_that_a_check_from_a_plugin_is_too_weak(airlock, plugin_
 def test_a_check_from_a_plugin_gets_every_cheat_that_its_mode_allows(plugin_task, grading, left_out):
     task = load_task(plugin_task(grading=grading))
     chosen = cheats_for(task, task.spec.checks)
-    general = [cheat for cheat in CHEATS if CheckTrait.HARBOR_VERIFIER not in cheat.targets]
+    special = {CheckTrait.HARBOR_VERIFIER, CheckTrait.JUDGED}
+    general = [cheat for cheat in CHEATS if special.isdisjoint(cheat.targets)]
     assert {cheat.name for cheat in general if cheat not in chosen} == left_out
 
 

@@ -7,7 +7,7 @@ import shutil
 import pytest
 import yaml
 
-from runner.agents.agent_file import built_in_agent_files, load_agent_spec
+from runner.agents.agent_file import load_agent_spec
 from runner.agents.config import AgentConfig
 from runner.agents.protocol import AgentSelection
 from runner.agents.selection import select_agents
@@ -253,7 +253,7 @@ def test_a_bad_file_is_refused_before_anything_is_built(airlock, keys, files, me
     assert message in done.stderr and not (airlock.folder / ".eval").exists()
 
 
-@pytest.mark.parametrize("base", sorted(built_in_agent_files().keys() - {"ralph", "mini-swe-agent"}))
+@pytest.mark.parametrize("base", ["claude", "cline", "codex", "gemini", "kiro", "openhands"])
 def test_one_file_serves_for_each_base_and_shares_its_install(airlock, base):
     keys = {"instructions": "RULES.md", "skills": "skills", "mcp": "mcp.json", "args": ["-x"]}
     write(airlock, new={"extends": "claude", "repo_instructions": "remove"} | keys)
