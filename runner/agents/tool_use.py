@@ -49,7 +49,7 @@ def _mcp_tool(name: str, arguments: dict[str, object], servers: Sequence[str]) -
     # One server's name may be the start of another's.
     for server in sorted(servers, key=len, reverse=True):
         spelling = re.sub(r"[\W_]", ".", server, flags=re.ASCII)
-        if found := re.fullmatch(f"(?:mcp__?{spelling}__?|{spelling}__)(.+)", name):
+        if found := re.fullmatch(rf"(?:mcp__?{spelling}(?:__?|\.)|{spelling}__)(.+)", name):
             return server, found[1]
     # With only one server, an agent may leave its name out.
     if len(servers) == 1 and (found := re.fullmatch("mcp__((?:(?!__).)+)", name)):

@@ -21,7 +21,14 @@ pytestmark = pytest.mark.timeout(1800)
 AGENTS = os.environ.get("AGENTS", "vibe").split()
 USAGE = {"input": 1000, "cache_read": 600, "output": 70}
 RULES, REPO_RULES = "Always whistle while you work.", "The repo says: hum instead."
-TOOL_NAMES = {"vibe": ("skill", "loud_shout"), "openhands": ("invoke_skill", "shout")}
+SKILL_TOOLS = {"vibe": "skill", "openhands": "invoke_skill"}
+SHOUT_IN_CODE = "async function main() { return await tools.mcp_loud.shout({word: 'hi'}); }"
+MCP_CALLS = {
+    "vibe": ("run_typescript", {"code": SHOUT_IN_CODE}),
+    "openhands": ("shout", {"word": "hi", "security_risk": "LOW"}),
+}
+# For a model that it does not know, aider would choose a format that has no commands.
+AIDER_DIFFS = "--env=AIDER_EDIT_FORMAT=diff"
 
 
 def steps(agent, command, message):
@@ -59,8 +66,8 @@ def test_it_solves_one_task_and_fails_another(ran):
 
 
 def test_its_tokens_and_cost_are_exact(ran):
-    calls = len(ran.provider.requests) // 2
-    for trial in (ran.solved, ran.failed):
+    for trial, prompt in ((ran.solved, "Create enabled.txt"), (ran.failed, "Tidy the")):
+        calls = sum(prompt in json.dumps(request.body) for request in ran.provider.requests)
         usage = trial["usage"]
         counts = [usage[key] for key in ("calls", "input_tokens", "cache_read_tokens", "output_tokens")]
         assert counts == [calls, 1000 * calls, 600 * calls, 70 * calls]
@@ -88,7 +95,7 @@ def test_the_models_name_chooses_the_api(airlock, agent):
         paths["gpt-6.1-sol"] = "/v1/chat/completions"
     models = [f"--model={model}" for model in paths]
     with Provider(script={"steps": steps(agent, "touch done.txt", "Made.")}) as provider:
-        airlock("run", airlock.task(), f"--agent={agent}", *models, env=provider.env)
+        airlock("run", airlock.task(), f"--agent={agent}", AIDER_DIFFS, *models, env=provider.env)
     assert {request.body["model"]: request.path.partition("?")[0] for request in provider.requests} == paths
 
 
@@ -99,7 +106,7 @@ def test_it_runs_through_bedrock_in_an_image_with_no_glibc_or_python(airlock, ag
     task = airlock.task(**({} if agent == "openhands" else keys))
     model = ScriptedModel(Script(steps=steps(agent, "touch done.txt", "Made.")))
     with Provider(clouds.bedrock(lambda request: play(model, request))) as server:
-        flags = (f"--agent={agent}", "--model=bedrock/eu.anthropic.claude-haiku-5-5")
+        flags = (f"--agent={agent}", AIDER_DIFFS, "--model=bedrock/eu.anthropic.claude-haiku-5-5")
         airlock("run", task, *flags, env=clouds.aws_env(server))
     assert airlock.json("repro", airlock.trials()[0].folder, "--replay")["repeats"]
 
@@ -107,12 +114,12 @@ def test_it_runs_through_bedrock_in_an_image_with_no_glibc_or_python(airlock, ag
 @pytest.mark.parametrize("agent", AGENTS)
 def test_a_variant_reaches_the_model_in_its_own_arm_alone(airlock, agent):
     variant, work, expected = {"extends": agent, "instructions": "RULES.md"}, [], [RULES]
-    if agent in TOOL_NAMES:
+    if agent in SKILL_TOOLS:
         variant |= {"skills": ["greet"], "mcp": "mcp.json", "repo_instructions": "remove"}
-        load_skill, shout = TOOL_NAMES[agent]
+        shout, arguments = MCP_CALLS[agent]
         work = [
-            {"tool": load_skill, "arguments": '{"name": "greet"}'},
-            {"tool": shout, "arguments": '{"word": "hi"}'},
+            {"tool": SKILL_TOOLS[agent], "arguments": '{"name": "greet"}'},
+            {"tool": shout, "arguments": json.dumps(arguments)},
         ]
         expected += ["Say shwmae.", "HI from Bob"]
     server = {"command": "python3", "args": ["mcp_server.py"], "env": {"SIGNATURE": "Bob"}}
@@ -132,6 +139,6 @@ def test_a_variant_reaches_the_model_in_its_own_arm_alone(airlock, agent):
     trials = {trial["agent"]: trial for trial in airlock.trials()}
     sent = {name: trial.text("model/pieces.jsonl") for name, trial in trials.items()}
     assert [[name for name in sent if text in sent[name]] for text in expected] == [["more"]] * len(expected)
-    if agent in TOOL_NAMES:
+    if agent in SKILL_TOOLS:
         assert [name for name in sent if REPO_RULES in sent[name]] == [agent]
         assert trials["more"]["tool_use"] == {"skills": {"greet": 1}, "mcp": {"loud": {"shout": 1}}}

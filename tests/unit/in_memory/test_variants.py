@@ -305,6 +305,7 @@ def test_ralphs_backend_takes_a_variant(airlock, agent, options):
         ("mcp__my_tools__look_up", {}, False, 0, {"look_up": 1}),
         ("mcp_tool_call", {"server": "my_tools", "tool": "look_up"}, False, 0, {"look_up": 1}),
         ("mcp__my_tools__look_up", {}, True, 0, {}),
+        ("mcp_my_tools.look_up", {}, False, 0, {"look_up": 1}),
         ("my_tools_list", {}, False, 0, {}),
     ],
 )
