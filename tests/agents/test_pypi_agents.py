@@ -35,7 +35,7 @@ def steps(agent, command, message):
     """aider has no tools. It runs the commands that a reply suggests, and then ends."""
     if agent == "aider":
         return [{"say": f"```bash\n{command}\n```\n{message}"}]
-    return [{"run": command}, {"say": message}]
+    return [{"say": "Let me see.", "run": command}, {"say": message}]
 
 
 def script_for(agent):

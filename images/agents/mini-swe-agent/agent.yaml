@@ -49,12 +49,12 @@ install: |
     "$PREFIX/lib $PREFIX/libexec/python" "$PREFIX/libexec/main.py" > "$PREFIX/bin/mini-swe-agent"
   chmod +x "$PREFIX/bin/mini-swe-agent"
 check: mini-swe-agent --help
-# Left alone, litellm uses Responses only at OpenAI's own address. Cost is limited by the gateway.
+# Left alone, litellm uses Responses only at OpenAI's own address, and its bridge to that API hides a tool call
+# that follows text. Cost is limited by the gateway.
 command: |
-  provider=$AIRLOCK_PROVIDER/
-  [ "$AIRLOCK_API" != responses ] || provider=openai/responses/
+  [ "$AIRLOCK_API" != responses ] || class=--model-class=litellm_response
   export ANTHROPIC_API_BASE="$ANTHROPIC_BASE_URL" GEMINI_API_BASE="$GOOGLE_GEMINI_BASE_URL/v1beta"
-  mini-swe-agent --agent-class default --model "$provider$AIRLOCK_BARE_MODEL" --cost-limit 0 \
+  mini-swe-agent --agent-class default --model "$AIRLOCK_PROVIDER/$AIRLOCK_BARE_MODEL" $class --cost-limit 0 \
     --config mini.yaml --config model.model_kwargs.timeout=1800 $AIRLOCK_MINI_FLAGS "$@"
 env:
   MSWEA_CONFIGURED: "true"

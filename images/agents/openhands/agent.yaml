@@ -27,8 +27,7 @@ install: |
   key = env.get(f"{provider.upper()}_API_KEY")
   # The gateway does the retrying, and holds the call open meanwhile.
   llm = LLM(model=f"{provider}/{name}", api_key=key, base_url=url, usage_id="agent", num_retries=2, timeout=1800)
-  if env["AIRLOCK_API"] == "responses" and not llm.uses_responses_api():
-      llm = llm.model_copy(update={"model": f"openai/responses/{name}"})
+  LLM.uses_responses_api = lambda self: env["AIRLOCK_API"] == "responses"
   AgentStore().save(get_default_cli_agent(llm))
   # With a network it would download that day's public skills, and so differ from run to run.
   skill.load_public_skills = lambda *_, **__: []
