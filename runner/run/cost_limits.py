@@ -50,12 +50,18 @@ def unmetered_work(task: Task, config: AgentConfig, settings: RunSettings, resul
     return _refusal(cause, task, config, settings)
 
 
+def route_notices(model: str | None) -> Iterator[str]:
+    """Yields a warning if a model's name starts with a route that will not be taken."""
+    if variable := overriding_variable(model or ""):
+        yield f"{variable} is set, so that server is asked for {model}. Unset it to use the route."
+
+
 def login_notices(variants: Sequence[AgentVariant]) -> Iterator[str]:
     """Yields a warning wherever model calls will not go the way that the user may expect."""
     for variant in variants:
         config = AgentConfig.of(variant)
-        if config.providers and not config.route and (variable := overriding_variable(config.model or "")):
-            yield f"{variable} is set, so that server is asked for {config.model}. Unset it to use the route."
+        if config.providers and not config.route:
+            yield from route_notices(config.model)
         for program in config.programs:
             if login := _login(program, config):
                 yield (

@@ -22,7 +22,7 @@ from runner.agents.variant import read_agent_folder
 from runner.errors import BadInput
 from runner.masking import Masker
 from runner.run.attempts import is_due
-from runner.run.cost_limits import check_cost_limits, login_notices
+from runner.run.cost_limits import check_cost_limits, login_notices, route_notices
 from runner.run.inputs import index_file, store_masked, unmasked_folder
 from runner.run.judging import require_judge
 from runner.run.queue import queue_of
@@ -125,6 +125,8 @@ class Plan:
         if secrets:
             notices.append(f"The agent can read {', '.join(secrets)}. The value is masked in stored files.")
         notices += login_notices(self.variants)
+        if any(task.is_judged for task in self.tasks):
+            notices += route_notices(self.settings.judge_model)
         files = self.agent_files
         return Manifest(
             id=run.folder.name,

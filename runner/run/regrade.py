@@ -10,6 +10,7 @@ from runner.errors import BadInput
 from runner.grading.modes import mode_class
 from runner.results import Result
 from runner.run.attempts import ungraded_result
+from runner.run.judging import require_judge
 from runner.run.plan import Plan, StoredRun, overridden
 from runner.run.stored_trial import require_snapshot
 from runner.sandbox.changes import Changes
@@ -43,7 +44,8 @@ def plan_regrade(
     plan = _plan_with_current_graders(old, sources)
     if judge_model:
         plan = replace(plan, settings=plan.settings.model_copy(update={"judge_model": judge_model}))
-    plan.check_judge()
+    # The run's own judge has recorded answers, and so may need no credentials.
+    require_judge(plan.tasks, plan.settings.judge_model, is_called_here=bool(judge_model))
     if without_snapshot:
         plan = replace(plan, notices=[*plan.notices, _not_regraded_notice(without_snapshot)])
     new = plan.store(out)

@@ -78,6 +78,11 @@ class Route(ABC):
         """A message about a refused credential calls it this."""
         return next(filter(variable, self.key_variables), self.key_variables[0])
 
+    @property
+    def lacks_key(self) -> bool:
+        """This is true if calls go without a credential, as they may to a user's own server."""
+        return self.credential_name in self.key_variables and not variable(self.credential_name)
+
     @abstractmethod
     def check(self) -> None:
         """Raises BadInput that says what to set or install, unless this host can use the route."""

@@ -17,6 +17,8 @@ from runner.gateway.gateway import PATIENCE_SECONDS
 from runner.gateway.routes.base import Route
 from runner.text import one_line
 
+# The gateway starts its own reply with this when it gets none.
+UNREACHABLE = "airlock: the provider cannot be reached"
 # The status of a call that the provider never finished answering.
 NO_STATUS = 0
 _MAX_MESSAGE_LENGTH = 300
@@ -99,9 +101,16 @@ class ProviderFailure:
         """Returns the error that the trial ends with if this failure is the provider's fault."""
         words = self.message.rstrip(".")
         if self.status in (401, 403) or "api_key" in self.codes:
+            if route.lacks_key:
+                keys = " or ".join(route.key_variables)
+                return Fault(
+                    "auth", f"{route.name} refused a call with no key ({self.status}: {words}). Set {keys}."
+                )
             refusal = f"{route.name} refused {route.credential_name} ({self.status}: {words})"
             return Fault("auth", f"{refusal}. Check the key and the address.")
         message = f"{route.name} answered {self.status} for {one_line(model, 80)}: {words}."
+        if words.startswith(UNREACHABLE):
+            message = f"{route.name} cannot be reached{words.removeprefix(UNREACHABLE)}."
         return Fault("auth" if self.refuses_account else "provider", message, transient=self.is_transient)
 
 

@@ -10,9 +10,8 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_expone
 from runner.gateway.calls import Call, Model
 from runner.gateway.gateway import PATIENCE_SECONDS, Access, ProviderState
 from runner.gateway.routes import route_of
-from runner.gateway.server.failures import ProviderFailure
+from runner.gateway.server.failures import UNREACHABLE, ProviderFailure
 from runner.gateway.server.replies import MonitoredReply
-from runner.gateway.server.upstream import UNREACHABLE
 
 ATTEMPTS = 8
 ATTEMPTS_TO_CONNECT = 4

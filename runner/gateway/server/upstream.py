@@ -15,11 +15,11 @@ from runner import host_proxy
 from runner.gateway.calls import Call, ModelReply, error_reply, whole_reply
 from runner.gateway.routes import route_of
 from runner.gateway.routes.base import CredentialError, HttpRequest, Route
+from runner.gateway.server.failures import UNREACHABLE
 from runner.gateway.through_proxy import socks_settings
 from runner.host_proxy import HostProxy, MalformedProxy, proxy_for
 from runner.masking import Masker, StreamMasker
 
-UNREACHABLE = "airlock: the provider cannot be reached"
 _CONNECTION_ERRORS = (aiohttp.ClientError, TimeoutError, ProxyError, ProxyConnectionError, ProxyTimeoutError)
 _CONNECT_SECONDS = 20
 _MAX_ERROR_BYTES = 1 << 16

@@ -80,6 +80,26 @@ def test_repro_repeats_from_the_recording_with_no_key(airlock, judge, monkeypatc
     assert len(judge.requests) == 1
 
 
+def test_a_regrade_needs_no_key_for_recorded_answers(airlock, judge, monkeypatch):
+    airlock.trial(judged_task(airlock), ALL, JUDGE)
+    for name in judge.env:
+        monkeypatch.delenv(name)
+    airlock("regrade")
+    assert len(judge.requests) == 1
+
+
+def test_a_run_says_if_the_judges_route_is_not_taken(airlock, judge):
+    done = airlock("run", judged_task(airlock), "--agent-cmd", ALL, "--judge-model=litellm/mine")
+    assert "OPENAI_BASE_URL is set, so that server is asked for litellm/mine" in done.stderr
+
+
+def test_a_server_that_wants_a_key_is_not_said_to_refuse_one_that_was_never_sent(airlock, judge, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY")
+    judge.replies = [Canned(status=401)]
+    trial = airlock.trial(judged_task(airlock), ALL, "--judge-model=openai/mine")
+    assert "refused a call with no key" in trial.reason and "Set OPENAI_API_KEY" in trial.reason
+
+
 def test_a_regrade_asks_again_only_for_another_rubric_or_judge(airlock, judge):
     task = judged_task(airlock)
     airlock.trial(task, TWO, JUDGE)
