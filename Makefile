@@ -11,7 +11,7 @@ WHO = $(foreach name,$(AGENT),--agent $(name)) $(foreach name,$(MODEL),--model $
 need = $(if $($(1)),,$(error Name one, as in: make $@ $(1)=$(2)))
 
 .PHONY: bench task shell e2e presets repro test test-unit docs chaos differential test-engines test-ralph perf \
-	test-agents test-local test-local-chat test-local-responses test-local-messages lint install lock
+	test-podman test-cgroup2 test-agents test-local test-local-chat test-local-responses test-local-messages lint install lock
 
 bench: $(READY)
 	$(AIRLOCK) run $(TASKS) $(WHO) --trials $(TRIALS) $(if $(JOBS),--jobs $(JOBS))
@@ -56,9 +56,15 @@ differential: $(READY)
 		$(if $(NAME),--name '$(NAME)') $(if $(WORKSPACE),--workspace '$(WORKSPACE)') \
 		$(if $(JOBS),--jobs $(JOBS)) $(if $(OUT),--out $(OUT)))
 
-# Starts Docker engines of its own, so it needs root.
+# These three start engines of their own, so they need root.
 test-engines: $(READY)
-	$(BIN)/pytest tests/engines
+	$(BIN)/pytest tests/engines/test_two_engines.py
+
+test-podman: $(READY)
+	$(BIN)/pytest tests/engines/test_podman.py
+
+test-cgroup2: $(READY)
+	$(BIN)/pytest tests/engines/test_cgroup2.py
 
 # `make test` runs only one of these agents, since each takes a while to install.
 test-agents: $(READY)

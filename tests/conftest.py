@@ -18,6 +18,7 @@ FIRST_FILE = "test_build_products.py"
 # These follow the unit tests, so that no worker starts a long file when the others are nearly done.
 SLOW_FILES = (
     "test_bundled.py",
+    "test_current_docker.py",
     "test_hardening.py",
     "test_hardening_honest_work.py",
     "test_clock.py",

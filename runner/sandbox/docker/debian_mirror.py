@@ -33,7 +33,7 @@ class DebianMirror:
     """Finds a mirror that can be trusted, and reads its index of the packages for one architecture."""
 
     def __init__(self, architecture: str) -> None:
-        self._url, release = _first_trusted_mirror(_candidate_urls())
+        self._url, release = _first_trusted_mirror(mirror_urls())
         index_path = f"main/binary-{architecture}/Packages.xz"
         checksums = {entry["name"]: entry["sha256"] for entry in Release(release)["SHA256"]}
         if index_path not in checksums:
@@ -100,7 +100,7 @@ def _parse_relations(field: str) -> list[list[str]]:
     return [_ALTERNATIVE_NAME.findall(relation) for relation in field.split(",") if relation.strip()]
 
 
-def _candidate_urls() -> list[str]:
+def mirror_urls() -> list[str]:
     """Returns AIRLOCK_DEBIAN_MIRROR, or else the Debian mirrors in the host's apt sources."""
     if named := host_settings.debian_mirror():
         return [named.rstrip("/")]
