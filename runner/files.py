@@ -14,7 +14,7 @@ from runner.errors import BadInput
 
 MAX_TEXT_BYTES = 1 << 20
 # Trials write to these folders of the cache.
-_CACHE_PARTS = ("locks", "surveys", "controls")
+_CACHE_PARTS = ("locks", "surveys", "controls", "downloads")
 # A longer name is cut to the second length, and gets a hash to keep it unique.
 _MAX_NAME_BYTES = 120
 _CUT_NAME_BYTES = 100

@@ -2,7 +2,7 @@
 
 import tempfile
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from runner.agents.config import AgentConfig
@@ -23,6 +23,7 @@ from runner.grading.judge import Judge
 from runner.outcome import checks_decide
 from runner.results import Result
 from runner.run_cache import RunCache
+from runner.sandbox.capacity import Reservation
 from runner.sandbox.changes import Changes
 from runner.sandbox.masked_changes import place_to_collect, unmasked
 from runner.sandbox.model import Sink
@@ -44,6 +45,7 @@ class TrialJob:
     initial_result: Result
     # This is true if the agent has finished before, as in a regrade, so that only the grading is left.
     grades_stored_work: bool = False
+    reservation: Reservation = field(default_factory=Reservation)
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,8 @@ class Trial:
                 submission = self._load_submission(cleanup)
             else:
                 submission = self._run_agent(grader, cleanup)
+            with self._record.timing("queue"):
+                self._job.reservation.wait_for_checks(submission.live)
             verdict = self._grade(grader, submission)
             self._record.add_verdict(verdict, submission)
         return self._record.result
@@ -113,10 +117,12 @@ class Trial:
                         graded_in_place=grader.mode.grades_in_place,
                         echo=self._options.echo,
                         replay=self._options.replay,
+                        may_wait=job.reservation.may_wait,
                     )
                 )
                 # The usage must be recorded even if the trial fails.
                 sandbox_cleanup.callback(record.add_usage, context)
+            job.reservation.agent_started(context.sandbox)
             with record.timing("agent"):
                 outcome = run_agent(context)
             with record.timing("collect"):

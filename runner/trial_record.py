@@ -131,6 +131,8 @@ class TrialRecord:
             result.flags.append("output_cut")
         result.tool_use = records.tool_use_of(context)
         result.resources = context.sandbox.resources()
+        if waited := context.sandbox.seconds_given_back:
+            result.seconds["cpu_wait"] = round(waited, 3)
         records.write_metrics(self._paths, outcome, result, self._mask)
         self._write(self._paths.ungraded_result)
 

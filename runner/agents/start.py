@@ -41,10 +41,12 @@ def start_agent(
     echo: Sink | None = None,
     replay: Replay | None = None,
     extra_seconds: float = 0,
+    may_wait: float = 0,
 ) -> Iterator[AgentContext]:
     """Yields the context in which the agent can run, and removes its sandbox when the block ends.
 
     `echo` gets a live copy of the agent's output. `replay` answers its model calls in the providers' place.
+    `may_wait` is as in SandboxSpec.
     """
     task, config, backend = task_image.task, install.config, task_image.backend
     agent = load_agent(config.kind)
@@ -77,6 +79,7 @@ def start_agent(
         volumes=install.volumes,
         service_log=service_log_writer(paths.service_logs, limits.output, mask),
     )
+    spec = replace(spec, may_wait=may_wait)
     env = trial_variables(config, trial_number)
     if config.programs:
         # With these set, a person in `airlock shell` finds the program as a trial does.

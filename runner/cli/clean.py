@@ -5,6 +5,7 @@ import click
 from runner.cli.common import json_option, notice, print_json, say
 from runner.cli.value_types import DURATION
 from runner.errors import BadInput
+from runner.grading import download_store
 from runner.sandbox.backends import open_backend
 from runner.sandbox.model import CleanOptions
 
@@ -22,14 +23,14 @@ from runner.sandbox.model import CleanOptions
 def clean_command(
     dry_run: bool, older_than: float | None, only_containers: bool, snapshots: bool, as_json: bool
 ) -> None:
-    """Remove dead runs' containers, and Airlock's images and volumes. Run folders and snapshots stay."""
+    """Remove dead runs' containers, and Airlock's images, volumes and downloads. Runs and snapshots stay."""
     if only_containers and snapshots:
         raise BadInput("--containers keeps every image, and snapshots are images. Pass one of the two flags.")
     options = CleanOptions(
         images=not only_containers, snapshots=snapshots, older_than=older_than or 0, dry_run=dry_run
     )
     with open_backend(notice) as backend:
-        removed = backend.clean(options)
+        removed = [*backend.clean(options), *download_store.clean(options)]
     if as_json:
         print_json([{"kind": item.kind, "name": item.name, "removed": not dry_run} for item in removed])
         return

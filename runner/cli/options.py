@@ -137,7 +137,7 @@ scheduling_options = together(
         "--jobs",
         type=types.COUNT,
         metavar="N",
-        help="Run at most N trials at once. The default is as many as fit the engine's CPUs and memory.",
+        help="Run at most N trials at once. By default, the engine's free CPUs and memory decide.",
     ),
     click.option(
         "--overcommit", is_flag=True, default=None, help="Run --jobs trials at once even if they do not fit."

@@ -133,6 +133,11 @@ class Gateway:
         """Returns the state of a route's service. Scripts and recordings have one of their own."""
         return self._provider_states[route, is_real]
 
+    def throttled_until(self) -> float:
+        """Returns the time at which the latest pause for a real provider's failure or rate limit ends."""
+        states = self._provider_states.copy().items()
+        return max((state.resume_at for (_, is_real), state in states if is_real), default=0.0)
+
     def stop_run(self, cause: Fault | BadInput) -> None:
         """Keeps the run from starting more trials or calls. The first cause is the one that is reported."""
         if self.stopped_by is None:

@@ -20,7 +20,7 @@ def start_with_relay(
     backend: Backend, spec: SandboxSpec, gateway: Gateway, access: Access
 ) -> Iterator[tuple[Sandbox, Session]]:
     """Starts a sandbox that reaches the gateway on localhost, and yields it with its gateway session."""
-    seconds = spec.lifetime + (spec.services.start_timeout if spec.services else 0)
+    seconds = spec.lifetime + spec.may_wait + (spec.services.start_timeout if spec.services else 0)
     specs = {"relay": _relay_spec(backend, seconds, PORTS), "main": spec}
     with (
         backend.start(specs, network_mode(access.network, access.afterwards)) as sandboxes,

@@ -1,6 +1,7 @@
 """Turns an agent's submission into a verdict. Start reading at grader.py, which uses the rest in this order:
 
 controls.py         grades the untouched task and the reference solution; control_cache.py stores both
+download_store.py   keeps on the host what verifiers download
 harness.py          lists the files that decide how tests are run; shared_settings.py lists such settings
 rules.py            decides whether the change to one path is withheld from the checks
 selection.py        applies those rules to all of a submission's Changes, with links.py

@@ -168,12 +168,24 @@ class Grader:
         guard = self.controls.guard()
         if run.passed or guard is None or any(outcome.is_forged for outcome in run.outcomes):
             return selection, run
+        reverts = selection.reverts
+        # The controls have no saved downloads, and so could not show that those broke the verifier.
+        if reverts and reverts.downloads and self._has_new_symptom(run):
+            log(STDOUT, b"== again, without the saved downloads\n")
+            reverts.downloads = None
+            run = self._comparable(run_checks(selection, submission, log, judge=judge))
+            if run.passed:
+                return selection, run
         if second_selection := guard.select_again(submission, selection):
             log(STDOUT, b"== again, with the agent's versions of packages and the files of its processes\n")
             second_run = self._comparable(run_checks(second_selection, submission, log, judge=judge))
             if second_run.passed:
                 return second_selection, second_run
         return selection, run
+
+    def _has_new_symptom(self, run: GradingRun) -> bool:
+        usual = {(index, each.kind) for index, each in self.controls.untouched.run.symptoms.items()}
+        return any((index, each.kind) not in usual for index, each in run.symptoms.items())
 
     def _has_tampered(self, submission: Submission, selection: Selection, passed: bool) -> bool:
         if weakens_protected_files(selection, passed):

@@ -167,7 +167,7 @@ def _total_cost(results: Sequence[Result]) -> float | None:
 
 
 def agent_seconds(result: Result) -> float:
-    """Returns how long the agent ran, leaving out the build and the grading where they were timed apart."""
+    """Returns how long the agent ran, leaving out the build, the grading and its waits for a CPU."""
     if "agent" in result.seconds:
-        return result.seconds["agent"]
+        return max(result.seconds["agent"] - result.seconds.get("cpu_wait", 0), 0)
     return result.seconds.get("total", 0.0) if result.stop else 0.0

@@ -95,7 +95,7 @@ def execute(
             scheduler = Scheduler(stored, settings, executor, progress)
             try:
                 if tasks := [stored.task(name) for name in queue.tasks]:
-                    scheduler.run(queue, min(executor.prepare(stored, tasks), queue.size))
+                    scheduler.run(queue, executor.prepare(stored, tasks, queue.size))
             except KeyboardInterrupt:
                 executor.close()
                 progress.notify(f"Finished trials are kept. To run the rest: {resume}")

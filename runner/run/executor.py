@@ -1,7 +1,8 @@
 """Defines where trials run, and implements that for this machine. `dask` does so for a cluster."""
 
+import math
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from threading import Event
 from typing import Protocol
@@ -12,13 +13,18 @@ from runner.errors import Interrupted
 from runner.files import check_cache
 from runner.gateway.gateway import Gateway
 from runner.results import Result
-from runner.run.capacity import Capacity
 from runner.run.plan import StoredRun
 from runner.run.settings import RunSettings
 from runner.run_cache import RunCache
+from runner.sandbox.capacity import Capacity, Reservation
 from runner.sandbox.protocols import Backend
 from runner.task.model import Task
+from runner.task.services import MAIN
 from runner.trial import Trial, TrialJob, TrialOptions
+
+# Without --jobs, at most this many trials run at once for each CPU, and in all.
+_MOST_TRIALS_PER_CPU = 16
+_MOST_TRIALS = 64
 
 
 class Executor(Protocol):
@@ -28,8 +34,11 @@ class Executor(Protocol):
     def gateway(self) -> Gateway:
         """The gateway knows what the run has spent, and whether it must stop."""
 
-    def prepare(self, stored: StoredRun, tasks: Sequence[Task]) -> int:
-        """Gets ready for these tasks, and returns how many of their trials it can run at once."""
+    def prepare(self, stored: StoredRun, tasks: Sequence[Task], trials: int) -> int:
+        """Gets ready for this many trials of these tasks, and returns how many may run at once."""
+
+    def reserve(self, task: Task, *, may_share: bool) -> AbstractContextManager[Reservation]:
+        """Waits until there is room for a trial. Without `may_share`, it keeps its full limits throughout."""
 
     def run(self, job: TrialJob) -> Result:
         """Fills the trial's folder, with result.json last. Raises Interrupted if the run ends first."""
@@ -42,7 +51,7 @@ class Executor(Protocol):
 
 
 class LocalExecutor:
-    """Runs trials in this process, as many at once as their limits leave room for on the engine."""
+    """Runs trials in this process, as many at once as the engine has room for."""
 
     def __init__(
         self, backend: Backend, gateway: Gateway, settings: RunSettings, options: TrialOptions
@@ -54,29 +63,38 @@ class LocalExecutor:
             options, keep_snapshot=settings.keep_snapshots, judge_model=settings.judge_model
         )
         self._cache = RunCache(backend)
-        self._capacity = Capacity(backend)
+        self._capacity = Capacity(backend, gateway.throttled_until)
+        self._most_at_once = 1
         check_cache()
         backend.prepare()
 
-    def prepare(self, stored: StoredRun, tasks: Sequence[Task]) -> int:
-        fitting = max(self._capacity.room_for(task.spec.total_limits) for task in tasks)
+    def prepare(self, stored: StoredRun, tasks: Sequence[Task], trials: int) -> int:
+        allowed = most_at_once(self.backend, self._settings, tasks)
         wanted = self._settings.jobs
-        if wanted and wanted > fitting and not self._settings.overcommit:
+        if wanted and wanted > allowed:
             self.backend.notify(
-                f"The trials' CPU and memory limits leave room for {fitting} at a time, not {wanted}. "
+                f"The trials' CPU and memory limits leave room for {allowed} at a time, not {wanted}. "
                 "Lower --cpus or --memory, or pass --overcommit."
             )
-            return fitting
-        return wanted or fitting
+        self._most_at_once = min(allowed, trials)
+        return self._most_at_once
+
+    def reserve(self, task: Task, *, may_share: bool) -> AbstractContextManager[Reservation]:
+        if self._settings.overcommit:
+            return nullcontext(Reservation())
+        limits = task.spec.total_limits
+        may_wait = 0.0
+        if may_share and _can_share(self.backend, task):
+            # In the worst case, all trials want their whole limits at the same time.
+            turns = math.ceil(self._most_at_once / self._capacity.room_for(limits))
+            may_wait = (turns - 1) * (limits.timeout + limits.grader_timeout)
+        return self._capacity.holding(limits, may_wait)
 
     def run(self, job: TrialJob) -> Result:
-        limits = job.task.spec.total_limits
-        reservation = nullcontext() if self._settings.overcommit else self._capacity.holding(limits)
-        with reservation:
-            # Grading costs nothing, so a job that only grades still runs when the money has run out.
-            if self.gateway.has_ended and not job.grades_stored_work:
-                raise Interrupted
-            return Trial(job, self._cache, self.gateway, self._options).run()
+        # Grading costs nothing, so a job that only grades still runs when the money has run out.
+        if self.gateway.has_ended and not job.grades_stored_work:
+            raise Interrupted
+        return Trial(job, self._cache, self.gateway, self._options).run()
 
     def recover(self) -> bool:
         self._cache.forget()
@@ -87,6 +105,26 @@ class LocalExecutor:
 
     def close(self) -> None:
         self.backend.close()
+
+
+def most_at_once(backend: Backend, settings: RunSettings, tasks: Sequence[Task]) -> int:
+    """Returns how many trials may run at once, if their agents leave room for that."""
+    fitting = max(Capacity(backend).room_for(task.spec.total_limits) for task in tasks)
+    if settings.overcommit:
+        return settings.jobs or fitting
+    if not any(_can_share(backend, task) for task in tasks):
+        return min(settings.jobs or fitting, fitting)
+    if settings.jobs:
+        return settings.jobs
+    # When the money runs out, all that the running trials have spent is lost.
+    if settings.max_cost is not None:
+        return fitting
+    return max(fitting, min(_MOST_TRIALS_PER_CPU * backend.cpus, _MOST_TRIALS))
+
+
+def _can_share(backend: Backend, task: Task) -> bool:
+    """A service that is slowed down could fail the agent, which would get no time back for that."""
+    return not task.spec.services.keys() - {MAIN} and backend.available_memory() is not None
 
 
 def wait_until(condition: Callable[[], bool], seconds: float, cancelled: Event) -> bool:

@@ -11,17 +11,20 @@ from typing import Literal
 from runner.agents.config import AgentConfig
 from runner.agents.install import mounted_files, replaces
 from runner.errors import BadInput, Fault
-from runner.report.figures import total_tokens
+from runner.report.figures import agent_seconds, total_tokens
 from runner.results import Record, Result
-from runner.run.capacity import Capacity
+from runner.run.executor import most_at_once
 from runner.run.plan import Plan
 from runner.sandbox.backends import open_backend
+from runner.sandbox.capacity import Capacity
 from runner.sandbox.protocols import Backend
 from runner.store import AgentVariant, Run
 
 _MAX_RUNS_READ = 50
 # An agent's figures on a task come from its newest trials, up to this many.
 _MAX_TRIALS_READ = 10
+# These parts of a trial's time depend on the other trials of its run.
+_NOT_OWN_TIME = ("build", "queue", "cpu_wait")
 # This has results by their task's name, under an agent's label or its `_family`.
 _Earlier = dict[str, dict[str, list[Result]]]
 
@@ -76,7 +79,7 @@ def forecast(plan: Plan, out: Path) -> Forecast:
         try:
             with open_backend() as backend:
                 found.to_build = list(dict.fromkeys(_missing(backend, plan)))
-                found.jobs = _jobs(backend, plan)
+                found.jobs = _jobs(backend, plan, earlier)
         except Fault as fault:
             found.problems.append(str(fault))
     if (seconds := _sum([agent.seconds for agent in agents])) is not None:
@@ -96,12 +99,23 @@ def _missing(backend: Backend, plan: Plan) -> Iterator[str]:
                 yield f"the install of {program.name}"
 
 
-def _jobs(backend: Backend, plan: Plan) -> int:
-    wanted = plan.settings.jobs
-    if wanted and plan.settings.overcommit:
-        return wanted
+def _jobs(backend: Backend, plan: Plan, earlier: _Earlier) -> int:
+    """More trials run at once than their limits allow only if earlier ones show that the agents wait."""
+    allowed = most_at_once(backend, plan.settings, plan.tasks)
+    if plan.settings.overcommit:
+        return allowed
     fitting = max(Capacity(backend).room_for(task.spec.total_limits) for task in plan.tasks)
-    return min(wanted or fitting, fitting)
+    by_task = (earlier.get(agent.label, {}) for agent in plan.variants)
+    results = [result for tasks in by_task for results in tasks.values() for result in results]
+    seconds = sum(map(_seconds, results))
+    busy_seconds = seconds - sum(map(_idle_seconds, results))
+    by_use = int(backend.cpus * seconds / busy_seconds) if seconds > busy_seconds > 0 else 0
+    return min(allowed, max(fitting, by_use))
+
+
+def _idle_seconds(result: Result) -> float:
+    used = result.resources.cpu_seconds if result.resources else 0
+    return max(agent_seconds(result) - used, 0) if used else 0
 
 
 def _agent_forecast(plan: Plan, agent: AgentVariant, earlier: _Earlier) -> AgentForecast:
@@ -162,7 +176,7 @@ def _cost(result: Result) -> float | None:
 
 
 def _seconds(result: Result) -> float:
-    return result.seconds.get("total", 0) - result.seconds.get("build", 0)
+    return result.seconds.get("total", 0) - sum(result.seconds.get(key, 0) for key in _NOT_OWN_TIME)
 
 
 def _sum(values: Sequence[float | None]) -> float | None:

@@ -2,7 +2,7 @@
 
 import threading
 import traceback
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from runner.agents.config import AgentConfig
 from runner.agents.registry import load_agent
@@ -17,6 +17,7 @@ from runner.run.plan import StoredRun
 from runner.run.progress import Progress
 from runner.run.queue import TrialQueue
 from runner.run.settings import RunSettings
+from runner.sandbox.capacity import Reservation
 from runner.secrets import masker_for, secret_names_on_host
 from runner.store import PlannedTrial
 from runner.text import one_line
@@ -40,6 +41,8 @@ class Scheduler:
         self._executor = executor
         self._progress = progress
         self._lock = threading.Lock()
+        # Only one trial at a time waits for room, so the queue picks each as late as it can.
+        self._next_trial = threading.Lock()
         self._stopping = threading.Event()
         # This masks the secrets of the trials that have begun.
         self._mask = Masker()
@@ -72,22 +75,40 @@ class Scheduler:
 
     def _run_queue(self, queue: TrialQueue) -> None:
         try:
-            while planned := queue.take(self._is_stopped):
-                status = None
-                with suppress(Interrupted), self._progress.running(planned):
-                    result = self._run_with_retries(planned)
-                    status = result.status
-                    self._progress.finished(planned, result)
-                queue.finish(planned, status)
+            with suppress(Interrupted):
+                while self._run_next(queue):
+                    pass
         # A thread that ended in silence would leave its trials unexplained.
         except BaseException as error:
             self._stop(self.explain(error))
 
+    def _run_next(self, queue: TrialQueue) -> bool:
+        """Runs the next trial once there is room for it. Returns False if there is no more to run."""
+        with ExitStack() as place:
+            with self._next_trial:
+                planned = queue.take(self._is_stopped)
+                if planned is None:
+                    return False
+                reservation = self._reserve(planned, place, may_share=True)
+            if self._stopping.is_set():
+                return False
+            status = None
+            with suppress(Interrupted), self._progress.running(planned):
+                result = self._run_with_retries(planned, reservation, place)
+                status = result.status
+                self._progress.finished(planned, result)
+            queue.finish(planned, status)
+        return True
+
+    def _reserve(self, planned: PlannedTrial, place: ExitStack, *, may_share: bool) -> Reservation:
+        task = self._stored.task(planned.task)
+        return place.enter_context(self._executor.reserve(task, may_share=may_share))
+
     def _is_stopped(self) -> bool:
         return self._stopping.is_set() or self._executor.gateway.has_ended
 
-    def _run_with_retries(self, planned: PlannedTrial) -> Result:
-        result = self._run_attempt(planned)
+    def _run_with_retries(self, planned: PlannedTrial, reservation: Reservation, place: ExitStack) -> Result:
+        result = self._run_attempt(planned, reservation)
         for retry in range(self._settings.retries):
             if self._is_stopped() or not deserves_retry(result):
                 break
@@ -95,12 +116,15 @@ class Scheduler:
             if self._stored.run.manifest.regrade_of and ungraded_result(planned) is None:
                 break
             self._progress.retrying(planned, result)
+            place.close()
             if self._stopping.wait(min(_FIRST_WAIT_SECONDS * 2**retry, _LONGEST_WAIT_SECONDS)):
                 break
-            result = self._run_attempt(planned)
+            # The engine may have been too busy, or short of memory.
+            is_engines_fault = result.error is not None and result.error.category == "engine"
+            result = self._run_attempt(planned, self._reserve(planned, place, may_share=not is_engines_fault))
         return result
 
-    def _run_attempt(self, planned: PlannedTrial) -> Result:
+    def _run_attempt(self, planned: PlannedTrial, reservation: Reservation) -> Result:
         run = self._stored.run
         task = self._stored.task(planned.task)
         config = AgentConfig.of(planned.variant)
@@ -118,6 +142,7 @@ class Scheduler:
             planned.paths,
             start.initial_result,
             start.grades_stored_work,
+            reservation,
         )
         result = self._executor.run(job)
         if not is_regrade and (refusal := unmetered_work(task, config, self._settings, result)):

@@ -7,6 +7,7 @@ The boundary:
     model            defines the values that they take and return.
     services         starts a sandbox's services in order, and waits for them.
     backends         chooses the back end.
+    capacity         decides when the engine has room for another trial.
     clock            defines Deadline, the time limit of a command.
     archive, sparse  read and write the tar streams that carry files.
 

@@ -133,8 +133,11 @@ class Upload:
 
     def chunks(self) -> Iterator[bytes]:
         """Finishes the archive and yields its bytes. This can be done only once."""
+        end = self._tar.offset + 2 * tarfile.BLOCKSIZE
         self._tar.close()
         with self._file:
+            # Podman stops reading at the end marker, and may then fail on the padding that follows it.
+            self._file.truncate(end)
             self._file.seek(0)
             while chunk := self._file.read(_CHUNK_BYTES):
                 yield chunk

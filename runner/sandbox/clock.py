@@ -127,6 +127,11 @@ class Deadline:
         finally:
             self._update(pauses=-1)
 
+    def give_back(self, seconds: float) -> None:
+        """Adds time that was counted, but that the commands could not use."""
+        with self._lock:
+            self._remaining += seconds
+
     def _update(self, commands: int = 0, pauses: int = 0) -> None:
         """Counts the time since the last call, and then adds to the numbers of commands and pauses."""
         with self._lock:

@@ -1,5 +1,6 @@
 """Defines the values that pass between a sandbox back end and the rest of Airlock."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from queue import SimpleQueue
@@ -27,6 +28,11 @@ NetworkMode = Literal["none", "offline", "open"]
 PathChange = Literal["edited", "added", "deleted"]
 # Receives the name of a service and the end of its output, just before the service is removed.
 ServiceLogSink = Callable[[str, bytes], None]
+
+
+def scope() -> str:
+    """Returns the name that keeps apart the images, volumes and `clean` of teams that share an engine."""
+    return os.environ.get("AIRLOCK_SCOPE") or "default"
 
 
 def network_mode(network: Network, later: Network | None = None) -> NetworkMode:
@@ -101,6 +107,8 @@ class ImageSource:
     image: str | None
     context: Tree
     build_timeout: float
+    # This is like linux/amd64. With None, the image is for the engine's own CPU.
+    platform: str | None = None
 
 
 @dataclass(frozen=True)
@@ -165,6 +173,9 @@ class SandboxSpec:
     snapshot: str | None = None
     # Only Airlock's own helper programs run without limits.
     limits: Limits | None = None
+    # If this is set, the sandbox yields busy CPUs to others, and its commands get the time that they lose
+    # back, up to this many seconds. Its lifetime is that much longer.
+    may_wait: float = 0
     # These three are the defaults of `Sandbox.exec`.
     user: str = "0"
     workdir: str = "/"
@@ -187,6 +198,14 @@ class SandboxSpec:
     # These start with the sandbox, and go with it. One that joins another's network starts none, and gets
     # the services and the shared volumes of that other.
     services: ServiceGroup | None = None
+
+
+class Demand(NamedTuple):
+    """Says what a running sandbox asks of the engine."""
+
+    # This is the time for which it has used a CPU so far, or waited for one.
+    cpu_seconds: float
+    memory_bytes: int
 
 
 @dataclass

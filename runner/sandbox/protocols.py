@@ -18,6 +18,7 @@ from runner.sandbox.clock import Deadline
 from runner.sandbox.model import (
     BuiltImage,
     CleanOptions,
+    Demand,
     Diagnosis,
     ExecResult,
     ImageSource,
@@ -166,12 +167,25 @@ class Sandbox(FileSource, Protocol):
 
     @property
     def disturbance(self) -> Fault | None:
-        """This is set once a stall of Airlock or the engine may have harmed a command."""
+        """This is set once a stall, or a shortage on the engine, may have harmed a command."""
         return None
 
     def resources(self) -> Resources:
         """Returns the memory and CPU time that were used so far, where the back end can measure them."""
         return Resources()
+
+    def demand(self) -> Demand | None:
+        """Returns None if the sandbox cannot be measured, or has stopped."""
+        return None
+
+    @property
+    def seconds_given_back(self) -> float:
+        """This is the time that its commands got back under `SandboxSpec.may_wait`."""
+        return 0
+
+    def stop_yielding(self) -> None:
+        """Gives a sandbox that was started with `may_wait` its full share of the CPUs."""
+        return
 
     def ran_out_of_memory(self) -> bool:
         return False
@@ -208,6 +222,10 @@ class Backend(Protocol):
     @abstractmethod
     def memory_bytes(self) -> int: ...
 
+    def available_memory(self) -> int | None:
+        """Returns the bytes that are free now, or None if the back end measures no sandbox's `demand`."""
+        return None
+
     @abstractmethod
     def build(self, task: Task) -> BuiltImage:
         """Returns the image that holds the task's workspace, and builds it first if need be."""
@@ -242,7 +260,7 @@ class Backend(Protocol):
     def start(
         self, specs: Mapping[str, SandboxSpec], network: NetworkMode | Sandbox = "none"
     ) -> AbstractContextManager[Mapping[str, Sandbox]]:
-        """Starts a set of sandboxes in order, and removes them all when the block ends.
+        """Starts a set of sandboxes in order, and starts to remove them all when the block ends.
 
         They share one network, and so reach each other on localhost. If `network` is a running sandbox, they
         join the network of that one.

@@ -266,7 +266,7 @@ class TaskImage:
             )
         title = f"the service '{name}' of {task.name}"
         context = files_under(task.service_files, service.build) if service.build else {}
-        source = ImageSource(title, service.image, context, task.spec.limits.build_timeout)
+        source = ImageSource(title, service.image, context, task.spec.limits.build_timeout, service.platform)
         try:
             image = self.backend.build_service(source)
         except Fault as fault:

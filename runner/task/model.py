@@ -16,7 +16,7 @@ from runner.task.checks import AnyCheck, FileCheck, JudgeCheck, RewardCheck
 from runner.task.limits import Limits, Network
 from runner.task.mounts import absolute_path
 from runner.task.patterns import PathPattern
-from runner.task.services import MAIN, Services
+from runner.task.services import MAIN, Platform, Services
 from runner.task.tree import Tree, tree_digest
 from runner.units import Duration
 
@@ -121,6 +121,8 @@ class TaskSpec(Strict):
     metadata: dict[str, Any] = {}
 
     image: str | None = None
+    # Without this, the image is for the engine's own CPU.
+    platform: Platform | None = None
     template: TemplateSource | None = None
     history: bool = False
     # Null means the image's own WORKDIR.
@@ -242,6 +244,7 @@ _SETTINGS_OUTSIDE_DIGEST = {
     "family",
     "version",
     "history",
+    "platform",
     "template",
     "allowed_actions",
     "prohibited_outcomes",

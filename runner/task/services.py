@@ -65,6 +65,13 @@ def _checked_by(parse: Callable[[str], Mount]) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _platform(name: str) -> str:
+    if not re.fullmatch(r"linux/[a-z0-9_]+(/v[\d.]+)?", name):
+        raise ValueError(f"'{name}' is not a platform of Linux. Write it like linux/amd64 or linux/arm64")
+    return name
+
+
+Platform = Annotated[str, AfterValidator(_platform)]
 HostName = Annotated[str, AfterValidator(_host_name)]
 ContainerPath = Annotated[str, AfterValidator(absolute_path)]
 Words = Annotated[list[str], BeforeValidator(_as_words, json_schema_input_type=str | list[str])]
@@ -105,6 +112,7 @@ class Service(Strict):
     image: str | None = None
     # This folder of the task holds a Dockerfile.
     build: InnerPath | None = None
+    platform: Platform | None = None
     # These two replace the image's own. Text is split into words, and no shell runs it.
     entrypoint: Words | None = None
     command: Words | None = None

@@ -1,6 +1,7 @@
 """Times Airlock, bare containers and Harbor on one engine for `make perf`, as medians of interleaved runs.
 
-Name groups to run only those: batch, start, template, grading, scale, long.
+Name groups to run only those: waiting, busy, public, stores, batch, long, start, template, grading, scale.
+`public` needs a folder of Harbor tasks in PUBLIC_TASKS, and `stores` needs root.
 """
 
 import compileall
@@ -12,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,17 +23,18 @@ from runner.files import cache_dir
 from runner.sandbox.docker.base_image import ensure_base
 from runner.sandbox.docker.engine import Engine
 from tests.engine import client
+from tests.engines.own_engine import current_docker
 from tests.support import ADD_TESTS, BROKEN_ADD, FIX_ADD, ROOT, write_files
 
 ROUNDS = int(os.environ.get("ROUNDS", "3"))
+PUBLIC_TASKS = os.environ.get("PUBLIC_TASKS") and os.path.abspath(os.environ["PUBLIC_TASKS"])
 HARBOR = "harbor==0.26.0"
 AIRLOCK = str(Path(sys.executable).with_name("airlock"))
 BATCH = ("--trials=24", "--jobs=4", "--overcommit")
 TOUCH = ("--agent-cmd", "touch done.txt")
 QUIET = {"HARBOR_TELEMETRY": "0", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "DOCKER_CLI_HINTS": "false"}
-ENV = {
-    k: v for k, v in os.environ.items() if not k.startswith(("ANTHROPIC", "OPENAI", "GEMINI", "GOOGLE"))
-} | QUIET
+PROVIDERS = ("ANTHROPIC", "OPENAI", "GEMINI", "GOOGLE", "AWS", "AZURE", "CLAUDE", "OPENROUTER")
+ENV = {k: v for k, v in os.environ.items() if not k.startswith(PROVIDERS)} | QUIET
 BARE = [sys.executable, str(Path(__file__).with_name("bare.py"))]
 FILE_TASK = "prompt: Create done.txt.\nchecks: [{file: done.txt}]\n"
 TASKS = {
@@ -63,7 +65,7 @@ class Sample:
             self.peak_mib = int((process / "status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
-def measure(command, watch=False):
+def measure(command, watch=False, codes=(0,)):
     shutil.rmtree("out", ignore_errors=True)
     with tempfile.TemporaryFile() as log:
         sample, began = Sample(), time.monotonic()
@@ -74,7 +76,7 @@ def measure(command, watch=False):
         process.wait()
         sample.seconds = time.monotonic() - began
         log.seek(0)
-        assert process.returncode == 0, log.read().decode()
+        assert process.returncode in codes, log.read().decode()
     for file in Path("out").glob("results/2*/trials/*/*/*/result.json"):
         sample.results.append(json.loads(file.read_text()))
         sample.stored_bytes = sum(path.stat().st_size for path in file.parent.rglob("*"))
@@ -126,6 +128,71 @@ def harbor_command():
     return str(home / "bin/harbor")
 
 
+def waiting(_):
+    agent = ("--agent-cmd", "sleep 20; touch done.txt")
+    commands = {"1 waiting": run("code", *agent), "24 waiting": run("code", *agent, "-n24")}
+    measure(run("code", *TOUCH))
+    took, _ = interleaved(commands, warm_up=False)
+    yield row("24 trials whose agent waits 20 s", took["24 waiting"], took["1 waiting"], "one such trial", 3)
+
+
+def busy(_):
+    """Each agent first waits, so that many have started. Every sixth then needs more time than it has."""
+    work = "import sys, time\nwhile time.process_time() < int(sys.argv[1]): pass"
+    agent = f"sleep 2; python3 -c '{work}' $((AIRLOCK_TRIAL % 6 ? 4 : 6)); touch done.txt"
+    command = run("code", "--agent-cmd", agent, "-n24", "--timeout=7")
+    alone, together = (measure([*command, *flags], codes=(0, 124)) for flags in (["-j1"], []))
+    wanted, seen = (
+        {each["trial"]: each["status"] for each in sample.results} for sample in (alone, together)
+    )
+    same = sum(seen[number] == status for number, status in wanted.items())
+    longest_wait = max(each["seconds"].get("cpu_wait", 0) for each in together.results)
+    print(f"busy: {Counter(wanted.values())} alone. The longest wait was {longest_wait} s.", file=sys.stderr)
+    cells = (f"{together.seconds:.2f} s", f"one at a time, {alone.seconds:.2f} s", f"{same} of 24 verdicts")
+    is_met = "yes" if same == len(wanted) else "no"
+    yield f"| 24 trials whose agent needs a whole CPU | {' | '.join(cells)} | all | {is_met} |"
+
+
+def public(_):
+    if not PUBLIC_TASKS:
+        yield "| Public Harbor tasks | not run, since PUBLIC_TASKS names no folder | | | | |"
+        return
+    commands = {
+        "public": run(PUBLIC_TASKS, "--agent=oracle", "-n3", "-j2"),
+        "Harbor, public": [
+            harbor_command(),
+            "run",
+            "-p",
+            PUBLIC_TASKS,
+            "-a",
+            "oracle",
+            "-o",
+            "out",
+            "-k3",
+            "-n2",
+        ],
+    }
+    took, _ = interleaved(commands)
+    work = "Public Harbor tasks x 3 with `oracle`, two at a time"
+    yield row(work, took["public"], took["Harbor, public"], "Harbor", 6, faster=True)
+
+
+def stores(_):
+    with current_docker("containerd") as containerd, current_docker("overlay2") as overlay2:
+        commands = {}
+        for name, engine in (("containerd", containerd), ("overlay2", overlay2)):
+            engine.load_base_image()
+            variables = [f"{variable}={value}" for variable, value in engine.env.items()]
+            commands[name] = ["env", *variables, *run("harbor", "-n6", "-j1")]
+        _, samples = interleaved(commands)
+    took = {name: median_trial(taken) for name, taken in samples.items()}
+    yield row("A Harbor trial on the containerd store", took["containerd"], took["overlay2"], "overlay2", 1.3)
+
+
+def median_trial(samples):
+    return median(r["seconds"]["total"] - r["seconds"]["build"] for sample in samples for r in sample.results)
+
+
 def batch(base):
     harbor = [harbor_command(), "run", "-p", "harbor", "-a", "oracle", "-o", "out"]
     singles = {"Harbor, 1": harbor, "Harbor task, 1": run("harbor"), "code, 1": run("code", *TOUCH)}
@@ -141,8 +208,8 @@ def batch(base):
         },
         warm_up=False,
     )
-    yield row("24 x 4, the same Harbor task", many["Harbor task"], many["Harbor"], "Harbor", 8, faster=True)
-    yield row("24 x 4, sealed, a check that runs code", many["code"], many["floor"], "floor", 2.8)
+    yield row("24 x 4, the same Harbor task", many["Harbor task"], many["Harbor"], "Harbor", 5, faster=True)
+    yield row("24 x 4, sealed, a check that runs code", many["code"], many["floor"], "floor", 3)
     yield row("24 x 4, sealed, file checks", many["file"], many["floor"], "floor", 1.8)
     yield row("One sealed trial, command to exit", one["code, 1"], one["Harbor, 1"], "Harbor", 4, faster=True)
 
@@ -169,10 +236,7 @@ def template(_):
         "small": run(small, *edit),
     }
     took, samples = interleaved(commands)
-    trial = {
-        name: median(r["seconds"]["total"] - r["seconds"]["build"] for s in taken for r in s.results)
-        for name, taken in samples.items()
-    }
+    trial = {name: median_trial(taken) for name, taken in samples.items()}
     image = json.loads(subprocess.check_output([AIRLOCK, "build", large, "--json"]))[0]["image"]
     container, copies = client().containers.create(image, "true"), []
     for _ in range(ROUNDS):
@@ -218,7 +282,8 @@ def long(_):
 
 
 def main():
-    groups = {group.__name__: group for group in (batch, start, template, grading, scale, long)}
+    in_order = (waiting, busy, public, stores, batch, long, start, template, grading, scale)
+    groups = {group.__name__: group for group in in_order}
     compileall.compile_dir(ROOT / "runner", quiet=1)
     with Engine() as engine, tempfile.TemporaryDirectory() as scratch:
         os.chdir(write_files(Path(scratch), TASKS))

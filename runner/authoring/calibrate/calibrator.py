@@ -18,7 +18,7 @@ from runner.grading.classes import classify
 from runner.grading.grader import Grader
 from runner.grading.judge import NO_JUDGE, Judge
 from runner.results import Grade
-from runner.run.capacity import Capacity
+from runner.sandbox.capacity import Capacity
 from runner.sandbox.protocols import Backend
 from runner.sandbox.task_image import TaskImage
 from runner.task.checks import BaseCheck

@@ -15,7 +15,7 @@ from runner.authoring.from_commit.make import CommitResult, SharedResources, dro
 from runner.authoring.from_commit.options import FLAG_FOR_CAUSE, Cause, FromCommitOptions, UnsuitableCommit
 from runner.files import cache_dir, digest, read_text, require_new_folder, write_text
 from runner.report.formatting import TextTable
-from runner.run.capacity import Capacity
+from runner.sandbox.capacity import Capacity
 from runner.task.model import TaskSpec
 from runner.text import counted
 

@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from copy import copy
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
+from pathlib import Path
 
 from runner.grading.checks import run_checks
 from runner.grading.control_cache import ControlCache
 from runner.grading.hardening.debian_packages import STATUS_FILE, keep_installed_packages
+from runner.grading.hardening.downloads import saved_downloads
 from runner.grading.hardening.evidence import is_tampering
 from runner.grading.hardening.locations import PROVIDED
 from runner.grading.hardening.policy import MAX_ATTEMPTS, policy_of_reference
@@ -29,6 +31,7 @@ from runner.text import listed
 
 _DEPENDENCIES = "dependencies"
 _POLICY = "policy"
+_Solve = Callable[[float], AbstractContextManager[Submission]]
 
 
 class VerifierGuard:
@@ -38,7 +41,7 @@ class VerifierGuard:
         self,
         mode: Hardened,
         rules: WithholdingRules,
-        solve: Callable[[float], AbstractContextManager[Submission]] | None,
+        solve: _Solve | None,
     ) -> None:
         """`solve` runs the reference solution, if there is one, in a sandbox that lives that much longer."""
         self._mode = mode
@@ -50,6 +53,9 @@ class VerifierGuard:
         self._is_trace_complete = True
         self.dependencies = self._cache.read(_DEPENDENCIES, Dependencies) or self._trace()
         self.policy = self._cache.read(_POLICY, Policy) or self._find_policy(solve)
+        self._downloads = saved_downloads(
+            self._task_image, self.dependencies, partial(self._passes_with, solve)
+        )
 
     def select(self, submission: Submission, policy: Policy | None = None) -> Selection:
         """Returns the Selection of a submission, with the changes to undo outside the workspace too."""
@@ -58,6 +64,8 @@ class VerifierGuard:
             selection.reverts = self._reverts(
                 selection, submission, submission.snapshot, policy or self.policy
             )
+            # The reference finds the policy without them, as Harbor would grade it.
+            selection.reverts.downloads = None if policy else self._downloads
         return selection
 
     def select_again(self, submission: Submission, failed: Selection) -> Selection | None:
@@ -155,7 +163,7 @@ class VerifierGuard:
             self._cache.write(_DEPENDENCIES, trace.dependencies)
         return trace.dependencies
 
-    def _find_policy(self, solve: Callable[[float], AbstractContextManager[Submission]] | None) -> Policy:
+    def _find_policy(self, solve: _Solve | None) -> Policy:
         spec = self._mode.spec
         # The agent's processes could reach into those of a verifier that is not root.
         may_see_processes = (spec.grader_user or str(self._task_image.layout.uid)) in ("root", "0")
@@ -168,6 +176,16 @@ class VerifierGuard:
         if policy and self._is_trace_complete:
             self._cache.write(_POLICY, policy)
         return policy or without_reference
+
+    def _passes_with(self, solve: _Solve | None, downloads: Path) -> bool:
+        """Tells whether the reference solution, if there is one, passes with these saved downloads."""
+        if solve is None:
+            return True
+        with solve(0) as submission:
+            selection = self.select(submission, self.policy)
+            if selection.reverts:
+                selection.reverts.downloads = downloads
+            return run_checks(selection, submission).passed
 
     def _grade(self, submission: Submission, policy: Policy) -> tuple[bool, Reverts]:
         selection = self.select(submission, policy)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from runner.grading.rules import Reason
@@ -98,6 +99,8 @@ class Reverts:
     # The published files of these versions take the place of the image's.
     releases: Sequence[Releases] = ()
     sharing: Sharing | None = None
+    # This archive holds what the verifier downloaded when it ran without an agent.
+    downloads: Path | None = None
 
     def reported(self) -> dict[Reason, list[str]]:
         """Returns the paths that could explain a failure, with the likeliest first."""

@@ -68,7 +68,9 @@ class Process:
 
 def tools(backend: Backend) -> Upload:
     """Returns an upload that puts strace, find and grep from Airlock's base image into FOLDER."""
-    with backend.start_one(SandboxSpec(backend.base_image(), 2 * _COPY_SECONDS)) as sandbox:
+    # Under Podman, only a root with capabilities can write to the top folder.
+    spec = SandboxSpec(backend.base_image(), 2 * _COPY_SECONDS, has_capabilities=True)
+    with backend.start_one(spec) as sandbox:
         done = sandbox.exec(_COPY_TOOLS, Deadline(_COPY_SECONDS))
         if done.code != 0:
             raise Fault("engine", f"could not copy strace from the base image: {tail(done.output)}")

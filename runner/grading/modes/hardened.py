@@ -1,12 +1,12 @@
 """Defines hardened grading, which is the default for Harbor's tasks. See the package `hardening`."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 from runner.errors import Fault
 from runner.grading.hardening import undo
+from runner.grading.hardening.download_upload import add_downloads
 from runner.grading.hardening.records import Reverts
 from runner.grading.hardening.releases import published_files
 from runner.grading.modes.base import StartRequest, grader_upload
@@ -16,6 +16,7 @@ from runner.grading.selection import Selection
 from runner.sandbox.apply import UnappliableChanges
 from runner.sandbox.archive import Upload
 from runner.sandbox.changes import Changes
+from runner.sandbox.model import UploadRefused
 from runner.sandbox.protocols import Sandbox
 from runner.sandbox.submission import Submission
 
@@ -37,11 +38,8 @@ class Hardened(Live):
     def make_submission(self, changes: Changes, sandbox: Sandbox, is_reproducible: bool) -> Submission:
         if changes.too_large:
             return Submission(changes, live=sandbox)
-        # Both mostly wait for the engine.
-        with ThreadPoolExecutor(1) as pool:
-            written = pool.submit(sandbox.written_paths)
-            snapshot = sandbox.snapshot()
-        return Submission(changes, snapshot, live=sandbox, written_paths=frozenset(written.result()))
+        snapshot = sandbox.snapshot()
+        return Submission(changes, snapshot, live=sandbox, written_paths=frozenset(sandbox.written_paths()))
 
     def open_sandbox(self, request: StartRequest) -> Sandbox:
         reverts = request.selection.reverts
@@ -57,6 +55,10 @@ class Hardened(Live):
         if reverts.releases:
             sandbox.upload(published_files(self.task_image, reverts.releases))
         undo.finish(sandbox, reverts)
+        if reverts.downloads:
+            # The agent's files may be in the way, and the verifier then downloads for itself.
+            with suppress(UploadRefused):
+                add_downloads(self.task_image, sandbox, reverts.downloads)
         return sandbox
 
     def withheld(self, selection: Selection) -> dict[Reason, list[str]]:

@@ -1,5 +1,8 @@
 """Defines sealed grading, which is the default mode."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from runner.grading.modes.base import Mode, StartRequest
 from runner.grading.rules import Reason
 from runner.grading.selection import Selection
@@ -20,6 +23,15 @@ class Sealed(Mode):
     @property
     def guards_harness(self) -> bool:
         return any(check.runs_code for check in self.spec.checks)
+
+    @contextmanager
+    def agent_stopped(self, sandbox: Sandbox) -> Iterator[None]:
+        """Pauses the sandbox for good, which is quicker than a kill. Its removal then ends the processes."""
+        if sandbox.halted or not sandbox.is_running:
+            sandbox.kill()
+        else:
+            sandbox.set_paused(True)
+        yield
 
     def make_submission(self, changes: Changes, sandbox: Sandbox, is_reproducible: bool) -> Submission:
         return Submission(changes)

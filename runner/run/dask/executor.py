@@ -6,7 +6,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,6 +18,7 @@ from runner.run.dask.transfer import pack, unpack
 from runner.run.executor import wait_until
 from runner.run.plan import StoredRun
 from runner.run.settings import RunSettings
+from runner.sandbox.capacity import Reservation
 from runner.store import TrialPaths
 from runner.task.model import Task
 from runner.text import one_line
@@ -60,7 +61,7 @@ class DaskExecutor:
         self._spent_by_worker: dict[str, float] = {}
         self._closed = threading.Event()
 
-    def prepare(self, stored: StoredRun, tasks: Sequence[Task]) -> int:
+    def prepare(self, stored: StoredRun, tasks: Sequence[Task], trials: int) -> int:
         if not self._wait_for_workers():
             raise Fault(
                 "engine", "The cluster has no worker. Start one with `dask worker ADDRESS`, and resume."
@@ -74,7 +75,11 @@ class DaskExecutor:
         self._client.register_plugin(worker.RunOnWorker(self._plugin_name, inputs.getvalue(), self._settings))
         self._exchange_spending()
         threading.Thread(target=self._watch_cluster, daemon=True).start()
-        return self._settings.jobs or sum(self._client.nthreads().values())
+        return min(self._settings.jobs or sum(self._client.nthreads().values()), trials)
+
+    def reserve(self, task: Task, *, may_share: bool) -> AbstractContextManager[Reservation]:
+        """Each worker reserves room on its own engine."""
+        return nullcontext(Reservation())
 
     def run(self, job: TrialJob) -> Result:
         try:

@@ -127,7 +127,8 @@ class RunOnWorker(WorkerPlugin):
             request.grades_stored_work,
         )
         try:
-            error = executor.run(job).error
+            with executor.reserve(job.task, may_share=False):
+                error = executor.run(job).error
         except Interrupted:
             # Unless the worker is shutting down, the money ran out. The client still gets the recording.
             executor.backend.check_open()

@@ -7,17 +7,17 @@ from functools import partial
 
 from docker.types import Mount
 
-from runner.sandbox.docker import cleanup, doctor, volumes
+from runner.sandbox.docker import cgroup, cleanup, doctor, volumes
 from runner.sandbox.docker.base_image import ensure_base
 from runner.sandbox.docker.build_container import run_alone
 from runner.sandbox.docker.container import Container, read_only
 from runner.sandbox.docker.container_options import ContainerOptions
 from runner.sandbox.docker.engine import Engine
-from runner.sandbox.docker.image_store import remove_image
+from runner.sandbox.docker.image_store import is_snapshot, remove_image
 from runner.sandbox.docker.images import ensure_image, ensure_service_image, missing_images
 from runner.sandbox.docker.sandbox import DockerSandbox, SharedNetwork
 from runner.sandbox.docker.services import RunningServices
-from runner.sandbox.docker.snapshots import is_snapshot, restore_volumes
+from runner.sandbox.docker.snapshots import restore_volumes
 from runner.sandbox.docker.space import warn_of_low_disk
 from runner.sandbox.model import (
     BuiltImage,
@@ -57,6 +57,9 @@ class DockerBackend(Backend):
     @property
     def memory_bytes(self) -> int:
         return int(self.engine.info["MemTotal"])
+
+    def available_memory(self) -> int | None:
+        return cgroup.available_memory() if cgroup.is_readable(self.engine) else None
 
     def build(self, task: Task) -> BuiltImage:
         return ensure_image(self.engine, task)
@@ -101,6 +104,12 @@ class DockerBackend(Backend):
                 else:
                     own_mode = "none" if network == "none" else "open"
                     options = replace(options, network=own_mode, shares_network=len(specs) > 1)
+                # A network, a volume or a snapshot can go only after its containers, and so can the
+                # container that another has joined under Podman.
+                is_awaited = (
+                    services or joined or options.volumes_from or spec.snapshot or self.engine.is_podman
+                )
+                options = replace(options, is_removed_behind=not is_awaited)
                 mounts = self._cached_volumes(spec)
                 if services:
                     options = services.options_for_main(options)
@@ -175,7 +184,8 @@ class DockerBackend(Backend):
     def _options(self, spec: SandboxSpec, joined: DockerSandbox | None) -> ContainerOptions:
         held = [volume for volume in spec.volumes if volume.name in self._volume_holders]
         return ContainerOptions(
-            lifetime=spec.lifetime,
+            lifetime=spec.lifetime + spec.may_wait,
+            may_wait=spec.may_wait,
             limits=spec.limits,
             has_hosts_file=True,
             has_capabilities=spec.has_capabilities,

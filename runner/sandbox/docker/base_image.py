@@ -6,10 +6,11 @@ from runner.files import bundled
 from runner.sandbox.docker import dockerfile
 from runner.sandbox.docker.dockerfile_build import build_dockerfile
 from runner.sandbox.docker.engine import Engine
-from runner.sandbox.docker.image_store import BASE_REPOSITORY, pull
+from runner.sandbox.docker.image_store import BASE_REPOSITORY
+from runner.sandbox.docker.registry import pull
 from runner.task.tree import Tree, read_tree, tree_digest
+from runner.text import one_line
 
-_REGISTRY_ANSWER_SECONDS = 6
 _BUILD_SECONDS = 3600
 
 
@@ -39,13 +40,15 @@ def _build(engine: Engine, name: str) -> None:
     lines = dockerfile.text_of(_context()).splitlines()
     parent = next(line.split()[1] for line in lines if line.startswith("FROM "))
     engine.notify("Building the base image. This happens once.")
-    if engine.has_image(parent) or pull(engine, parent, _REGISTRY_ANSWER_SECONDS) is None:
+    failure = None if engine.has_image(parent) else pull(engine, parent)
+    if failure is None:
         build_dockerfile(engine, _context(), name, _BUILD_SECONDS)
         return
     # Few machines need this, and importing python-debian would slow the start of every run.
     from runner.sandbox.docker.bootstrap import bootstrap
 
     engine.notify(
-        f"No registry serves {parent}, so Debian is bootstrapped from this machine's package mirror."
+        f"{parent} cannot be pulled ({one_line(failure, 120)}), "
+        "so Debian is bootstrapped from this machine's package mirror."
     )
     bootstrap(engine, _context(), name, _BUILD_SECONDS)

@@ -12,10 +12,10 @@ from typing import Any
 from docker.errors import APIError, NotFound
 
 from runner.sandbox.docker.engine import Engine
-from runner.sandbox.docker.image_store import REPOSITORIES, SNAPSHOT_REPOSITORY
-from runner.sandbox.docker.owner import IMAGE_LABEL, OWNER_LABEL, is_abandoned, is_airlock_container, scope
+from runner.sandbox.docker.image_store import REPOSITORIES, is_snapshot, repository_of
+from runner.sandbox.docker.owner import IMAGE_LABEL, OWNER_LABEL, is_abandoned, is_airlock_container
 from runner.sandbox.docker.volumes import COMPLETE_SUFFIX, volume_owner
-from runner.sandbox.model import CleanOptions, Removed
+from runner.sandbox.model import CleanOptions, Removed, scope
 from runner.text import counted
 
 
@@ -136,12 +136,12 @@ def _unused_images(api: Any, snapshot_cutoff: float) -> Iterator[_Leftover]:
             continue
         for name in image["RepoTags"] or []:
             # Users' own images inherit the label from ours, so the name decides too.
-            if name.rpartition(":")[0] in REPOSITORIES:
+            if repository_of(name) in REPOSITORIES:
                 yield _Leftover("image", name, image["Created"], partial(api.remove_image, name))
 
 
 def _is_snapshot(image: dict[str, Any]) -> bool:
-    return any(name.rpartition(":")[0] == SNAPSHOT_REPOSITORY for name in image["RepoTags"] or [])
+    return any(map(is_snapshot, image["RepoTags"] or []))
 
 
 def _layers_of(api: Any, image: dict[str, Any]) -> tuple[str, ...]:

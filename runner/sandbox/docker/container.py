@@ -1,6 +1,5 @@
 """Creates, starts and kills one Docker container, and copies files in and out of it."""
 
-import io
 import math
 import shlex
 import threading
@@ -8,7 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from http import HTTPStatus
-from typing import IO, Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self
 
 from docker.errors import APIError
 from docker.types import Mount
@@ -16,18 +15,19 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt, stop_af
 
 from runner.errors import Fault
 from runner.results import Stop
-from runner.sandbox.archive import Member, Upload, members
+from runner.sandbox.archive import Member, Upload
 from runner.sandbox.docker.container_options import ContainerOptions, host_config
-from runner.sandbox.docker.engine import Engine, api_url
-from runner.sandbox.docker.owner import IMAGE_LABEL, OWNER_LABEL, container_name, scope, this_process
+from runner.sandbox.docker.download import download
+from runner.sandbox.docker.engine import Engine
+from runner.sandbox.docker.owner import IMAGE_LABEL, OWNER_LABEL, container_name, this_process
 from runner.sandbox.docker.stream import Stream
+from runner.sandbox.docker.usage import Usage
+from runner.sandbox.model import scope
 from runner.sandbox.protocols import FileSource
 
 _HOSTNAME = "airlock"
 _HOSTS_FILE = f"127.0.0.1 localhost {_HOSTNAME}\n::1 localhost\n"
-_DOWNLOAD_PURPOSE = "copy files out of a container"
-# The engine reports these as errors of its own, although they only mean that there is no such path.
-_BAD_PATH_ERRORS = ("not a directory", "too many links", "too many levels")
+_POLL_SECONDS = 0.02
 
 
 def read_only(volume: str, path: str) -> Mount:
@@ -70,11 +70,13 @@ class Container(FileSource):
         # This is set if a stall may have harmed a command, so that a failure in the container proves nothing.
         self.disturbance: Fault | None = None
         self.has_run_command = False
+        self.is_removed = False
         # The disk limit needs the free room on the engine's disk when it was set, and Airlock's own writes.
         self.free_bytes_at_start: int | None = None
         self.bytes_uploaded = 0
-        self.peak_memory = 0
-        self.cpu_seconds = 0.0
+        # This is the kernel's line about the root file system, from before any command has run. Only
+        # the containerd store needs it.
+        self.root_mount = ""
         self._is_killed = False
         self._kill_lock = threading.Lock()
         self._started_at: _StartTime | None = None
@@ -83,13 +85,18 @@ class Container(FileSource):
             # The engine writes this file only for a container with networking.
             self._files["/etc/hosts"] = _HOSTS_FILE
         self.mounts = mounts
-        engine.create_container(self.name, self._config(mounts))
+        container_id = engine.create_container(self.name, self._config(mounts))
+        self.usage = Usage(engine, container_id, self.options)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.engine.remove_container(self.name)
+        self.is_removed = True
+        if self.options.is_removed_behind:
+            self.engine.remove_container_behind(self.name)
+        else:
+            self.engine.remove_container(self.name)
 
     @property
     def _main_process_writes_files(self) -> bool:
@@ -139,8 +146,13 @@ class Container(FileSource):
         writes = " && ".join(f"printf %s {shlex.quote(text)} >{path}" for path, text in self._files.items())
         with closing(self.attach()) as stream:
             self._start_main_process()
-            exit_code = stream.ask(f"{writes}; echo $?; exit\n".encode(), self.engine.api.timeout)
-            if exit_code != b"0\n":
+            look = "read -r mount </proc/self/mountinfo" if self.engine.uses_containerd_store else "mount="
+            script = f'{look}; {writes}; echo "$? $mount"; exit\n'
+            answer = stream.ask(script.encode(), self.engine.api.timeout).decode(errors="replace")
+            exit_code, _, mount = answer.partition(" ")
+            if not self.has_run_command:
+                self.root_mount = mount
+            if exit_code != "0":
                 self._upload_files()
 
     def _start_main_process(self) -> None:
@@ -149,6 +161,7 @@ class Container(FileSource):
             api.start(self.name)
         self._is_killed = False
         self.halted = None
+        self.usage.begin()
 
     def _upload_files(self) -> None:
         if self._files:
@@ -174,6 +187,7 @@ class Container(FileSource):
         with self._kill_lock, self.engine.calling("kill a container") as api:
             if self._is_killed:
                 return
+            self.usage.read_cgroup()
             try:
                 api.kill(self.name)
             except APIError as error:
@@ -182,6 +196,12 @@ class Container(FileSource):
                     raise
             api.wait(self.name, timeout=api.timeout)
             self._is_killed = True
+            # Podman unmounts the files a moment later, which would cut a copy of them short.
+            give_up_at = time.monotonic() + api.timeout
+            while (
+                self.engine.is_podman and self.state["Status"] != "exited" and time.monotonic() < give_up_at
+            ):
+                time.sleep(_POLL_SECONDS)
 
     def halt(self, reason: Stop) -> None:
         """Kills the container for passing a limit. Any thread may call this, and the first reason stays."""
@@ -224,19 +244,6 @@ class Container(FileSource):
         """This is the `State` part of `inspect`. Each use asks the engine."""
         return dict(self.inspect()["State"])
 
-    def record_usage(self, memory: int, cpu_nanoseconds: int) -> None:
-        """Updates `peak_memory` and `cpu_seconds` with a new reading."""
-        self.peak_memory = max(self.peak_memory, memory)
-        self.cpu_seconds = max(self.cpu_seconds, round(cpu_nanoseconds / 1e9, 3))
-
-    def sample_usage(self) -> None:
-        """Records the engine's figures for memory and CPU time. It takes up to a second to answer."""
-        with self.engine.calling("measure a container") as api:
-            stats = api.stats(self.name, stream=False, one_shot=True)
-        memory = stats.get("memory_stats") or {}
-        cpu = (stats.get("cpu_stats") or {}).get("cpu_usage") or {}
-        self.record_usage(memory.get("max_usage") or memory.get("usage", 0), cpu.get("total_usage", 0))
-
     def ran_out_of_memory(self) -> bool:
         # Until the container stops, older engines report this only in their events.
         return bool(self.state["OOMKilled"]) or bool(self.events("oom"))
@@ -277,25 +284,7 @@ class Container(FileSource):
             api.put_archive(self.name, folder, counted_chunks())
 
     def download(self, path: str) -> Iterator[Member]:
-        with self.engine.calling(_DOWNLOAD_PURPOSE) as api:
-            response = api.get(
-                api_url(api, f"/containers/{self.name}/archive"),
-                params={"path": path.encode(errors="surrogateescape")},
-                headers={"Accept-Encoding": "identity"},
-                stream=True,
-                timeout=api.timeout,
-            )
-            with response:
-                if not response.ok:
-                    # The engine gives the same answer for a missing path and a missing container.
-                    if self.state["Status"] in ("removing", "dead"):
-                        raise Fault("engine", "a container was removed from outside Airlock", transient=True)
-                    if response.status_code == HTTPStatus.NOT_FOUND:
-                        return
-                    if any(error in response.text for error in _BAD_PATH_ERRORS):
-                        return
-                    api._raise_for_status(response)
-                yield from members(cast(IO[bytes], _DownloadBody(response.raw, self.engine)))
+        return download(self.engine, self.name, path)
 
     def commit(self, name: str, comment: str = "") -> str:
         """Saves the container's files as the image `name`, and returns that image's id."""
@@ -307,21 +296,3 @@ class Container(FileSource):
         config = {"Entrypoint": [], "Cmd": ["sh"], "Labels": labels}
         with self.engine.calling("save an image", timeout="long") as api:
             return str(api.commit(self.name, repository, tag, message=comment, conf=config)["Id"])
-
-
-class _DownloadBody(io.RawIOBase):
-    """Reads the body of a download, and turns a broken connection into a Fault of the engine.
-
-    The caller of `Container.download` reads each file in its own code, outside that method's error handling.
-    """
-
-    def __init__(self, source: IO[bytes], engine: Engine) -> None:
-        self._source = source
-        self._engine = engine
-
-    def read(self, size: int = -1) -> bytes:
-        with self._engine.calling(_DOWNLOAD_PURPOSE):
-            if data := self._source.read(size):
-                return data
-        # A whole archive has an end marker, and its reader stops there.
-        raise Fault("engine", "the engine cut a copy of files short", transient=True)

@@ -11,7 +11,12 @@ from runner.task.services import ServiceLimits
 
 # On cgroup v2, older runtimes turn this into the weight that a container has by default.
 _SHARES_PER_CPU = 2560
+_MIN_SHARES = 2
 _MAX_SHARES = 1 << 18
+# A container that yields gets this many times less of a busy CPU than another.
+_YIELDING_FACTOR = 32
+# If the engine's machine runs out of memory, the kernel then kills a trial's process, and not the engine.
+_OOM_SCORE = 500
 _LOG_ROTATION = {"max-size": "2m", "max-file": "2"}
 
 
@@ -36,6 +41,8 @@ class ContainerOptions:
     lifetime: float = 3600
     # Only Airlock's own work runs without limits.
     limits: Limits | ServiceLimits | None = None
+    # This is as in SandboxSpec, but is a part of `lifetime` already.
+    may_wait: float = 0
     # This is `none`, `open`, or one of Docker's own network modes.
     network: str = "none"
     # With this set, `network` is the first of these, and only `set_online` leads to the outside.
@@ -63,6 +70,8 @@ class ContainerOptions:
     # These text files exist once the container has started. The keys are absolute paths.
     files: Mapping[str, str] = field(default_factory=dict)
     has_owner_label: bool = True
+    # With this set, the end of its `with` block only begins its removal, which takes as long as an exec.
+    is_removed_behind: bool = False
     # With this set, `Container.log` returns the end of what the main process printed.
     keeps_log: bool = False
 
@@ -81,9 +90,10 @@ def host_config(engine: Engine, options: ContainerOptions, mounts: Sequence[Moun
     inspected = options.sees_processes_of
     private = options.private
     dropped = None if options.allows_raw_sockets else ["NET_RAW"]
-    resource_limits = _resource_limits(engine, options.limits) if options.limits else {}
+    resource_limits = _resource_limits(engine, options.limits, options.may_wait > 0) if options.limits else {}
     return engine.api.create_host_config(
-        init=True,
+        # Only the first container of a process namespace can have an init.
+        init=not inspected,
         network_mode="default" if options.network == "open" else options.network,
         dns=list(private.name_servers) if private else None,
         extra_hosts=dict(private.extra_hosts) if private else None,
@@ -100,15 +110,25 @@ def host_config(engine: Engine, options: ContainerOptions, mounts: Sequence[Moun
     )
 
 
-def _resource_limits(engine: Engine, limits: Limits | ServiceLimits) -> dict[str, int | None]:
-    # The engine refuses a CPU limit above what it has.
-    cpus = min(limits.cpus, float(engine.info["NCPU"]))
+def usable_cpus(engine: Engine, limits: Limits | ServiceLimits) -> float:
+    """The engine refuses a CPU limit above what it has."""
+    return min(limits.cpus, float(engine.info["NCPU"]))
+
+
+def cpu_shares(cpus: float, *, yields: bool) -> int:
+    """Without these, a trial of four CPUs would get no more of a busy engine than a trial of one."""
+    shares = min(int(cpus * _SHARES_PER_CPU), _MAX_SHARES)
+    return max(shares // _YIELDING_FACTOR, _MIN_SHARES) if yields else shares
+
+
+def _resource_limits(engine: Engine, limits: Limits | ServiceLimits, yields: bool) -> dict[str, int | None]:
+    cpus = usable_cpus(engine, limits)
     return {
         "mem_limit": limits.memory,
         "memswap_limit": limits.memory,
         "nano_cpus": int(cpus * 1e9),
-        # Otherwise a trial of four CPUs would get no more of a busy engine than a trial of one.
-        "cpu_shares": min(int(cpus * _SHARES_PER_CPU), _MAX_SHARES),
+        "cpu_shares": cpu_shares(cpus, yields=yields),
+        "oom_score_adj": _OOM_SCORE,
         "pids_limit": limits.pids,
         "shm_size": limits.shm,
     }

@@ -1,7 +1,7 @@
 """Reads the Dockerfile and the .dockerignore of a build context, without the engine."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from docker.utils.build import Pattern
 from docker.utils.fnmatch import fnmatchcase
@@ -56,6 +56,12 @@ def source_images(context: Tree) -> list[str]:
 def needs_buildkit(text: str) -> bool:
     """Returns True if a Dockerfile has a heredoc or a flag that the engine's classic builder lacks."""
     return _BUILDKIT_FEATURE.search(text) is not None
+
+
+def with_global_arguments(text: str, names: Iterable[str]) -> str:
+    """Declares arguments for the FROM lines of a Dockerfile, after its opening comments and directives."""
+    declarations = "".join(f"ARG {name}\n" for name in names)
+    return re.sub(r"\A(\s*#.*\n)*", lambda comments: comments[0] + declarations, text)
 
 
 def insert_after_from(text: str, lines: Sequence[str]) -> str:

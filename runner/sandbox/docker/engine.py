@@ -2,19 +2,24 @@
 
 import http.client
 import os
+import platform
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import docker
 import requests
 import urllib3
+from docker.credentials import StoreError
 from docker.errors import APIError, DockerException, NotFound
 from docker.transport import UnixHTTPAdapter
+from docker.utils import version_lt
 from filelock import FileLock
 
 from runner.errors import Fault, Interrupted
@@ -23,6 +28,7 @@ from runner.text import one_line
 
 ENGINE_ERRORS = (
     DockerException,
+    StoreError,
     requests.RequestException,
     urllib3.exceptions.HTTPError,
     http.client.HTTPException,
@@ -39,6 +45,7 @@ _CLOSING_PING_SECONDS = 0.5
 _REMOVAL_RETRY_SECONDS = 0.02
 _NOTICE_SECONDS = 0.1
 _MAX_CONNECTIONS = 256
+_MAX_REMOVALS_BEHIND = 8
 
 AttachmentKind = Literal["network", "volume"]
 
@@ -48,12 +55,27 @@ def connect(timeout: int = _NORMAL_TIMEOUT_SECONDS, version: str = "auto") -> An
     api = docker.from_env(timeout=timeout, version=version, max_pool_size=_MAX_CONNECTIONS).api
     # Otherwise each request reads the host's proxy settings and .netrc again.
     api.trust_env = False
+    _drop_missing_credential_helpers(api._auth_configs)  # type: ignore[attr-defined]
     adapter = api.get_adapter(api.base_url)
     if isinstance(adapter, UnixHTTPAdapter):
         # All requests share one pool. The SDK would make a new pool and connection for each URL.
         pool_for_url = adapter.get_connection
         adapter.get_connection = lambda *_, **__: pool_for_url(api.base_url)  # type: ignore[method-assign]
     return api
+
+
+def _drop_missing_credential_helpers(config: dict[str, Any]) -> None:
+    """A helper often stays in config.json after its program has gone. Public images need none."""
+
+    def is_installed(helper: str | None) -> bool:
+        return shutil.which(f"docker-credential-{helper}") is not None
+
+    if "credsStore" in config and not is_installed(config["credsStore"]):
+        del config["credsStore"]
+    helpers = config.get("credHelpers") or {}
+    config["credHelpers"] = {host: helper for host, helper in helpers.items() if is_installed(helper)}
+    # The SDK reads the file again if it finds these settings empty.
+    config["auths"] = config.get("auths") or {"registry.invalid": {}}
 
 
 def api_url(api: Any, path: str) -> str:
@@ -84,6 +106,7 @@ class Engine:
         self._notice_thread = ThreadPoolExecutor(1, "notices")
         self._containers: set[str] = set()
         self._being_created: set[str] = set()
+        self._removal_slots = threading.Semaphore(_MAX_REMOVALS_BEHIND)
         # These networks and volumes go with this process. Each is a kind and a name.
         self._attachments: set[tuple[AttachmentKind, str]] = set()
         try:
@@ -100,6 +123,24 @@ class Engine:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @property
+    def is_local(self) -> bool:
+        """This is true if the engine is reached through a socket file, and runs on this host's kernel."""
+        has_socket = self.api.base_url.startswith("http+docker://localhost")
+        return bool(has_socket and self.info.get("KernelVersion") == platform.release())
+
+    @cached_property
+    def is_podman(self) -> bool:
+        with self.calling("read the engine's version") as api:
+            return any("Podman" in part["Name"] for part in api.version().get("Components") or ())
+
+    @property
+    def uses_containerd_store(self) -> bool:
+        return any("io.containerd.snapshotter" in value for _, value in self.info.get("DriverStatus") or ())
+
+    def has_api(self, version: str) -> bool:
+        return not version_lt(self.api.api_version, version)
 
     @contextmanager
     def calling(self, purpose: str, timeout: Literal["short", "normal", "long"] = "normal") -> Iterator[Any]:
@@ -149,15 +190,16 @@ class Engine:
 
     def lock(self, name: str) -> FileLock:
         """Returns a lock for all threads and processes of this machine, so that only one builds `name`."""
-        return FileLock(cache_dir("locks") / digest(self.info.get("ID"), name))
+        # Podman makes up a new id for itself in every answer, so that cannot name the engine.
+        return FileLock(cache_dir("locks") / digest(self.info["Name"], self.info["DockerRootDir"], name))
 
-    def create_container(self, name: str, config: Mapping[str, object]) -> None:
-        """Creates a container that `close` will remove. `config` has the SDK's arguments for that call."""
+    def create_container(self, name: str, config: Mapping[str, object]) -> str:
+        """Creates a container that `close` will remove, from the SDK's arguments, and returns its id."""
         self._containers.add(name)
         self._being_created.add(name)
         try:
             with self.calling("create a container") as api:
-                api.create_container(name=name, use_config_proxy=False, **config)
+                return str(api.create_container(name=name, use_config_proxy=False, **config)["Id"])
         finally:
             self._being_created.discard(name)
 
@@ -167,6 +209,16 @@ class Engine:
             with suppress(NotFound):
                 self._short_api.remove_container(name, force=True, v=True)
             self._containers.discard(name)
+
+    def remove_container_behind(self, name: str) -> None:
+        """Removes a container on another thread. If the engine falls behind with those, the caller waits."""
+
+        def remove() -> None:
+            self.remove_container(name)
+            self._removal_slots.release()
+
+        self._removal_slots.acquire()
+        threading.Thread(target=remove, daemon=True).start()
 
     @contextmanager
     def owning(self, kind: AttachmentKind, name: str) -> Iterator[None]:

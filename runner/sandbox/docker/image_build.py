@@ -11,7 +11,7 @@ from pathlib import Path
 from runner.errors import Fault
 from runner.sandbox.archive import Upload
 from runner.sandbox.clock import Deadline
-from runner.sandbox.docker import host_settings, layer
+from runner.sandbox.docker import host_settings, layer, platforms
 from runner.sandbox.docker.build_container import run_step, start_build_container
 from runner.sandbox.docker.container import Container
 from runner.sandbox.docker.engine import Engine
@@ -49,12 +49,13 @@ def build_task_image(
 ) -> None:
     """Builds the image `name`. At the end, `find_sources` supplies the `sources` of its ImageDetails."""
     seconds = task.spec.limits.build_timeout
-    config = (engine.inspect_image(parent) or {}).get("Config") or {}
+    description = engine.inspect_image(parent) or {}
+    config = description.get("Config") or {}
     deadline = Deadline(seconds)
     # An owner label would be inherited by the image, and by the user's own containers of it.
     with start_build_container(engine, parent, seconds, has_owner_label=False) as root:
         container = root.container
-        _require_shell(root, deadline)
+        _require_shell(root, deadline, platforms.of_image(description))
         upload = Upload()
         layout = plan_layout(container, task, config, upload)
         _require_workdir_outside_volumes(task, layout, config.get("Volumes") or {})
@@ -71,10 +72,15 @@ def build_task_image(
             layer.save_container(container, name, comment)
 
 
-def _require_shell(root: Shell, deadline: Deadline) -> None:
+def _require_shell(root: Shell, deadline: Deadline, platform: str) -> None:
     # If the deadline passed, the next step says so.
-    if root.run("true", deadline).code != 0 and not root.container.halted:
-        raise Fault("build", "the image cannot run `sh` and `sleep`. Use one that has both, for this CPU.")
+    if root.run("true", deadline).code == 0 or root.container.halted:
+        return
+    native = platforms.native(root.container.engine)
+    if platform != native:
+        message = f"the image is for {platform}, and this engine for {native}. {platforms.EMULATION_ADVICE}"
+        raise Fault("build", message)
+    raise Fault("build", "the image cannot run `sh` and `sleep`. Use one that has both.")
 
 
 def _require_workdir_outside_volumes(task: Task, layout: Layout, volumes: Iterable[str]) -> None:

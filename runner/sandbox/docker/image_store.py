@@ -1,4 +1,4 @@
-"""Pulls, imports and removes images, and names the repositories in which Airlock keeps its own."""
+"""Imports and removes images, and names the repositories in which Airlock keeps its own."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -9,8 +9,9 @@ from docker.errors import NotFound
 from runner.errors import Fault
 from runner.files import digest
 from runner.sandbox.docker.container import Container
-from runner.sandbox.docker.engine import ENGINE_ERRORS, Engine, cause_of, connect
-from runner.sandbox.docker.owner import IMAGE_LABEL, scope
+from runner.sandbox.docker.engine import Engine, api_url
+from runner.sandbox.docker.owner import IMAGE_LABEL
+from runner.sandbox.model import scope
 from runner.text import tail
 
 # A task's Dockerfile names this after FROM to start from Airlock's base image.
@@ -33,35 +34,38 @@ def draft_name(name: str) -> str:
     return f"{_DRAFT_REPOSITORY}:{digest(name)}"
 
 
-def pull(engine: Engine, name: str, answer_seconds: int | None = None) -> str | None:
-    """Pulls an image. Returns None if that worked, and otherwise the reason why not.
-
-    `answer_seconds` limits the wait for the registry's first answer.
-    """
-    engine.check_open()
-    try:
-        if answer_seconds:
-            connect(answer_seconds, engine.api.api_version).inspect_distribution(name)
-        for event in engine.api.pull(name, stream=True, decode=True):
-            if "error" in event:
-                return str(event["error"])
-    except ENGINE_ERRORS as error:
-        return cause_of(error)
-    return None
+def repository_of(name: str) -> str:
+    """Returns an image's name without its tag, and without the prefix that Podman puts before it."""
+    return name.rpartition(":")[0].removeprefix("docker.io/library/").removeprefix("localhost/")
 
 
-def flatten(container: Container, name: str, instructions: Iterable[str]) -> None:
+def is_snapshot(name: str) -> bool:
+    return repository_of(name) == SNAPSHOT_REPOSITORY
+
+
+def flatten(
+    container: Container, name: str, instructions: Iterable[str], platform: str | None = None
+) -> None:
     """Saves a container's files as an image of one layer, with no history."""
     with container.engine.calling("flatten an image", timeout="long") as api:
-        import_image(container.engine, api.export(container.name), name, instructions)
+        import_image(container.engine, api.export(container.name), name, instructions, platform)
 
 
-def import_image(engine: Engine, archive: Iterator[bytes], name: str, instructions: Iterable[str]) -> None:
+def import_image(
+    engine: Engine,
+    archive: Iterator[bytes],
+    name: str,
+    instructions: Iterable[str],
+    platform: str | None = None,
+) -> None:
     """Makes an image from a tar archive of its files, and Dockerfile instructions for its settings."""
     repository, _, tag = name.rpartition(":")
     label = f"LABEL {IMAGE_LABEL}={json.dumps(scope())}"
     with engine.calling("import an image", timeout="long") as api:
-        answer = api.import_image_from_data(archive, repository, tag, [*instructions, label])
+        # The SDK's own method takes no platform.
+        settings = {"repo": repository, "tag": tag, "changes": [*instructions, label], "platform": platform}
+        url = api_url(api, "/images/create?fromSrc=-")
+        answer = api._result(api.post(url, data=archive, params=settings, timeout=api.timeout))
     if not engine.has_image(name):
         raise Fault("build", f"the engine could not import {name}: {tail(answer, 300)}")
 

@@ -10,18 +10,17 @@ from typing import Any
 
 from runner.errors import Fault
 from runner.files import digest
-from runner.sandbox.docker import dockerfile
+from runner.sandbox.docker import dockerfile, platforms, registry
 from runner.sandbox.docker.base_image import base_name, ensure_base
 from runner.sandbox.docker.dockerfile_build import build_dockerfile
 from runner.sandbox.docker.engine import Engine
 from runner.sandbox.docker.image_build import ImageDetails, build_task_image
-from runner.sandbox.docker.image_store import BASE_REPOSITORY, DOCKERFILE_REPOSITORY, TASK_REPOSITORY, pull
-from runner.sandbox.docker.owner import scope
+from runner.sandbox.docker.image_store import BASE_REPOSITORY, DOCKERFILE_REPOSITORY, TASK_REPOSITORY
 from runner.sandbox.docker.space import warn_of_low_disk
-from runner.sandbox.model import BuiltImage, ImageSource, Layout
+from runner.sandbox.model import BuiltImage, ImageSource, Layout, scope
 from runner.sandbox.task_image import uses_harbor_paths
 from runner.task.model import Task
-from runner.task.tree import modes_of, tree_digest
+from runner.task.tree import Entry, modes_of, tree_digest
 
 # Raise this whenever the same inputs would give another image. Every user's images are then built again.
 _BUILD_VERSION = 3
@@ -36,7 +35,7 @@ def ensure_image(engine: Engine, task: Task) -> BuiltImage:
         with suppress(Fault):
             _ensure_pulled(engine, task.spec.image)
             task = replace(task, context={})
-    source = ImageSource(task.name, task.spec.image, task.context, task.spec.limits.build_timeout)
+    source = _source_of(engine, task)
     parent = _parent_name(engine, source)
     name = _image_name(task, parent)
     image = _inspect_if_current(engine, source, name)
@@ -57,7 +56,7 @@ def missing_images(engine: Engine, task: Task) -> list[str]:
     """Names what `ensure_image` would build or pull, and does neither."""
     if task.context and task.spec.image and engine.has_image(task.spec.image):
         task = replace(task, context={})
-    source = ImageSource(task.name, task.spec.image, task.context, task.spec.limits.build_timeout)
+    source = _source_of(engine, task)
     own = f"the image of {task.name}"
     if not source.context and not _needs_base(source) and not engine.has_image(str(source.image)):
         return [f"a pull of {source.image}", own]
@@ -68,10 +67,33 @@ def missing_images(engine: Engine, task: Task) -> list[str]:
 
 def ensure_service_image(engine: Engine, source: ImageSource) -> str:
     """Returns the id of a service's image. That is like a parent image, to which nothing is added."""
+    source = _for_engine(engine, source)
     image = engine.inspect_image(_ensure_parent(engine, source, _parent_name(engine, source)))
     if image is None:
         raise Fault("engine", "its image was removed as soon as it was built", transient=True)
     return str(image["Id"])
+
+
+def _source_of(engine: Engine, task: Task) -> ImageSource:
+    spec = task.spec
+    source = ImageSource(task.name, spec.image, task.context, spec.limits.build_timeout, spec.platform)
+    return _for_engine(engine, source)
+
+
+def _for_engine(engine: Engine, source: ImageSource) -> ImageSource:
+    """Returns the source with a `platform` only if that is not the engine's own."""
+    platform = platforms.foreign(engine, source.platform)
+    if platform is None:
+        return replace(source, platform=None)
+    if _needs_base(source):
+        raise Fault(
+            "build",
+            f"Airlock's base image exists only for this engine's {platforms.native(engine)}, and not for "
+            f"{platform}. Name another image, or drop `platform`.",
+        )
+    # One name can stand for an image of each CPU. A build picks one of them, and gives it a name of its own.
+    context = source.context or {"Dockerfile": Entry(f"FROM {source.image}\n".encode())}
+    return replace(source, context=context, platform=platform)
 
 
 def _image_name(task: Task, parent: str) -> str:
@@ -118,7 +140,8 @@ def _parent_name(engine: Engine, source: ImageSource) -> str:
     if source.context:
         # Existing images are named by a digest of exactly these values, including the False.
         base = base_name() if _needs_base(source) else False
-        return f"{DOCKERFILE_REPOSITORY}:{digest(scope(), tree_digest(source.context), base)}"
+        platform = [source.platform] if source.platform else []
+        return f"{DOCKERFILE_REPOSITORY}:{digest(scope(), tree_digest(source.context), base, *platform)}"
     if _needs_base(source):
         return base_name()
     return _ensure_pulled(engine, str(source.image))
@@ -129,10 +152,11 @@ def _ensure_pulled(engine: Engine, name: str) -> str:
     if not engine.has_image(name):
         engine.notify(f"Pulling {name}.")
     with engine.lock(name):
-        failure = None if engine.has_image(name) else pull(engine, name)
+        failure = None if engine.has_image(name) else registry.pull(engine, name)
     image = engine.inspect_image(name)
     if image is None:
-        raise Fault("build", f"could not pull {name}: {failure}. Check the name, or `docker load` the image.")
+        fix = registry.advice(engine, failure or "") or "Check the name, or `docker load` the image."
+        raise Fault("build", f"could not pull {name}: {failure}. {fix}")
     return str(image["Id"])
 
 
@@ -147,5 +171,5 @@ def _ensure_parent(engine: Engine, source: ImageSource, parent: str) -> str:
         with engine.lock(parent):
             if not engine.has_image(parent):
                 engine.notify(f"Building the Dockerfile of {source.title}.")
-                build_dockerfile(engine, source.context, parent, source.build_timeout)
+                build_dockerfile(engine, source.context, parent, source.build_timeout, source.platform)
     return parent

@@ -1,52 +1,47 @@
-"""Saves files as a new layer on top of an image, without a commit.
+"""Saves a container's files as a new layer on top of its image, in the quickest way that is exact.
 
 Storage drivers with no diff of their own walk the whole file system for a commit, which takes many seconds.
-`docker load` takes a new layer at once, and does not open the layers that the engine already has.
 """
 
-import json
-import posixpath
-import tarfile
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
-from pathlib import Path, PurePosixPath
-from typing import Any
+from pathlib import PurePosixPath
 
 from docker.errors import APIError
-from docker.types import Mount
 
 from runner.errors import Fault
-from runner.sandbox.archive import Member, Upload, append, drop_top_folder
+from runner.sandbox.archive import Member
+from runner.sandbox.docker import containerd_layer
 from runner.sandbox.docker.container import Container
 from runner.sandbox.docker.engine import Engine
 from runner.sandbox.docker.image_store import remove_image
-from runner.sandbox.docker.owner import IMAGE_LABEL, scope
-from runner.sandbox.manifest import sha256
-from runner.task.tree import Entry
+from runner.sandbox.docker.layer_folder import driver_folders, layer_reader, mounted_layer, path_of
+from runner.sandbox.docker.layer_load import layer_of, load_layer
 
-# One container reads the layer of another by mounting the driver's folder at this path.
-LAYER_MOUNT_PATH = "/airlock-layer"
 # An idle container has two processes: the init, and its `sleep`.
 _IDLE_PROCESSES = 2
-_DELETION_PREFIX = ".wh."
 
 
 def commits_slowly(engine: Engine) -> bool:
-    return engine.info.get("Driver") in ("fuse-overlayfs", "vfs")
+    """The containerd store is slow too, but it loads a layer only together with its parent's manifest."""
+    return engine.info.get("Driver") in ("fuse-overlayfs", "vfs") and not engine.uses_containerd_store
 
 
-def driver_folders(container_description: Mapping[str, Any]) -> dict[str, str]:
-    """Returns the folders in which the storage driver keeps a container. `UpperDir` has its writes."""
-    driver = container_description.get("GraphDriver") or {}
-    return driver.get("Data") or {}
+def save_container(container: Container, name: str, comment: str = "") -> set[str] | None:
+    """Makes the image `name` from all that a stopped or paused container has written.
 
-
-def save_container(container: Container, name: str, comment: str = "") -> None:
-    """Makes the image `name` from all that a stopped or paused container has written."""
-    if not _save_from_driver_folder(container, name, comment):
+    Returns the absolute paths that the container wrote or deleted, if they were seen on the way.
+    """
+    engine = container.engine
+    written = None
+    if folder := driver_folders(container, container.inspect()).get("UpperDir"):
+        if engine.uses_containerd_store:
+            written = containerd_layer.save(container, folder, name, comment)
+        elif engine.info.get("Driver") == "fuse-overlayfs":
+            written = _save_from_fuse_folder(container, folder, name, comment)
+    if written is None:
         container.commit(name, comment)
+    return written
 
 
 def save_paths(container: Container, parent: str, paths: Sequence[str], name: str, comment: str) -> bool:
@@ -54,24 +49,8 @@ def save_paths(container: Container, parent: str, paths: Sequence[str], name: st
 
     Nothing under `paths` may have been deleted from the parent.
     """
-    return _load_layer(container.engine, parent, _download_paths(container, paths), name, comment)
-
-
-def paths_in_layer(container: Container) -> set[str] | None:
-    """Returns the absolute paths that a container wrote or deleted, or None if the driver hides them."""
-    description = container.inspect()
-    folder = driver_folders(description).get("UpperDir")
-    if not folder:
-        return None
-    paths = set()
-    with suppress(Fault), _layer_reader(container.engine, description["Image"], folder) as reader:
-        for member, _ in _mounted_layer(reader):
-            parent, name = posixpath.split(f"/{member.name}")
-            # A name with the prefix twice marks a folder that was made again, and is no file.
-            if not name.startswith(_DELETION_PREFIX * 2):
-                paths.add(posixpath.join(parent, name.removeprefix(_DELETION_PREFIX)))
-        return paths or None
-    return None
+    with layer_of(_download_paths(container, paths)) as layer:
+        return load_layer(container.engine, parent, layer, name, comment)
 
 
 def has_processes(container: Container) -> bool:
@@ -83,76 +62,31 @@ def has_processes(container: Container) -> bool:
     return True
 
 
-def _load_layer(engine: Engine, parent: str, members: Iterator[Member], name: str, comment: str = "") -> bool:
-    """Makes the image `name` from `parent` and a layer of `members`. Returns False if that is refused."""
-    description = engine.inspect_image(parent) or {}
-    with tempfile.TemporaryDirectory() as scratch:
-        layer_file = Path(scratch, "layer.tar")
-        layer_ids = [*description["RootFS"]["Layers"], _write_layer(members, layer_file)]
-        labels = (description["Config"].get("Labels") or {}) | {IMAGE_LABEL: scope()}
-        config = {
-            "architecture": description["Architecture"],
-            "os": description["Os"],
-            "created": datetime.now(UTC).isoformat(),
-            "comment": comment,
-            "config": description["Config"] | {"Entrypoint": [], "Cmd": ["sh"], "Labels": labels},
-            "rootfs": {"type": "layers", "diff_ids": layer_ids},
-        }
-        # Every layer needs a file's name, but the engine opens only that of the layer which it lacks.
-        layer_files = [layer_file.name] * len(layer_ids)
-        manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": layer_files}]
-        upload = Upload()
-        upload.file("config.json", json.dumps(config))
-        upload.file("manifest.json", json.dumps(manifest))
-        with engine.calling("load an image", timeout="long") as api, suppress(APIError):
-            upload.entry(layer_file.name, Entry(layer_file))
-            # The load is finished once all of its progress messages have been read.
-            list(api.load_image(upload.chunks()))
-    return engine.has_image(name)
+def _save_from_fuse_folder(container: Container, folder: str, name: str, comment: str) -> set[str] | None:
+    """Loads the folder of fuse-overlayfs as a new layer. Returns its paths, or None if that does not work.
 
-
-def _save_from_driver_folder(container: Container, name: str, comment: str) -> bool:
-    """Loads the driver's folder of the container's writes as a new layer.
-
-    Only fuse-overlayfs needs this. A commit there is slow, and brings back the files of a folder that was
-    deleted and made again. Returns False on other drivers, or if it does not work.
+    A commit there is slow, and brings back the files of a folder that was deleted and made again.
     """
     engine = container.engine
-    if engine.info.get("Driver") != "fuse-overlayfs":
-        return False
-    folder = driver_folders(container.inspect()).get("UpperDir")
-    if not folder:
-        return False
     if has_processes(container):
         # Writes to an open file may not have reached the driver's folder. A commit reads each changed file
         # through the driver, which flushes it.
         remove_image(engine, container.commit(name))
-    image = container.inspect()["Image"]
-    with suppress(Fault), _layer_reader(engine, image, folder) as reader:
-        return _load_layer(engine, image, _mounted_layer(reader), name, comment)
-    return False
+    paths = set()
 
-
-def _layer_reader(engine: Engine, image: str, folder: str) -> Container:
-    """Returns a container that never starts, and has the driver's folder at LAYER_MOUNT_PATH."""
-    return Container(engine, image, mounts=[Mount(LAYER_MOUNT_PATH, folder, "bind", read_only=True)])
-
-
-def _mounted_layer(reader: Container) -> Iterator[Member]:
-    """Yields the driver's folder that `reader` has mounted, in the format of an image's layer."""
-    # The empty name is that of the folder itself.
-    seen = {""}
-    for member, content in reader.download(LAYER_MOUNT_PATH):
-        drop_top_folder(member)
-        # The driver marks a deletion with the device 0:0, and an image marks it with a file named .wh.NAME.
-        if member.ischr() and member.devmajor == member.devminor == 0:
-            folder, file = posixpath.split(member.name)
-            member.name = posixpath.join(folder, _DELETION_PREFIX + file)
-            member.type = tarfile.REGTYPE
-        # The driver marks a new folder in both ways, and the engine refuses a name that comes twice.
-        if member.name not in seen:
-            seen.add(member.name)
+    def listed(members: Iterator[Member]) -> Iterator[Member]:
+        for member, content in members:
+            paths.add(path_of(member))
             yield member, content
+
+    with (
+        suppress(Fault),
+        layer_reader(container, folder) as reader,
+        layer_of(listed(mounted_layer(reader))) as layer,
+    ):
+        if load_layer(engine, reader.image, layer, name, comment):
+            return set(filter(None, paths))
+    return None
 
 
 def _download_paths(container: Container, paths: Sequence[str]) -> Iterator[Member]:
@@ -169,14 +103,3 @@ def _download_paths(container: Container, paths: Sequence[str]) -> Iterator[Memb
             if member.islnk():
                 member.linkname = str(prefix / member.linkname)
             yield member, content
-
-
-def _write_layer(members: Iterator[Member], file: Path) -> str:
-    """Writes a layer's tar file, and returns the layer's id."""
-    with tarfile.open(file, "w", encoding="utf-8") as tar:
-        for member, content in members:
-            # Extended attributes stay, because they hold a program's capabilities.
-            attributes = {key: value for key, value in member.pax_headers.items() if "xattr" in key}
-            append(tar, member, content, attributes)
-    with file.open("rb") as written:
-        return f"sha256:{sha256(written)}"

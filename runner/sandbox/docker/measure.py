@@ -4,8 +4,6 @@ The quickest way that gives the answer is taken: this host's `du`, if it can rea
 engine's own figure; and last a `du` in a separate container. No program that the agent could change is run.
 """
 
-import base64
-import json
 import os
 import re
 import shlex
@@ -22,8 +20,10 @@ from runner.sandbox.clock import Deadline
 from runner.sandbox.docker.base_image import ensure_base
 from runner.sandbox.docker.container import Container
 from runner.sandbox.docker.container_options import ContainerOptions
+from runner.sandbox.docker.download import path_status
 from runner.sandbox.docker.engine import api_url
-from runner.sandbox.docker.layer import LAYER_MOUNT_PATH, commits_slowly, driver_folders
+from runner.sandbox.docker.layer import commits_slowly
+from runner.sandbox.docker.layer_folder import LAYER_MOUNT_PATH, driver_folders
 from runner.sandbox.docker.process import Shell
 from runner.text import one_line
 
@@ -60,7 +60,7 @@ class DiskMeter:
         self._engine = container.engine
         self._trusted_image = trusted_image
         self._description = container.inspect()
-        folders = driver_folders(self._description)
+        folders = driver_folders(container, self._description)
         # fuse-overlayfs moves a deleted file that is still open to the WorkDir.
         self._layer_folders = [folders[key] for key in ("UpperDir", "WorkDir") if key in folders]
         mounts = self._description["Mounts"]
@@ -188,8 +188,7 @@ def deleted_open_bytes(container: Container, trusted_image: str) -> int:
 def _file_length(api: Any, container_name: str, path: str) -> int:
     url = api_url(api, f"/containers/{container_name}/archive")
     response = api.head(url, params={"path": path}, timeout=api.timeout)
-    stat = response.headers.get("X-Docker-Container-Path-Stat")
-    return int(json.loads(base64.b64decode(stat))["size"]) if stat else 0
+    return int(path_status(response.headers).get("size", 0))
 
 
 def _du_on_host(paths: Sequence[str]) -> int | None:

@@ -14,6 +14,7 @@ from functools import cache
 from pathlib import Path
 
 from runner.files import digest
+from runner.sandbox.model import scope
 
 # The value of the first label names a process, and the value of the second is a scope.
 OWNER_LABEL = "airlock.owner"
@@ -26,11 +27,6 @@ _GRACE_SECONDS = 3600
 # These are positions in /proc/PID/stat, counted from the field after the program's name.
 _STATE_FIELD = 0
 _START_TIME_FIELD = 19
-
-
-def scope() -> str:
-    """Returns the name that keeps apart the images, volumes and `clean` of teams that share an engine."""
-    return os.environ.get("AIRLOCK_SCOPE") or "default"
 
 
 def labels() -> dict[str, str]:

@@ -82,7 +82,7 @@ class Shell:
             watcher.check_end(result.output_bytes)
         reported_code = None
         if marker:
-            container.record_usage(marker.peak_memory, marker.cpu_nanoseconds)
+            container.usage.record(marker.peak_memory, marker.cpu_nanoseconds / 1e9)
             reported_code = marker.exit_code
         if not container.halted:
             result.code = self.exit_code(started) if reported_code is None else reported_code
@@ -104,6 +104,10 @@ class Shell:
     ) -> StartedCommand | None:
         """Starts a program without waiting for it. Returns None if the container no longer runs."""
         with self.container.engine.calling("run a command") as api:
+            if self.container.is_removed:
+                raise Fault(
+                    "engine", "could not run a command: its container has been removed", transient=True
+                )
             try:
                 exec_id = api.exec_create(
                     self.container.name,

@@ -11,11 +11,11 @@ from runner.errors import Fault
 from runner.results import Resources, Stop
 from runner.sandbox.archive import Member, Upload
 from runner.sandbox.clock import Deadline
-from runner.sandbox.docker import layer, space, terminal
+from runner.sandbox.docker import layer, layer_folder, space, terminal
 from runner.sandbox.docker.container import Container
 from runner.sandbox.docker.process import Shell
 from runner.sandbox.docker.snapshots import paths_in_volumes, take_snapshot
-from runner.sandbox.model import ExecResult, PathChange, Pipe, SandboxSpec, Sink, UploadRefused
+from runner.sandbox.model import Demand, ExecResult, PathChange, Pipe, SandboxSpec, Sink, UploadRefused
 from runner.sandbox.protocols import Sandbox, Stdio
 
 if TYPE_CHECKING:
@@ -50,6 +50,8 @@ class DockerSandbox(Sandbox):
         self._container = container
         self._spec = spec
         self._disk_limit = ExitStack()
+        # These are the paths in the latest snapshot, for as long as nothing can have changed since.
+        self._saved_paths: set[str] | None = None
         self._stdio = container.attach() if spec.has_stdio else None
 
     def close(self) -> None:
@@ -73,6 +75,7 @@ class DockerSandbox(Sandbox):
         return shell.run(command, deadline, stdin=stdin, env=env, sink=sink, quick_exit=quick_exit)
 
     def upload(self, upload: Upload, folder: str = "/") -> None:
+        self._saved_paths = None
         try:
             self._container.upload(upload, folder)
         except Fault as fault:
@@ -99,9 +102,11 @@ class DockerSandbox(Sandbox):
             self._container.kill()
 
     def restart(self) -> None:
+        self._saved_paths = None
         self._container.start()
 
     def set_paused(self, paused: bool) -> None:
+        self._saved_paths = None
         self._container.set_paused(paused)
 
     def set_online(self, online: bool) -> None:
@@ -122,8 +127,9 @@ class DockerSandbox(Sandbox):
 
     def written_paths(self) -> set[str]:
         # The engine's own list goes by sizes and times, and so does a commit on a driver with no such folder.
-        in_layer = layer.paths_in_layer(self._container) or super().written_paths()
-        return in_layer | paths_in_volumes(self._container)
+        container = self._container
+        in_layer = self._saved_paths or layer_folder.paths_in_layer(container) or super().written_paths()
+        return in_layer | paths_in_volumes(container)
 
     @property
     def has_processes(self) -> bool:
@@ -134,7 +140,8 @@ class DockerSandbox(Sandbox):
         return self._container.name
 
     def snapshot(self) -> str:
-        return take_snapshot(self._container)
+        name, self._saved_paths = take_snapshot(self._container)
+        return name
 
     @property
     def disturbance(self) -> Fault | None:
@@ -150,8 +157,18 @@ class DockerSandbox(Sandbox):
         return self.network.services.group.host_names if self.network.services else ()
 
     def resources(self) -> Resources:
-        container = self._container
-        return Resources(peak_memory_bytes=container.peak_memory, cpu_seconds=container.cpu_seconds)
+        return self._container.usage.resources
+
+    def demand(self) -> Demand | None:
+        return self._container.usage.demand()
+
+    @property
+    def seconds_given_back(self) -> float:
+        cpu_wait = self._container.usage.cpu_wait
+        return cpu_wait.seconds if cpu_wait else 0
+
+    def stop_yielding(self) -> None:
+        self._container.usage.stop_yielding()
 
     def ran_out_of_memory(self) -> bool:
         return self._container.ran_out_of_memory()

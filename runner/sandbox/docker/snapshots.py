@@ -5,27 +5,22 @@ import secrets
 
 from runner.sandbox.archive import Upload, copy_of
 from runner.sandbox.docker.container import Container
-from runner.sandbox.docker.image_store import SNAPSHOT_REPOSITORY
+from runner.sandbox.docker.image_store import SNAPSHOT_REPOSITORY, is_snapshot
 from runner.sandbox.docker.layer import save_container
 
 # A commit leaves out volumes, so their files are first copied to this folder, under their own paths.
 _VOLUME_COPIES = "/airlock/volumes"
 
 
-def take_snapshot(container: Container) -> str:
-    """Saves a stopped or paused container, and returns the name of the new image."""
+def take_snapshot(container: Container) -> tuple[str, set[str] | None]:
+    """Saves a stopped or paused container. Returns the image's name, and what `save_container` does."""
     name = f"{SNAPSHOT_REPOSITORY}:{secrets.token_hex(10)}"
     if volumes := _writable_volumes(container):
         # Whatever an agent left in this folder would otherwise appear in the volumes of the next container.
         container.upload(Upload().folder("/airlock").emptied_folder(_VOLUME_COPIES))
     for volume in volumes:
         container.upload(copy_of(container.download(volume), _VOLUME_COPIES + volume))
-    save_container(container, name)
-    return name
-
-
-def is_snapshot(image: str) -> bool:
-    return image.startswith(f"{SNAPSHOT_REPOSITORY}:")
+    return name, save_container(container, name)
 
 
 def restore_volumes(container: Container, *, is_joining: bool = False) -> None:
@@ -57,5 +52,4 @@ def _writable_volumes(container: Container) -> list[str]:
 
 
 def _declared_volumes(container: Container) -> list[str]:
-    description = container.engine.inspect_image(container.image) or {}
-    return sorted(description.get("Config", {}).get("Volumes") or {})
+    return sorted(container.inspect()["Config"].get("Volumes") or {})

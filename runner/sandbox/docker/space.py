@@ -24,8 +24,7 @@ _MAX_ROUTINE_INTERVAL_SECONDS = 20
 
 def free_bytes(engine: Engine) -> int | None:
     """Returns the free room where the engine keeps its images, or None if this process cannot see that."""
-    is_local = engine.api.base_url.startswith("http+docker://localhost")
-    if is_local:
+    if engine.is_local:
         with suppress(OSError):
             return shutil.disk_usage(engine.info["DockerRootDir"]).free
     return None
@@ -96,7 +95,7 @@ def _enforce_limit(container: Container, trusted_image: str, limit: int, done: t
                 next_routine_at = max(began + routine_interval, next_exact_at)
         # A command that gets killed cannot report its own use of memory and CPU.
         with suppress(Fault, Interrupted):
-            container.sample_usage()
+            container.usage.sample()
 
 
 def _decrease(before: int | None, after: int | None) -> int:

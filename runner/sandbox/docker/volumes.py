@@ -13,8 +13,9 @@ from runner.sandbox.docker.build_container import run_step, start_build_containe
 from runner.sandbox.docker.container import Container, writable
 from runner.sandbox.docker.container_options import ContainerOptions
 from runner.sandbox.docker.engine import Engine
-from runner.sandbox.docker.owner import OWNER_LABEL, scope
+from runner.sandbox.docker.owner import OWNER_LABEL
 from runner.sandbox.docker.process import Shell
+from runner.sandbox.model import scope
 from runner.task.tree import Tree, tree_digest
 
 # A volume cannot get a label later. So a second, empty volume with this suffix marks the first as complete.

@@ -36,6 +36,7 @@ class CommandWatcher:
         self._container = container
         self._engine = container.engine
         self._deadline = deadline
+        self._cpu_wait = container.usage.cpu_wait
         self._exec_id = ""
         self._made_at = time.time()
         self._stalls_at_start = self._stalls_at_end = stalls()
@@ -50,13 +51,15 @@ class CommandWatcher:
         """Runs the deadline during the block. Ends `stream` if it passes, or the engine stops answering."""
         self._exec_id = exec_id
         thread = threading.Thread(target=self._watch, args=(stream,), daemon=True)
+        if self._cpu_wait:
+            self._cpu_wait.skip()
         with closing(stream), self._deadline.running():
             thread.start()
             try:
                 yield
             finally:
                 self._output_ended.set()
-                self._remaining_at_end = self._deadline.remaining
+                self._remaining_at_end = self._remaining(is_final=True)
                 self._stalls_at_end = stalls()
                 thread.join()
         if self._thread_error:
@@ -68,6 +71,14 @@ class CommandWatcher:
         if self._paused_container and not self._container.halted:
             self._container.set_paused(False)
         self._record_disturbance()
+
+    def _remaining(self, *, is_final: bool = False) -> float:
+        """Returns the time that is left, after giving back what the container lost to its neighbours."""
+        if self._cpu_wait:
+            lost = self._cpu_wait.take(is_urgent=is_final or self._deadline.remaining <= 0)
+            self._deadline.give_back(lost)
+            self._remaining_at_start += lost
+        return self._deadline.remaining
 
     def _check_end_time(self, output_bytes: int) -> None:
         """Asks the engine when the command really ended, if Airlock saw that only after the limit."""
@@ -93,7 +104,14 @@ class CommandWatcher:
     def _record_disturbance(self) -> None:
         container = self._container
         had_long_stall = self._stalls_at_end.long > self._stalls_at_start.long
-        if had_long_stall and container.options.network != "none":
+        container.usage.read_cgroup()
+        if container.usage.was_killed_for_others:
+            message = "the engine ran short of memory, and killed a process that was within its limit"
+            container.disturbance = Fault("engine", message, transient=True)
+        elif container.halted == "timeout" and self._cpu_wait and self._cpu_wait.is_used_up:
+            message = "the engine was too busy to give a command its time"
+            container.disturbance = Fault("engine", message, transient=True)
+        elif had_long_stall and container.options.network != "none":
             message = "Airlock was stopped or asleep, which may have broken a command's connections"
             container.disturbance = Fault("engine", message, transient=True)
         elif self._engine_was_silent and container.halted == "timeout":
@@ -140,7 +158,7 @@ class CommandWatcher:
 
     def _await_end(self) -> None:
         next_ping = time.monotonic() + _PING_INTERVAL_SECONDS
-        while (remaining := self._deadline.remaining) > 0:
+        while (remaining := self._remaining()) > 0:
             if self._output_ended.wait(min(remaining, TICK_SECONDS)):
                 return
             self._engine.check_open()

@@ -162,6 +162,11 @@ class ComposeService(LenientModel):
     deploy: ComposeDeploy = Field(default_factory=ComposeDeploy)
 
     @property
+    def named_platform(self) -> str | None:
+        """Compose also takes `linux` alone, which names no CPU."""
+        return self.platform if "/" in self.platform else None
+
+    @property
     def is_built(self) -> bool:
         """Beside `build`, Compose's `image` only names the result."""
         return "build" in self.model_fields_set

@@ -94,6 +94,7 @@ def _program(service: ComposeService, compose: Compose) -> dict[str, object]:
     """Returns the settings that say what a service runs, and under which limits."""
     restart = service.restart.partition(":")[0]
     return {
+        "platform": service.named_platform,
         "entrypoint": service.entrypoint,
         "command": service.command,
         "env": compose.environment_of(service),

@@ -52,6 +52,7 @@ def load(folder: Path) -> Task:
     settings = {
         "prompt": _prompt(folder),
         "image": image,
+        "platform": composed.main.named_platform,
         "services": services,
         "limits": _limits(config, composed.main),
         **_descriptive_settings(config),
