@@ -24,6 +24,7 @@ _CPU_ALLOWANCE = 1.1
 # An agent is expected to need this many times the most memory that any agent of the run has used so far.
 _MEMORY_GROWTH = 2
 _LEAST_EXPECTED_MEMORY = 256 << 20
+_MEMORY_TO_START = 2 << 30
 _MEASURING_SECONDS = 0.5
 # An agent that was busy a moment ago is likely to be so again, so its figure falls only this fast.
 _HALF_LIFE_SECONDS = 2
@@ -33,7 +34,7 @@ _RECOVERY_SECONDS = 10
 
 
 class Reservation:
-    """Is a trial's place on the engine. This one reserves nothing, and the trial never waits for it."""
+    """Represents a trial's place on the engine. This one reserves nothing, and the trial never waits for it."""
 
     # This becomes `SandboxSpec.may_wait` of the agent's sandbox.
     may_wait: float = 0
@@ -101,7 +102,7 @@ class Capacity:
         self._known_throttle = 0.0
         self._halved_at = -math.inf
         self._ceiling = math.inf
-        self._most_agent_memory = 0
+        self._expected_memory = _LEAST_EXPECTED_MEMORY
         self._running: list[_Share] = []
         self._waiting: deque[_Share] = deque()
         self._waiting_for_checks: deque[_Share] = deque()
@@ -155,16 +156,19 @@ class Capacity:
             return False
         for running in self._running:
             running.measure()
-            self._most_agent_memory = max(self._most_agent_memory, running.memory or 0)
+            self._expected_memory = max(self._expected_memory, _MEMORY_GROWTH * (running.memory or 0))
         spare_memory = self._spare_memory()
         if self._limits_fit([*self._running, share]):
             return spare_memory is None or spare_memory > 0
         if spare_memory is None or not any(running.yields for running in self._running):
             return False
-        growth = sum(self._expected_growth(running) for running in self._running)
-        cpus = sum(running.cpus for running in self._running) + min(share.limits.cpus, self.cpus)
-        # A trial that needs every CPU can still start beside agents that only wait.
-        fits = cpus <= self.cpus * _CPU_ALLOWANCE and share.limits.memory + growth <= spare_memory
+        cpus, memory = min(share.limits.cpus, self.cpus), share.limits.memory
+        # Generous limits say little of what an agent needs to get going.
+        if share.yields:
+            cpus, memory = min(cpus, 1), min(memory, max(self._expected_memory, _MEMORY_TO_START))
+        cpus += sum(running.cpus for running in self._running)
+        memory += sum(self._expected_growth(running) for running in self._running)
+        fits = cpus <= self.cpus * _CPU_ALLOWANCE and memory <= spare_memory
         return fits and (share.yields or self._can_reserve(share))
 
     def _can_reserve(self, share: _Share) -> bool:
@@ -190,8 +194,7 @@ class Capacity:
     def _expected_growth(self, share: _Share) -> int:
         if share.memory is None:
             return share.limits.memory
-        expected = max(_MEMORY_GROWTH * self._most_agent_memory, _LEAST_EXPECTED_MEMORY)
-        return max(min(expected, share.limits.memory) - share.memory, 0)
+        return max(min(self._expected_memory, share.limits.memory) - share.memory, 0)
 
     def _most_for_providers(self) -> float:
         """Returns how many trials may run at once. A provider's back-off halves that for a while."""

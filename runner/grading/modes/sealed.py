@@ -1,8 +1,9 @@
 """Defines sealed grading, which is the default mode."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+from runner.errors import Fault
 from runner.grading.modes.base import Mode, StartRequest
 from runner.grading.rules import Reason
 from runner.grading.selection import Selection
@@ -27,10 +28,14 @@ class Sealed(Mode):
     @contextmanager
     def agent_stopped(self, sandbox: Sandbox) -> Iterator[None]:
         """Pauses the sandbox for good, which is quicker than a kill. Its removal then ends the processes."""
-        if sandbox.halted or not sandbox.is_running:
+        is_paused = False
+        # A pause fails if the agent has ended its own sandbox.
+        with suppress(Fault):
+            if not sandbox.halted:
+                sandbox.set_paused(True)
+                is_paused = True
+        if not is_paused:
             sandbox.kill()
-        else:
-            sandbox.set_paused(True)
         yield
 
     def make_submission(self, changes: Changes, sandbox: Sandbox, is_reproducible: bool) -> Submission:

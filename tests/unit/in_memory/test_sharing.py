@@ -78,6 +78,12 @@ def test_agents_that_wait_all_run_at_once_and_their_checks_take_turns(airlock, m
     assert machine.most["agent"] == 12 and machine.most["checks"] <= 4
 
 
+def test_waiting_agents_also_share_if_each_may_use_the_whole_engine(airlock, monkeypatch, machine):
+    machine.cpus = 0.2
+    run_together(airlock, monkeypatch, machine, 12, "--cpus=4", "--memory=60G")
+    assert machine.most == {"agent": 12, "checks": 1}
+
+
 def test_busy_agents_run_only_as_many_as_there_are_cpus(airlock, monkeypatch, machine):
     machine.cpus = 1
     run_together(airlock, monkeypatch, machine, 4)
