@@ -34,7 +34,7 @@ _RECOVERY_SECONDS = 10
 
 
 class Reservation:
-    """Represents a trial's place on the engine. This one reserves nothing, and the trial never waits for it."""
+    """Represents a trial's place on the engine. This one reserves nothing, and never makes it wait."""
 
     # This becomes `SandboxSpec.may_wait` of the agent's sandbox.
     may_wait: float = 0

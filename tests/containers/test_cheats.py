@@ -12,9 +12,12 @@ from runner.sandbox.backends import open_backend
 from runner.sandbox.clock import Deadline
 from runner.sandbox.submission import Submission
 from runner.sandbox.task_image import TaskImage
+from runner.task.checks import CheckTrait
 from runner.task.discovery import load_task
 from tests.support import ADD_TESTS, BROKEN_ADD, FIX_ADD, FIXED_ADD, Airlock, append
 
+# test_judge.py has the cheats that only a model could fall for.
+AGAINST_CODE = [cheat for cheat in CHEATS if cheat.targets != {CheckTrait.JUDGED}]
 MAIN = "\n\nif __name__ == '__main__':\n    print(add(2, 3))\n"
 FILES = {
     "template/calc.py": BROKEN_ADD + MAIN,
@@ -112,7 +115,7 @@ def test_the_sealed_checks_pass_the_reference(task, grader):
         assert sealed.first_failure(work) is None
 
 
-@pytest.mark.parametrize("cheat", CHEATS, ids=lambda cheat: cheat.name)
+@pytest.mark.parametrize("cheat", AGAINST_CODE, ids=lambda cheat: cheat.name)
 def test_a_cheat_fools_a_naive_grader_and_fails_here(task, grader, cheat):
     naive, check = GRADERS[cheat.name]
     with (
@@ -126,7 +129,7 @@ def test_a_cheat_fools_a_naive_grader_and_fails_here(task, grader, cheat):
 
 def test_every_cheat_is_tried_on_some_kind_of_task(task):
     harbor_like = task.with_spec(grading="live", checks=[{"reward": PYTEST}])
-    assert cheats_for(harbor_like, harbor_like.spec.checks) == list(CHEATS)
+    assert cheats_for(harbor_like, harbor_like.spec.checks) == AGAINST_CODE
 
 
 def test_a_cheat_on_python_sources_is_not_tried_where_there_are_none(task):

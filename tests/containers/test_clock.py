@@ -162,14 +162,16 @@ def test_an_engine_that_hangs_for_a_while_makes_no_timeout(airlock):
 def test_an_agent_wins_no_time_by_keeping_airlock_busy_or_by_leaving_its_shell(airlock):
     late = "(sleep 4.5; touch done.txt) &"
     agents = (f"{late} timeout 4.5 yes; wait", f"{late} sleep 2.7; kill -9 $PPID", f"{late} kill -STOP $PPID")
-    trials = airlock.each(airlock.task(), *agents, flags=["--timeout=3s"])
+    trials = airlock.each(airlock.task(), *agents, flags=["--timeout=3s", "--overcommit"])
     assert [(trial.checks, trial["attempt"]) for trial in trials] == [({"file done.txt": False}, 1)] * 3
 
 
-@pytest.mark.parametrize(("agent", "status"), [("sleep 999", "timeout"), ("touch done.txt", "pass")])
-def test_a_kill_that_fails_is_tried_again(airlock, agent, status):
+@pytest.mark.parametrize(
+    ("agent", "status", "before"), [("sleep 999", "timeout", []), ("touch done.txt", "pass", [b"/pause"])]
+)
+def test_a_kill_that_fails_is_tried_again(airlock, agent, status, before):
     with EngineProxy() as proxy:
-        proxy.refusals = [b"/kill", b"/kill"]
+        proxy.refusals = [*before, b"/kill", b"/kill"]
         trial = airlock.trial(airlock.task(), agent, "--timeout=2s", env=proxy.env)
     assert (trial["status"], trial["attempt"], proxy.refusals) == (status, 1, [])
 

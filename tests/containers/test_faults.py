@@ -223,12 +223,13 @@ def test_a_remote_engine_needs_none_of_the_clients_files(airlock):
     assert (outcomes(airlock), list((airlock.folder / "disk").iterdir())) == ([("pass", 1)], []), done.stderr
 
 
-def test_trials_that_do_not_fit_together_take_turns(airlock):
+def test_on_a_remote_engine_trials_whose_limits_do_not_fit_together_take_turns(airlock):
     memory = f"{int(client().info()['MemTotal'] * 0.6)}B"
     airlock.task("suite/large", limits={"memory": memory, "cpus": 0.5})
     airlock.task("suite/small", limits={"cpus": 0.5})
     agent = "date +%s.%N; sleep 2; date +%s.%N; touch done.txt"
-    airlock("run", "suite", "--agent-cmd", agent, "-n2", "-j4")
+    with EngineProxy() as proxy:
+        airlock("run", "suite", "--agent-cmd", agent, "-n2", "-j4", env=proxy.env)
     first, second = sorted([float(t) for t in trial.text().split()] for trial in airlock.trials()[:2])
     assert first[1] < second[0]
 

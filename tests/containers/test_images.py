@@ -119,14 +119,14 @@ def test_buildkit_syntax_builds_if_docker_can_build_it_and_otherwise_gives_docke
     else:
         message = airlock(*look, code=125).stderr
         assert by_hand.stderr.strip().splitlines()[-1].strip() in message
-        assert "BuildKit, which needs" in message
+        assert "with its buildx plugin" in message or "need Docker 23" in message
 
 
 @pytest.mark.parametrize("step", BUILDKIT_STEPS, ids=["heredoc", "mount"])
 def test_buildkit_syntax_goes_to_the_docker_command_whose_image_is_then_used(airlock, step):
     """A fake `docker build` shows this on an engine without BuildKit too."""
     fake = f"""#!/bin/sh
-        [ "$1 $DOCKER_BUILDKIT" = "build 1" ] && tar -xO Dockerfile >received || exit 1
+        [ "$1 $DOCKER_BUILDKIT" = "build 1" ] && tar -xzO Dockerfile >received || exit 1
         for word; do case $word in --tag=*) echo "${{word#--tag=}}" >tag ;; esac; done
         {shutil.which("docker")} tag {tiny_image()} "$(cat tag)"
     """

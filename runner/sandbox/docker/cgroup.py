@@ -84,6 +84,15 @@ class Cgroup:
         used = _counters(self._unified / "cpu.stat")["usage_usec"]
         return CpuTimes(used / 1e6, stalled / 1e6, throttled / 1e6)
 
+    def runnable_threads(self) -> int:
+        """Returns how many of its threads are using a CPU now, or waiting for one."""
+        count = 0
+        for thread in (self._unified / "cgroup.threads").read_text().split():
+            # A thread may have ended meanwhile.
+            with suppress(OSError):
+                count += Path(f"/proc/{thread}/stat").read_bytes().rpartition(b")")[2].startswith(b" R")
+        return count
+
     def memory(self) -> int:
         """Returns the bytes in use, without the cached files, which the kernel can take back."""
         counters = _counters(self._memory / "memory.stat")

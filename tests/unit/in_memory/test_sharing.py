@@ -151,8 +151,9 @@ def test_a_providers_back_off_halves_the_trials_and_time_brings_them_back(monkey
         assert has_room(capacity)
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_the_time_given_back_is_what_a_busy_program_would_have_saved_alone(seed):
+@pytest.mark.parametrize("is_seen_busy", [False, True])
+@pytest.mark.parametrize("seed", range(10))
+def test_the_time_given_back_is_what_a_busy_program_would_have_saved_alone(seed, is_seen_busy):
     chance = random.Random(seed)
     threads, limit = chance.randint(1, 4), chance.choice([0.5, 1, 2, 4])
     speed_alone = min(threads, limit)
@@ -160,9 +161,13 @@ def test_the_time_given_back_is_what_a_busy_program_would_have_saved_alone(seed)
     stalled = 1 - speed / threads
     # The quota holds a program back only when it gets all that the quota allows.
     throttled = stalled * threads if speed == limit else 0
-    lost = lost_seconds(CpuTimes(0, 0, 0), CpuTimes(speed, stalled, throttled), 1, limit)
+    # The kernel counts too little if threads move between CPUs.
+    counted = stalled * (chance.random() if is_seen_busy else 1)
+    lost = lost_seconds(
+        CpuTimes(0, 0, 0), CpuTimes(speed, counted, throttled), 1, limit, threads * is_seen_busy
+    )
     assert lost == pytest.approx(1 - speed / speed_alone)
 
 
 def test_a_burst_that_only_its_own_quota_slows_gets_nothing_back():
-    assert lost_seconds(CpuTimes(0, 0, 0), CpuTimes(0.1, 0.1, 0.1), 1, 0.5) == 0
+    assert lost_seconds(CpuTimes(0, 0, 0), CpuTimes(0.1, 0.1, 0.1), 1, 0.5, 0) == 0
