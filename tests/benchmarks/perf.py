@@ -95,7 +95,7 @@ def interleaved(commands, rounds=ROUNDS, warm_up=True):
     for name, taken in samples.items():
         results = [result["seconds"] for sample in taken for result in sample.results]
         phases = ", ".join(
-            f"{p} {median(r[p] for r in results):.3f}" for p in (results[0] if results else ())
+            f"{p} {median(r.get(p, 0) for r in results):.3f}" for p in (results[0] if results else ())
         )
         times = " ".join(f"{sample.seconds:.2f}" for sample in taken)
         print(f"{name}: {times} s. {phases}", file=sys.stderr)
@@ -158,7 +158,7 @@ def public(_):
         yield "| Public Harbor tasks | not run, since PUBLIC_TASKS names no folder | | | | |"
         return
     commands = {
-        "public": run(PUBLIC_TASKS, "--agent=oracle", "-n3", "-j2"),
+        "public": run(PUBLIC_TASKS, "--agent=oracle", "-n3", "-j2", "--overcommit"),
         "Harbor, public": [
             harbor_command(),
             "run",
