@@ -79,7 +79,7 @@ def forecast(plan: Plan, out: Path) -> Forecast:
         try:
             with open_backend() as backend:
                 found.to_build = list(dict.fromkeys(_missing(backend, plan)))
-                found.jobs = _jobs(backend, plan, earlier)
+                found.jobs = min(_jobs(backend, plan, earlier), max(found.trials, 1))
         except Fault as fault:
             found.problems.append(str(fault))
     if (seconds := _sum([agent.seconds for agent in agents])) is not None:

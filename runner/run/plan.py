@@ -20,6 +20,7 @@ from runner.agents.registry import ORACLE, load_agent
 from runner.agents.variables import env_file_paths, recall_env_files
 from runner.agents.variant import read_agent_folder
 from runner.errors import BadInput
+from runner.grading import download_store
 from runner.masking import Masker
 from runner.run.attempts import is_due
 from runner.run.cost_limits import check_cost_limits, login_notices, route_notices
@@ -77,6 +78,7 @@ class Plan:
             for task in self.tasks:
                 for check in task.spec.checks:
                     check.check_host()
+            download_store.size_limit()
         self.check_judge()
         for variant in self.variants:
             config = AgentConfig.of(variant)

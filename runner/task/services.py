@@ -18,6 +18,9 @@ from runner.units import Duration, Size
 MAIN = "main"
 _KEYS_OF_MAIN = ("volumes", "tmpfs", "depends_on", "aliases", "networks", "extra_hosts")
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,99}", re.ASCII)
+_PLATFORM = re.compile(
+    r"linux/(amd64|x86_64|386|i386|arm|arm64|aarch64|ppc64le|s390x|riscv64|loong64|mips64le)(/v[\d.]+)?"
+)
 # People who know Compose write these keys, which would open the host to a service.
 _REFUSED_KEYS = {"privileged", "cap_add", "devices", "network_mode", "pid", "ipc", "security_opt"}
 _FIXES_FOR_COMPOSE_KEYS = {
@@ -66,7 +69,7 @@ def _checked_by(parse: Callable[[str], Mount]) -> AfterValidator:
 
 
 def _platform(name: str) -> str:
-    if not re.fullmatch(r"linux/[a-z0-9_]+(/v[\d.]+)?", name):
+    if not _PLATFORM.fullmatch(name):
         raise ValueError(f"'{name}' is not a platform of Linux. Write it like linux/amd64 or linux/arm64")
     return name
 

@@ -127,7 +127,9 @@ def test_a_host_that_is_frozen_with_its_containers_makes_no_timeout(airlock):
 
 def test_a_stop_that_outlasts_the_containers_keeps_finished_work_and_tries_the_rest_again(airlock):
     finished = "echo begun; sleep 3; touch done.txt"
-    process = start(airlock, finished, "echo begun; sleep 3; head -c 20M /dev/zero; touch done.txt")
+    blocked = "echo begun; sleep 3; head -c 20M /dev/zero; touch done.txt"
+    # The second attempt must get through its output on a busy machine too.
+    process = start(airlock, finished, blocked, flags=["--timeout=12s"])
     with Engine() as engine:
         began = engine.time()
         with stopped(process):

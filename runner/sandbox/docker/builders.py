@@ -83,7 +83,7 @@ def run_build(engine: Engine, build: Build) -> str | None:
     if failure is None or not needs_buildkit:
         return failure
     if not _has_buildx():
-        return f"{failure}\nIt uses a heredoc or a flag of BuildKit. {BUILDX_ADVICE}"
+        return f"It uses a heredoc or a flag that only BuildKit has. {BUILDX_ADVICE}\nDocker said: {failure}"
     if not engine.has_api(_API_WITH_HEREDOCS):
         return f"{failure}\nHeredocs need Docker 23 or later, and this is {engine.info['ServerVersion']}."
     return failure

@@ -93,3 +93,15 @@ def test_a_bad_project_file_is_told_by_line(tmp_path, monkeypatch, text, message
 
 def test_the_command_reference_is_up_to_date():
     assert PAGE.read_text() == reference(), "Run `make docs`."
+
+
+def test_a_bad_limit_on_saved_downloads_is_refused_before_anything_runs(airlock):
+    done = airlock("run", airlock.task(), "--agent=nop", env={"AIRLOCK_DOWNLOAD_CACHE": "lots"}, code=2)
+    assert "AIRLOCK_DOWNLOAD_CACHE" in done.stderr
+
+
+def test_a_misspelt_platform_is_refused_with_an_example(airlock):
+    assert (
+        "like linux/amd64"
+        in airlock("run", airlock.task(platform="linux/amd46"), "--agent=nop", code=2).stderr
+    )
