@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from runner.authoring.cheats import CHEATS, cheats_for
+from runner.authoring.cheats.model import CheckTrait
 from runner.grading.grader import Grader
 from runner.sandbox.archive import Upload
 from runner.sandbox.backends import open_backend
 from runner.sandbox.clock import Deadline
 from runner.sandbox.submission import Submission
 from runner.sandbox.task_image import TaskImage
-from runner.task.checks import CheckTrait
 from runner.task.discovery import load_task
 from tests.support import ADD_TESTS, BROKEN_ADD, FIX_ADD, FIXED_ADD, Airlock, append
 
