@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from docker.auth import INDEX_NAME
 from docker.errors import NotFound
 
 from runner.errors import Fault
@@ -14,6 +15,8 @@ from runner.sandbox.docker.owner import IMAGE_LABEL
 from runner.sandbox.model import scope
 from runner.text import tail
 
+# containerd and Podman put this before a name that has no registry.
+FULL_NAME_PREFIX = f"{INDEX_NAME}/library/"
 # A task's Dockerfile names this after FROM to start from Airlock's base image.
 BASE_REPOSITORY = "airlock-base"
 DOCKERFILE_REPOSITORY = "airlock-env"
@@ -36,7 +39,7 @@ def draft_name(name: str) -> str:
 
 def repository_of(name: str) -> str:
     """Returns an image's name without its tag, and without the prefix that Podman puts before it."""
-    return name.rpartition(":")[0].removeprefix("docker.io/library/").removeprefix("localhost/")
+    return name.rpartition(":")[0].removeprefix(FULL_NAME_PREFIX).removeprefix("localhost/")
 
 
 def is_snapshot(name: str) -> bool:

@@ -15,6 +15,7 @@ from docker.errors import APIError
 
 from runner.sandbox.archive import Member, Upload, append
 from runner.sandbox.docker.engine import Engine
+from runner.sandbox.docker.image_store import FULL_NAME_PREFIX
 from runner.sandbox.docker.owner import IMAGE_LABEL
 from runner.sandbox.manifest import sha256
 from runner.sandbox.model import scope
@@ -97,6 +98,6 @@ def _oci_archive(config: Mapping[str, Any], parent_layers: list[Any], layer: Lay
         "config": add_json("config", config),
         "layers": [*parent_layers, add("layer.v1.tar", layer.id, Entry(layer.file))],
     }
-    names = {"annotations": {"io.containerd.image.name": f"docker.io/library/{name}"}}
+    names = {"annotations": {"io.containerd.image.name": FULL_NAME_PREFIX + name}}
     index = {"schemaVersion": 2, "manifests": [add_json("manifest", manifest) | names]}
     return upload.file("index.json", json.dumps(index))
